@@ -1,0 +1,205 @@
+//! The ledger: one thread's life, cut into intervals that neither overlap nor leave gaps.
+//!
+//! ```text
+//!              wake                switch_in
+//!   asleep ──────────► woken ───────────────────► running ──┐
+//!     ▲                preempted ───────────────►           │ switch_out
+//!     └────────────────────┴────────────────────────────────┘
+//! ```
+//!
+//! Each event closes the open interval, hands it to the caller and opens the next. The ledger
+//! reads no clock and keeps no totals, so the eBPF programs and the reports on recordings share it.
+//!
+//! It cannot know about an event that it was not given. It accepts any event in any state: the
+//! time then stays with the state that it last knew, and the interval says that it is in doubt.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Nanos, State};
+
+/// A finished stretch of one state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interval {
+    pub state: State,
+    pub start: Nanos,
+    pub length: Nanos,
+    /// The event that ended it cannot follow this state, so another one went missing.
+    pub missed_event: bool,
+}
+
+impl Interval {
+    #[inline]
+    pub const fn end(&self) -> Nanos {
+        self.start + self.length
+    }
+
+    /// Cuts a run-queue wait into the part that a quota caused and the rest, in that order.
+    /// Where in the wait the throttling fell is not known, so it is put first.
+    #[inline]
+    pub fn split_throttled(self, throttled: Nanos) -> (Self, Self) {
+        let length = throttled.min(self.length);
+        (
+            Self { state: State::Throttled, length, ..self },
+            Self { start: self.start + length, length: self.length - length, ..self },
+        )
+    }
+}
+
+/// The state that a thread is in, and since when.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Ledger {
+    since: Nanos,
+    state: u64,
+}
+
+impl Ledger {
+    /// A thread first seen in `state`. A new thread starts as `Woken`.
+    #[inline]
+    pub const fn new(state: State, now: Nanos) -> Self {
+        Self { since: now, state: state as u64 }
+    }
+
+    #[inline]
+    pub const fn state(&self) -> State {
+        State::from_index(self.state as u8)
+    }
+
+    /// The unfinished interval, as it would be if it ended `now`.
+    #[inline]
+    pub const fn open(&self, now: Nanos) -> Interval {
+        Interval {
+            state: self.state(),
+            start: self.since,
+            // Two CPUs' readings of the clock can arrive out of order.
+            length: now.saturating_sub(self.since),
+            missed_event: false,
+        }
+    }
+
+    /// Ends a sleep. The kernel also wakes threads that never left the CPU or the run queue, and
+    /// that changes nothing.
+    #[inline]
+    pub fn wake(&mut self, now: Nanos) -> Option<Interval> {
+        self.state().is_asleep().then(|| self.enter(State::Woken, now, true))
+    }
+
+    #[inline]
+    pub fn switch_in(&mut self, now: Nanos) -> Interval {
+        self.enter(State::Running, now, self.state().is_runqueue())
+    }
+
+    #[inline]
+    pub fn switch_out(&mut self, now: Nanos, into: State) -> Interval {
+        self.enter(into, now, self.state() == State::Running)
+    }
+
+    #[inline]
+    fn enter(&mut self, state: State, now: Nanos, expected: bool) -> Interval {
+        let closed = Interval { missed_event: !expected, ..self.open(now) };
+        *self = Self::new(state, closed.end());
+        closed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::seeded;
+
+    #[derive(Clone, Copy, Debug)]
+    enum Event {
+        Wake,
+        In,
+        Out(State),
+    }
+
+    fn events() -> impl Strategy<Value = Vec<(Event, i64)>> {
+        let off_cpu = prop::sample::select(vec![
+            State::Preempted,
+            State::Sleeping,
+            State::Blocked,
+            State::IoWait,
+            State::Other,
+        ]);
+        let event = prop_oneof![Just(Event::Wake), Just(Event::In), off_cpu.prop_map(Event::Out)];
+        prop::collection::vec((event, prop_oneof![-50..50_i64, 0..10_000_000_000_i64]), 0..200)
+    }
+
+    fn apply(ledger: &mut Ledger, event: Event, now: Nanos) -> Option<Interval> {
+        match event {
+            Event::Wake => ledger.wake(now),
+            Event::In => Some(ledger.switch_in(now)),
+            Event::Out(state) => Some(ledger.switch_out(now, state)),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn intervals_tile_the_lifetime_whatever_the_order_of_events(events in events()) {
+            let birth: Nanos = 1_000_000;
+            let mut ledger = Ledger::new(State::Woken, birth);
+            let (mut now, mut latest, mut covered) = (birth, birth, birth);
+            for (event, step) in events {
+                now = now.strict_add_signed(step);
+                latest = latest.max(now);
+                if let Some(interval) = apply(&mut ledger, event, now) {
+                    prop_assert_eq!(interval.start, covered);
+                    covered += interval.length;
+                }
+            }
+            prop_assert_eq!(covered + ledger.open(latest).length, latest);
+        }
+
+        #[test]
+        fn a_possible_history_is_booked_exactly(events in events()) {
+            let mut ledger = Ledger::new(State::Woken, 0);
+            let (mut truth, mut now) = (State::Woken, 0);
+            let (mut expected, mut booked) = ([0; State::COUNT], [0; State::COUNT]);
+            for (event, step) in events {
+                let next = match (truth, event) {
+                    (State::Running, Event::Out(state)) => state,
+                    (State::Woken | State::Preempted, Event::In) => State::Running,
+                    (State::Running | State::Woken | State::Preempted, Event::Wake) => truth,
+                    (_, Event::Wake) => State::Woken,
+                    _ => continue,
+                };
+                now += step.unsigned_abs();
+                expected[truth as usize] += step.unsigned_abs();
+                truth = next;
+                if let Some(interval) = apply(&mut ledger, event, now) {
+                    prop_assert!(!interval.missed_event);
+                    booked[interval.state as usize] += interval.length;
+                }
+            }
+            booked[ledger.state() as usize] += ledger.open(now).length;
+            prop_assert_eq!(booked, expected);
+        }
+
+        #[test]
+        fn a_split_keeps_the_wait_whole(length in 0..1_u64 << 50, throttled in 0..1_u64 << 50) {
+            let wait = Ledger::new(State::Preempted, 7).open(7 + length);
+            let (held, rest) = wait.split_throttled(throttled);
+            prop_assert_eq!((held.start, held.end(), rest.end()), (7, rest.start, wait.end()));
+            prop_assert_eq!((held.state, held.length), (State::Throttled, throttled.min(length)));
+        }
+    }
+
+    #[test]
+    fn a_wakeup_of_a_running_thread_starts_no_wait() {
+        let mut ledger = Ledger::new(State::Running, 0);
+        assert_eq!(ledger.wake(10), None);
+        let run = ledger.switch_out(30, State::Sleeping);
+        assert_eq!((run.state, run.length), (State::Running, 30));
+    }
+
+    #[test]
+    fn a_lost_wakeup_leaves_the_time_asleep_and_says_so() {
+        let sleep = Ledger::new(State::Sleeping, 0).switch_in(50);
+        assert_eq!((sleep.state, sleep.length, sleep.missed_event), (State::Sleeping, 50, true));
+    }
+}

@@ -1,0 +1,28 @@
+//! What schedmon's kernel side and user side share: the states, the ledger, the buckets, and the
+//! records that cross between them.
+
+#![cfg_attr(not(test), no_std)]
+
+pub mod buckets;
+pub mod ledger;
+mod state;
+
+pub use state::{PerState, State};
+
+/// A length of time, or an instant on the monotonic clock.
+pub type Nanos = u64;
+/// A thread's id in the host's pid namespace. It is reused, and changes on `exec`.
+pub type Tid = u32;
+/// A process's id in the host's pid namespace.
+pub type Pid = u32;
+/// A task's name as the kernel keeps it: arbitrary bytes, padded with NULs.
+pub type Comm = [u8; 16];
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..proptest::test_runner::Config::default()
+    }
+}

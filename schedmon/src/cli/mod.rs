@@ -1,0 +1,133 @@
+//! The command line: flags in, one call out.
+
+mod analyze;
+mod check;
+mod duration;
+mod generate;
+mod pair;
+mod record;
+mod select;
+mod serve;
+mod source;
+mod stuck;
+mod task_state;
+mod timehist;
+mod top;
+mod trace;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+use tracing::Level;
+
+/// Accounts for every thread's time: running, waiting for a CPU, throttled, sleeping or blocked.
+///
+/// With no command, schedmon runs `serve`.
+#[derive(Parser)]
+#[command(name = "schedmon", version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Args,
+    /// Say more on stderr; repeat for more still
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon: serve /metrics, the page and the API
+    Serve(Box<serve::Args>),
+    /// Tell whether this machine can run schedmon, and what to change if not
+    Check(check::Args),
+    /// Show where tasks wait, for how long, and who wakes them
+    TaskState(task_state::Args),
+    /// List the tasks in uninterruptible sleep right now, grouped by stack
+    Stuck(stuck::Args),
+    /// Print a row per context switch, live or from a recording
+    Timehist(timehist::Args),
+    /// Sum up where each CPU's and each task's time went, live or from a recording
+    Analyze(analyze::Args),
+    /// Rank tasks by their time in each state, or any tracepoint's events by a key
+    Top(top::Args),
+    /// Print any tracepoint's events
+    Trace(trace::Args),
+    /// Record events to a perf.data file
+    Record(record::Args),
+    /// Measure the delay from one event to another
+    Pair(pair::Args),
+    /// Write the manual pages and shell completions, for packagers
+    #[command(hide = true)]
+    Generate(generate::Args),
+}
+
+/// A mistake in how schedmon was called. It exits with 2, where any other error exits with 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Wraps `problem` so that the program exits with 2.
+fn usage(problem: impl std::fmt::Display) -> anyhow::Error {
+    Usage(format!("{problem:#}")).into()
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_logging(cli.verbose);
+    let outcome = match cli.command.unwrap_or(Command::Serve(Box::new(cli.serve))) {
+        Command::Serve(args) => serve::run(*args),
+        Command::Check(args) => check::run(args),
+        Command::TaskState(args) => task_state::run(args),
+        Command::Stuck(args) => stuck::run(args),
+        Command::Timehist(args) => timehist::run(args),
+        Command::Analyze(args) => analyze::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Trace(args) => trace::run(args),
+        Command::Record(args) => record::run(args),
+        Command::Pair(args) => pair::run(args),
+        Command::Generate(args) => generate::run(args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "schedmon: {error:#}");
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn start_logging(verbose: u8) {
+    let level = match verbose {
+        0 => Level::INFO,
+        1 => Level::DEBUG,
+        _ => Level::TRACE,
+    };
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(level)
+        .with_target(false)
+        .without_time()
+        .log_internal_errors(false)
+        .init();
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let kind = match cause.downcast_ref::<serde_json::Error>() {
+            Some(json) => json.io_error_kind(),
+            None => cause.downcast_ref::<io::Error>().map(io::Error::kind),
+        };
+        kind == Some(io::ErrorKind::BrokenPipe)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn flags_do_not_collide() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

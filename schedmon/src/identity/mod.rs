@@ -1,0 +1,7 @@
+//! Who a task is: its cgroup, unit, pod and container, and whether the user selected it.
+
+mod selection;
+mod workload;
+
+pub use selection::{Patterns, Selection};
+pub use workload::{Names, Resolution, Workload};

@@ -1,0 +1,167 @@
+//! Which tasks the user asked about.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use globset::{GlobBuilder, GlobSet};
+
+use super::Workload;
+
+/// The selectors as typed.
+#[derive(Default)]
+pub struct Patterns<'a> {
+    pub pids: &'a [u32],
+    pub tids: &'a [u32],
+    pub names: &'a [String],
+    pub cgroups: &'a [String],
+    pub pods: &'a [String],
+    pub units: &'a [String],
+}
+
+/// A task must match each kind of selector that was given. Pids and tids are one kind.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    names: GlobSet,
+    cgroups: GlobSet,
+    pods: GlobSet,
+    units: GlobSet,
+}
+
+/// The kernel keeps this many bytes of a task's name.
+const NAME_BYTES: usize = 15;
+
+impl Selection {
+    pub fn new(patterns: &Patterns) -> Result<Self> {
+        Ok(Self {
+            pids: patterns.pids.to_vec(),
+            tids: patterns.tids.to_vec(),
+            names: compile("--filter", patterns.names, |name| {
+                let literal = !name.contains(['*', '?', '[', '{', '\\']);
+                let kept = name.get(..NAME_BYTES).filter(|_| literal);
+                [name.into(), kept.unwrap_or(name).into()]
+            })?,
+            cgroups: compile("--cgroups", patterns.cgroups, |path| match path.trim_matches('/') {
+                "" => ["/".into(), "/*".into()],
+                path => [format!("/{path}"), format!("/{path}/*")],
+            })?,
+            pods: compile("--pod", patterns.pods, |pod| {
+                let namespace = if pod.contains('/') { "" } else { "*/" };
+                [format!("{namespace}{pod}")]
+            })?,
+            units: compile("--unit", patterns.units, |unit| {
+                [unit.into(), format!("{unit}.service")]
+            })?,
+        })
+    }
+
+    pub fn require_live_ids(&self) -> Result<()> {
+        for id in self.pids.iter().chain(&self.tids) {
+            let exists = Path::new(&format!("/proc/{id}")).exists();
+            ensure!(
+                exists,
+                "no task has the id {id}; look it up with `ps -eLf`, or select by name with --filter"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn by_id(&self) -> bool {
+        !(self.pids.is_empty() && self.tids.is_empty())
+    }
+
+    pub fn by_name(&self) -> bool {
+        !self.names.is_empty()
+    }
+
+    pub fn by_workload(&self) -> bool {
+        !(self.cgroups.is_empty() && self.pods.is_empty() && self.units.is_empty())
+    }
+
+    pub fn matches_id(&self, pid: u32, tid: u32) -> bool {
+        !self.by_id() || self.pids.contains(&pid) || self.tids.contains(&tid)
+    }
+
+    pub fn matches_name(&self, process: &str, thread: &str) -> bool {
+        !self.by_name() || self.names.is_match(process) || self.names.is_match(thread)
+    }
+
+    pub fn matches_workload(&self, workload: &Workload) -> bool {
+        let Workload { cgroup, namespace, pod, unit, .. } = workload;
+        (self.cgroups.is_empty() || self.cgroups.is_match(cgroup))
+            && (self.pods.is_empty()
+                || !pod.is_empty() && self.pods.is_match(format!("{namespace}/{pod}")))
+            && (self.units.is_empty() || !unit.is_empty() && self.units.is_match(unit))
+    }
+}
+
+/// `spellings` gives the globs that one typed pattern stands for.
+fn compile<const N: usize>(
+    flag: &str,
+    patterns: &[String],
+    spellings: impl Fn(&str) -> [String; N],
+) -> Result<GlobSet> {
+    let mut set = GlobSet::builder();
+    for pattern in patterns.iter().map(|pattern| pattern.trim()) {
+        ensure!(!pattern.is_empty(), "{flag} has an empty pattern; remove it");
+        for glob in spellings(pattern) {
+            set.add(GlobBuilder::new(&glob).build().map_err(|error| {
+                anyhow::anyhow!(
+                    "{flag} {pattern:?} is not a glob: {}; a backslash makes a character literal",
+                    error.kind()
+                )
+            })?);
+        }
+    }
+    set.build().with_context(|| format!("{flag} is too long; give fewer patterns"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn list(text: &str) -> Vec<String> {
+        text.split(',').map(String::from).collect()
+    }
+
+    #[test]
+    fn names_are_globs_and_a_long_name_matches_what_the_kernel_kept() {
+        let names = list("java, python*,kube-controller-manager");
+        let selection = Selection::new(&Patterns { names: &names, ..Patterns::default() }).unwrap();
+        assert!(selection.matches_name("java", "GC Thread#0"));
+        assert!(selection.matches_name("sh", "python3"));
+        assert!(selection.matches_name("kube-controller", "x"));
+        assert!(!selection.matches_name("javac", "javac"));
+    }
+
+    #[test]
+    fn a_cgroup_brings_its_descendants_and_not_its_namesakes() {
+        let cgroups = list("system.slice/,/jobs/*/a");
+        let selection =
+            Selection::new(&Patterns { cgroups: &cgroups, ..Patterns::default() }).unwrap();
+        let matches = |path: &str| {
+            selection.matches_workload(&Workload { cgroup: path.into(), ..Workload::default() })
+        };
+        assert!(matches("/system.slice") && matches("/system.slice/a/b") && matches("/jobs/1/a/b"));
+        assert!(!matches("/system.slice2") && !matches("/jobs/1") && !matches("/"));
+    }
+
+    #[test]
+    fn a_pod_is_named_with_or_without_its_namespace() {
+        let workload =
+            Workload { namespace: "shop".into(), pod: "web-1".into(), ..Workload::default() };
+        for (pattern, expected) in [
+            ("web-*", true),
+            ("shop/web-1", true),
+            ("shop/*", true),
+            ("bank/web-1", false),
+            ("shop*", false),
+        ] {
+            let pods = list(pattern);
+            let selection =
+                Selection::new(&Patterns { pods: &pods, ..Patterns::default() }).unwrap();
+            assert_eq!(selection.matches_workload(&workload), expected, "{pattern}");
+        }
+    }
+}

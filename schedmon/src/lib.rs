@@ -1,0 +1,21 @@
+//! The `schedmon` binary. This crate offers no public API.
+//!
+//! Imports run one way, from the top of this list to the bottom:
+//!
+//! 1. `cli`
+//! 2. `web`, `reports`
+//! 3. `metrics`
+//! 4. `groups`
+//! 5. `identity`, `symbols`, `probe`, `events`
+//! 6. `os`, `text`
+
+mod cli;
+mod events;
+mod identity;
+mod os;
+mod reports;
+mod symbols;
+mod text;
+
+#[doc(hidden)]
+pub use cli::main;

@@ -1,0 +1,4 @@
+//! Small wrappers around processes and signals that several commands share.
+
+pub mod child;
+pub mod stop;

@@ -1,0 +1,10 @@
+//! A module per report. Each writes to any `io::Write`.
+
+pub mod analyze;
+pub mod pair;
+pub mod schedule;
+pub mod stuck;
+pub mod task_state;
+pub mod timehist;
+pub mod top;
+pub mod trace;
