@@ -1,1 +1,118 @@
+//! A `-- COMMAND`: forked early so that its pid is known, and held until tracing is on.
 
+use std::ffi::{CString, OsString, c_char};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, fork};
+
+/// How long a command may take over its SIGTERM before schedmon leaves without it.
+const TERM_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A command that is still running gets SIGTERM when this is dropped, or when schedmon dies.
+pub struct Child {
+    pid: Pid,
+    program: String,
+    /// A byte on the first pipe lets the command go. The second brings back `exec`'s errno.
+    held: Option<(PipeWriter, PipeReader)>,
+    exited: bool,
+}
+
+impl Child {
+    /// `command` is a program and its arguments; `None` comes back when it is empty. Call this on
+    /// a thread that outlives the command, since the kernel ties the parting SIGTERM to the thread.
+    pub fn hold(command: &[OsString]) -> Result<Option<Self>> {
+        let Some(program) = command.first() else { return Ok(None) };
+        let words = command.iter().map(|word| CString::new(word.as_bytes()));
+        let words = words.collect::<Result<Vec<_>, _>>()?;
+        let argv: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
+        let (gate, opener) = io::pipe()?;
+        let (failure, reporter) = io::pipe()?;
+        // SAFETY: the child neither allocates nor takes a lock before it execs or exits.
+        match unsafe { fork() }.context("cannot start the command")? {
+            ForkResult::Child => {
+                drop(opener);
+                exec_when_released(&argv, gate, reporter)
+            }
+            ForkResult::Parent { child } => Ok(Some(Self {
+                pid: child,
+                program: program.display().to_string(),
+                held: Some((opener, failure)),
+                exited: false,
+            })),
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw() as u32
+    }
+
+    /// Lets the command run, and returns once it has been executed.
+    pub fn release(&mut self) -> Result<()> {
+        let Some((mut opener, mut failure)) = self.held.take() else { return Ok(()) };
+        let mut errno = [0; 4];
+        // A child that a signal killed while it was held is found by `has_exited`.
+        if opener.write_all(&[0]).is_err() || failure.read_exact(&mut errno).is_err() {
+            return Ok(());
+        }
+        Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno)))
+            .with_context(|| format!("cannot run {:?}", self.program))
+    }
+
+    /// Never blocks. A command that failed is mentioned on stderr; the run has still succeeded.
+    pub fn has_exited(&mut self) -> bool {
+        match self.reap() {
+            Some(WaitStatus::Exited(_, code @ 1..)) => {
+                tracing::warn!("{} exited with status {code}", self.program);
+            }
+            Some(WaitStatus::Signaled(_, signal, _)) if !super::stop::requested() => {
+                tracing::warn!("{} was killed by {signal}", self.program);
+            }
+            _ => {}
+        }
+        self.exited
+    }
+
+    fn reap(&mut self) -> Option<WaitStatus> {
+        if self.exited {
+            return None;
+        }
+        let status = waitpid(self.pid, Some(WaitPidFlag::WNOHANG));
+        self.exited = status != Ok(WaitStatus::StillAlive);
+        status.ok()
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.held = None;
+        if !self.exited {
+            let _ = kill(self.pid, Signal::SIGTERM);
+        }
+        let deadline = Instant::now() + TERM_PATIENCE;
+        while self.reap() == Some(WaitStatus::StillAlive) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(2));
+        }
+    }
+}
+
+fn exec_when_released(argv: &[*const c_char], mut gate: PipeReader, mut reporter: PipeWriter) -> ! {
+    let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGTERM);
+    // Rust ignores SIGPIPE, which would outlast the exec, and `stop` may have caught the others.
+    for inherited in [Signal::SIGPIPE, Signal::SIGINT, Signal::SIGTERM] {
+        // SAFETY: the default action runs none of our code.
+        let _ = unsafe { signal(inherited, SigHandler::SigDfl) };
+    }
+    if gate.read_exact(&mut [0]).is_ok() {
+        // SAFETY: `argv` is a null-terminated array of C strings, with at least one.
+        unsafe { libc::execvp(argv[0], argv.as_ptr()) };
+        let _ = reporter.write_all(&nix::errno::Errno::last_raw().to_ne_bytes());
+    }
+    // SAFETY: leaves without running the parent's exit handlers.
+    unsafe { libc::_exit(127) }
+}

@@ -1,1 +1,46 @@
+//! SIGINT and SIGTERM end a run gracefully, so that its last report still prints.
 
+use std::sync::Once;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use nix::time::{ClockId, clock_gettime};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::low_level;
+
+/// A later signal kills a run that is slow to end. `timeout` sends two at once, hence the grace.
+const GRACE_NANOS: u64 = 1_000_000_000;
+
+/// When the first signal came, or zero.
+static REQUESTED_AT: AtomicU64 = AtomicU64::new(0);
+
+/// From now on the two signals only make [`requested`] true, and interrupt a `poll`.
+pub fn catch_signals() {
+    static CATCH: Once = Once::new();
+    CATCH.call_once(|| {
+        for signal in [SIGINT, SIGTERM] {
+            // SAFETY: the handler reads a clock, uses an atomic and may raise the signal, all of
+            // which are async-signal-safe.
+            unsafe { low_level::register(signal, move || on_signal(signal)) }
+                .expect("SIGINT and SIGTERM can be caught");
+        }
+    });
+}
+
+pub fn requested() -> bool {
+    REQUESTED_AT.load(Relaxed) != 0
+}
+
+fn on_signal(signal: i32) {
+    let now = monotonic_nanos();
+    if let Err(first) = REQUESTED_AT.compare_exchange(0, now, Relaxed, Relaxed)
+        && now.saturating_sub(first) > GRACE_NANOS
+    {
+        let _ = low_level::emulate_default_handler(signal);
+    }
+}
+
+/// The clock that live events are stamped with.
+pub fn monotonic_nanos() -> u64 {
+    let now = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock");
+    std::time::Duration::from(now).as_nanos() as u64
+}

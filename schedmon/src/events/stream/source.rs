@@ -1,0 +1,58 @@
+//! What every source offers a report.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::{Format, Record};
+
+/// Records in the order of their times.
+///
+/// Stepping and looking are separate calls so that an adapter can skip records in a loop, which
+/// the borrow checker forbids with `next` alone.
+pub trait Source {
+    /// The tracepoints that events can have, known before the first step.
+    fn formats(&self) -> &[Arc<Format>];
+
+    fn machine(&self) -> &Machine;
+
+    /// Steps to the next record, waiting for it if need be; `false` at the end. The first step
+    /// turns tracing on. An error comes after everything that could be read, so a report prints
+    /// what it has before it passes the error on.
+    fn advance(&mut self) -> Result<bool>;
+
+    /// The record that the last successful `advance` stepped to.
+    fn current(&self) -> Record<'_>;
+
+    #[inline]
+    fn next(&mut self) -> Result<Option<Record<'_>>> {
+        Ok(self.advance()?.then(|| self.current()))
+    }
+}
+
+/// Where the events happened. What a recording does not say is empty or zero.
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    /// Whether it is this machine, now, so that `/proc` describes the events' tasks.
+    pub live: bool,
+    /// As `uname -r` prints it.
+    pub release: String,
+    /// One more than the highest CPU number.
+    pub cpus: u32,
+    /// Added to an event's time, this gives nanoseconds since 1970.
+    pub wall_clock_offset: Option<i64>,
+    /// The kernel's constant strings by address, which some events point to for `%s`.
+    pub strings: FxHashMap<u64, String>,
+}
+
+impl Machine {
+    /// Takes in a `printk_formats` file, whose lines read `0xffffffff82a0 : "text"`.
+    pub fn learn_strings(&mut self, printk_formats: &[u8]) {
+        self.strings.extend(String::from_utf8_lossy(printk_formats).lines().filter_map(|line| {
+            let (address, text) = line.strip_prefix("0x")?.split_once(" : ")?;
+            let text = text.strip_prefix('"')?.strip_suffix('"')?;
+            Some((u64::from_str_radix(address, 16).ok()?, text.to_owned()))
+        }));
+    }
+}
