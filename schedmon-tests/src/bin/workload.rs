@@ -1,0 +1,121 @@
+//! Workloads whose answers are known: `workload NAME KIND ARGUMENT...`.
+//!
+//! It takes NAME as its task name, prints `ready`, and waits for a line on stdin. Then it does its
+//! work, prints `done` and sleeps until stdin closes, so that its counters can be read.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, hint, thread};
+
+use nix::sched::{CloneFlags, clone, sched_yield};
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use nix::sys::wait::waitpid;
+use nix::unistd::{ForkResult, fork};
+
+fn main() {
+    prctl::set_pdeathsig(Signal::SIGKILL).unwrap();
+    let mut arguments = env::args_os().skip(1);
+    prctl::set_name(&CString::new(arguments.next().unwrap().into_vec()).unwrap()).unwrap();
+    let arguments: Vec<String> =
+        arguments.map(|argument| argument.into_string().unwrap()).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    println!("ready");
+    io::stdin().read_line(&mut String::new()).unwrap();
+    match arguments[..] {
+        ["spin"] => loop {
+            hint::spin_loop();
+        },
+        ["sleep", times, micros] => repeat(times, || thread::sleep(duration(micros))),
+        ["yield", times] => repeat(times, || sched_yield().unwrap()),
+        ["duty", busy, idle] => loop {
+            spin(duration(busy));
+            thread::sleep(duration(idle));
+        },
+        ["direct-read", times, path] => direct_read(times, path),
+        ["vfork", micros] => vfork(duration(micros)),
+        ["threads", count, times, micros] => threads(count, times, duration(micros)),
+        ["fork", times] => repeat(times, || fork_and_reap(|| {})),
+        ["fork-renamed", times] => {
+            for index in 0..times.parse::<u64>().unwrap() {
+                let name = CString::new(format!("n{index}")).unwrap();
+                fork_and_reap(|| prctl::set_name(&name).unwrap());
+            }
+        }
+        ["exec-from-thread", program, ref rest @ ..] => {
+            // The thread takes over the leader's tid.
+            let mut command = Command::new(program);
+            command.args(rest);
+            panic!("{}", thread::spawn(move || command.exec()).join().unwrap());
+        }
+        _ => panic!("no such workload: {arguments:?}"),
+    }
+    println!("done");
+    io::stdin().read_to_end(&mut Vec::new()).unwrap();
+}
+
+fn duration(micros: &str) -> Duration {
+    Duration::from_micros(micros.parse().unwrap())
+}
+
+fn repeat(times: &str, mut work: impl FnMut()) {
+    for _ in 0..times.parse::<u64>().unwrap() {
+        work();
+    }
+}
+
+fn spin(length: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < length {}
+}
+
+fn direct_read(times: &str, path: &str) {
+    const BLOCK: usize = 4096;
+    let file = File::options().read(true).custom_flags(libc::O_DIRECT).open(path).unwrap();
+    let mut buffer = vec![0; 65 * BLOCK];
+    let start = buffer.as_ptr().align_offset(BLOCK);
+    repeat(times, || file.read_exact_at(&mut buffer[start..][..64 * BLOCK], 0).unwrap());
+}
+
+/// The parent of a `vfork` waits in D, with no I/O, until the child exits.
+fn vfork(length: Duration) {
+    let child = Box::new(|| {
+        let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+        let _ = prctl::set_name(c"vfork-child");
+        thread::sleep(length);
+        0
+    });
+    // SAFETY: this process has one thread, and the child gets a copy of its memory.
+    let child = unsafe {
+        clone(child, &mut vec![0; 1 << 18], CloneFlags::CLONE_VFORK, Some(libc::SIGCHLD))
+    };
+    waitpid(child.unwrap(), None).unwrap();
+}
+
+/// Threads named `worker` that each sleep `times` times and exit.
+fn threads(count: &str, times: &str, length: Duration) {
+    thread::scope(|scope| {
+        repeat(count, || {
+            let worker = thread::Builder::new().name("worker".into()).stack_size(64 << 10);
+            worker.spawn_scoped(scope, || repeat(times, || thread::sleep(length))).unwrap();
+        });
+    });
+}
+
+fn fork_and_reap(in_child: impl FnOnce()) {
+    // SAFETY: this process has one thread.
+    match unsafe { fork() }.unwrap() {
+        ForkResult::Parent { child } => drop(waitpid(child, None).unwrap()),
+        ForkResult::Child => {
+            in_child();
+            // SAFETY: it only ends the process.
+            unsafe { libc::_exit(0) }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! `schedmon serve` on a free loopback port.
+
+use std::fs;
+use std::process::Command;
+
+use tempfile::NamedTempFile;
+
+use crate::{Process, Scrape, eventually, http, schedmon};
+
+pub struct Daemon {
+    pub process: Process,
+    /// Such as `http://127.0.0.1:41234`.
+    pub url: String,
+    log: NamedTempFile,
+}
+
+impl Daemon {
+    pub fn start(flags: &[&str]) -> Self {
+        Self::start_with(schedmon().arg("serve").args(flags))
+    }
+
+    /// Runs a command that becomes the daemon, and waits until that is ready.
+    pub fn start_with(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        command.env("SCHEDMON_WEB_LISTEN_ADDRESS", "127.0.0.1:0").stderr(log.reopen().unwrap());
+        let mut daemon = Self { process: Process::spawn(command), url: String::new(), log };
+        daemon.url = eventually("the daemon to be ready", || {
+            let exit = daemon.process.child.try_wait().unwrap();
+            let log = daemon.log();
+            assert!(exit.is_none(), "the daemon ended: {log}");
+            let (_, rest) = log.split_once("serving ")?;
+            Some(rest.split_once("/metrics")?.0.to_owned())
+        });
+        daemon
+    }
+
+    /// Its stderr so far.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.log.path()).unwrap()
+    }
+
+    /// Such as `127.0.0.1:41234`.
+    pub fn address(&self) -> &str {
+        self.url.split_once("://").unwrap().1
+    }
+
+    /// The status and the body.
+    pub fn get(&self, route: &str) -> (u16, String) {
+        let mut response = http().get(format!("{}{route}", self.url)).call().unwrap();
+        let body = response.body_mut().with_config().limit(1 << 30).read_to_string().unwrap();
+        (response.status().as_u16(), body)
+    }
+
+    pub fn scrape(&self) -> Scrape {
+        let (status, body) = self.get("/metrics");
+        assert_eq!(status, 200, "{body}");
+        Scrape::parse(&body)
+    }
+
+    /// Its resident set in bytes.
+    pub fn resident(&self) -> u64 {
+        let process = procfs::process::Process::new(self.process.pid() as i32).unwrap();
+        process.status().unwrap().vmrss.unwrap() * 1024
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the daemon's log:\n{}", self.log());
+        }
+    }
+}

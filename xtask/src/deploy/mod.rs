@@ -1,0 +1,7 @@
+pub fn generate() -> anyhow::Result<()> {
+    anyhow::bail!("not built yet")
+}
+
+pub fn lint() -> anyhow::Result<()> {
+    anyhow::bail!("not built yet")
+}
