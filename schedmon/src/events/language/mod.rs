@@ -2,10 +2,24 @@
 //! which is written in the same subset of C.
 
 mod attribute;
+mod builtin;
+mod conversion;
+mod expression;
+mod integer;
+mod parser;
+mod printer;
+#[cfg(test)]
+pub mod sample;
 mod selector;
 mod snippet;
+mod token;
+mod tree;
+mod value;
 
 pub use attribute::Attribute;
+pub use expression::{Expression, Faults, Numeric, Textual};
+pub use parser::variables;
+pub use printer::Printer;
 pub use selector::{Selector, Usage};
 pub use snippet::{Mistake, Snippet};
 
