@@ -1,5 +1,7 @@
 //! Who a task is: its cgroup, unit, pod and container, and whether the user selected it.
 
+mod kubelet;
+mod layout;
 mod selection;
 mod workload;
 
