@@ -4,6 +4,7 @@
 
 mod cgroup;
 mod daemon;
+pub mod deploy;
 mod need;
 mod process;
 mod prometheus;

@@ -63,6 +63,7 @@ fn test(arguments: &[String]) -> Result<()> {
     ebpf::check()?;
     // The suites run the binaries, which `cargo test` alone would not build.
     cargo(["build", "--locked"]).run()?;
+    deploy::prepare_tests()?;
     let mut test = cargo(["test", "--locked", "--no-fail-fast"]);
     if !shell::is_root() {
         test.args(["--config", r#"target."cfg(all())".runner = ["sudo", "-E"]"#]);

@@ -1,0 +1,1 @@
+../helm/rules/schedmon.yml

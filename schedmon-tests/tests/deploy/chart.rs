@@ -1,0 +1,85 @@
+use std::process::Command;
+
+use schedmon_tests::{deploy, output_of};
+use serde_json::{Value, json};
+
+fn has_helm() -> bool {
+    deploy::all_exist(&[deploy::kubernetes().join("bin/helm")])
+}
+
+/// The objects that the chart makes with these values.
+fn render(values: &str) -> Vec<Value> {
+    let yaml = output_of(deploy::render_chart().args(["--set", values]));
+    yaml.split("---\n").skip(1).map(|object| serde_norway::from_str(object).unwrap()).collect()
+}
+
+#[test]
+fn the_manifests_and_dashboards_are_what_their_sources_make() {
+    if !has_helm() || !deploy::all_exist(&[deploy::python().join("bin/python")]) {
+        return;
+    }
+    for (file, content) in deploy::generated() {
+        assert!(deploy::read(&file) == content, "deploy/{file} is stale; run `cargo xtask deploy`");
+    }
+}
+
+#[test]
+fn the_chart_lints_and_has_every_optional_object() {
+    const ALL: &str = "podMonitor.enabled=true,prometheusRule.enabled=true,networkPolicy.enabled=true,\
+        dashboards.enabled=true,prometheusRule.runbookUrl=https://wiki.example/runbook,image.repository=x";
+    if !has_helm() {
+        return;
+    }
+    let mut helm = Command::new(deploy::kubernetes().join("bin/helm"));
+    output_of(helm.args(["lint", "--strict", "--set", ALL]).arg(deploy::path("helm")));
+    let objects = render(ALL);
+    let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    assert_eq!(objects.len(), 5);
+    assert_eq!(of_kind("ConfigMap")["data"].as_object().unwrap().len(), deploy::DASHBOARDS.len());
+    let alert = &of_kind("PrometheusRule")["spec"]["groups"][1]["rules"][0];
+    assert_eq!(
+        alert["annotations"]["runbook_url"],
+        "https://wiki.example/runbook#schedmonlosingevents"
+    );
+}
+
+#[test]
+fn the_defaults_are_lean_and_unprivileged() {
+    if !has_helm() {
+        return;
+    }
+    let [set] = &render("")[..] else { panic!("the defaults make more than a DaemonSet") };
+    let pod = &set["spec"]["template"]["spec"];
+    let container = &pod["containers"][0];
+    assert_eq!(container["image"], format!("{}:{}", deploy::IMAGE, env!("CARGO_PKG_VERSION")));
+    assert_eq!(
+        container["securityContext"]["capabilities"],
+        json!({"drop": ["ALL"], "add": ["BPF", "PERFMON"]})
+    );
+    assert_eq!(pod["enableServiceLinks"], false);
+    assert_eq!(pod["volumes"].as_array().unwrap().len(), 1);
+    for flag in [
+        "--group-by=namespace,pod,container,unit",
+        "--group-histograms=runqueue",
+        "--web.disable-ui",
+    ] {
+        assert!(container["args"].as_array().unwrap().contains(&flag.into()), "{flag}");
+    }
+}
+
+#[test]
+fn bad_values_are_refused_by_name() {
+    if !has_helm() {
+        return;
+    }
+    for (values, complaint) in [
+        ("image.repository=", "set image.repository"),
+        ("podmonitor.enabled=true", "podmonitor"),
+        ("groupHistograms=some", "groupHistograms"),
+        ("web.tls=true", "web.tls needs web.configSecret"),
+    ] {
+        let output = deploy::render_chart().args(["--set", values]).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && message.contains(complaint), "{values}: {message}");
+    }
+}

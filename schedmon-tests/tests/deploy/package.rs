@@ -1,0 +1,160 @@
+//! The packages of `cargo xtask dist --debug`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use schedmon_tests::vm::{Kernel, Vm};
+use schedmon_tests::{
+    Daemon, Schedstat, Scrape, assert_within, deploy, output_of, require, workload,
+};
+use tempfile::TempDir;
+
+const UNIT: &str = "usr/lib/systemd/system/schedmon.service";
+
+/// The package with this suffix. None skips the test.
+fn package(suffix: &str) -> Option<PathBuf> {
+    deploy::all_exist(&[deploy::packages().join("tree/bin/schedmon")]).then(|| {
+        let mut files =
+            fs::read_dir(deploy::packages()).unwrap().map(|entry| entry.unwrap().path());
+        files.find(|file| file.to_string_lossy().ends_with(suffix)).unwrap()
+    })
+}
+
+/// A root of its own, with the `.deb` unpacked in it.
+fn unpacked_deb() -> Option<TempDir> {
+    let root = TempDir::new().unwrap();
+    output_of(Command::new("dpkg-deb").arg("--extract").arg(package(".deb")?).arg(root.path()));
+    Some(root)
+}
+
+#[test]
+fn the_deb_s_binary_accounts_for_a_task_s_time() {
+    require!(Root, Program("dpkg-deb"));
+    let Some(root) = unpacked_deb() else { return };
+    let mut command = Command::new(root.path().join("usr/bin/schedmon"));
+    let mut task = workload("packaged", &["sleep", "200", "1000"]);
+    let daemon = Daemon::start_with(command.args(["serve", "--pid", &task.pid().to_string()]));
+    let before = Schedstat::of(task.pid());
+    task.go();
+    assert_eq!(task.read_line(), "done");
+    task.await_state('S');
+    let runs = Schedstat::of(task.pid()).since(before).runs;
+    let name = "schedmon_state_duration_seconds_count";
+    let counted = daemon.scrape().sum(name, &[("process", "packaged"), ("state", "running")]);
+    assert_within("runs", counted, runs, 0.01);
+}
+
+#[test]
+fn the_deb_enables_its_unit_and_a_purge_undoes_that() {
+    require!(Root, Program("dpkg"));
+    let Some(deb) = package(".deb") else { return };
+    let root = TempDir::new().unwrap();
+    let dpkg = |action: &str, subject: &Path| {
+        let mut dpkg = Command::new("dpkg");
+        dpkg.arg(format!("--root={}", root.path().display())).arg("--log=/dev/null");
+        output_of(dpkg.args(["--force-script-chrootless", "--force-depends", action]).arg(subject));
+    };
+    let link = root.path().join("etc/systemd/system/multi-user.target.wants/schedmon.service");
+    let settings = root.path().join("etc/default/schedmon");
+    dpkg("--install", &deb);
+    assert!(link.is_symlink() && settings.exists());
+    dpkg("--purge", Path::new("schedmon"));
+    assert!(!link.is_symlink() && !settings.exists());
+}
+
+#[test]
+fn the_tarball_has_a_static_binary_with_its_manual_completions_and_licences() {
+    require!(Program("man"), Program("zsh"), Program("fish"));
+    let Some(tarball) = package(".tar.gz") else { return };
+    let tree = TempDir::new().unwrap();
+    output_of(
+        Command::new("tar").args(["--strip-components=1", "-xf"]).arg(tarball).current_dir(&tree),
+    );
+    let shell = |name: &str, script: &str| {
+        output_of(
+            Command::new(name).args(["-c", script]).env("HOME", tree.path()).current_dir(&tree),
+        )
+    };
+    assert!(shell("sh", "ldd bin/schedmon 2>&1 || true").contains("static"));
+    assert!(shell("sh", "man -M share/man schedmon-serve").contains("--kubelet-links"));
+
+    let bash = "source share/bash-completion/completions/schedmon; COMP_WORDS=(schedmon time); COMP_CWORD=1; \
+                _schedmon schedmon time schedmon; echo $COMPREPLY";
+    assert_eq!(shell("bash", bash), "timehist\n");
+    let fish = "source share/fish/vendor_completions.d/schedmon.fish; complete -C 'schedmon time'";
+    assert!(shell("fish", fish).starts_with("timehist"));
+    shell("zsh", "zsh -n share/zsh/site-functions/_schedmon");
+
+    let notice =
+        fs::read_to_string(tree.path().join("share/doc/schedmon/licenses/THIRD-PARTY")).unwrap();
+    let listed = |name: &str| notice.lines().any(|line| line.starts_with(&format!("{name} v")));
+    assert!(listed("aya") && listed("aya-ebpf") && !listed("proptest"));
+    assert!(notice.contains("Permission is hereby granted"));
+}
+
+#[test]
+fn systemd_finds_the_unit_sound_and_hardened() {
+    require!(Root, Program("systemd-analyze"), Program("dpkg-deb"));
+    let Some(root) = unpacked_deb() else { return };
+    // It warns of a key that it does not know, but succeeds.
+    let script = format!(
+        "mount --bind usr/bin /usr/local/bin && MANPATH=$PWD/usr/share/man systemd-analyze verify {UNIT} 2>&1"
+    );
+    assert_eq!(
+        output_of(
+            Command::new("unshare").args(["--mount", "sh", "-c", &script]).current_dir(&root)
+        ),
+        ""
+    );
+    let exposure = ["security", "--offline=true", "--threshold=25", UNIT];
+    output_of(Command::new("systemd-analyze").args(exposure).current_dir(&root));
+}
+
+/// Here systemd is the first process, on cgroup v2, and runs the guest's usual script as a unit.
+#[test]
+fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
+    require!(Vm, Program("systemd"), Program("systemctl"), Program("dpkg-deb"));
+    let Some(root) = unpacked_deb() else { return };
+    let mut vm = Vm::new(Kernel::ALL[0])
+        .qemu_flags(&[
+            "-append",
+            "console=ttyS0 quiet panic=-1 rdinit=/usr/local/bin/systemd systemd.unit=guest.service systemd.log_target=console",
+        ])
+        .file(&root.path().join("usr/bin/schedmon"), "/usr/bin/schedmon")
+        .file(&root.path().join(UNIT), &format!("/{UNIT}"));
+    for program in ["systemd", "systemctl"] {
+        vm = vm.program(&schedmon_tests::find_program(program).unwrap());
+    }
+    for (file, content) in [
+        ("/etc/os-release", "NAME=guest"),
+        ("/var/tmp/.keep", ""),
+        ("/etc/default/schedmon", "SCHEDMON_GROUP_BY=unit"),
+        ("/etc/systemd/system/sysinit.target", "[Unit]"),
+        ("/etc/systemd/system/guest.service", "[Service]\nExecStart=/init\nStandardOutput=tty"),
+        ("/etc/systemd/system/schedmon.service.d/log.conf", "[Service]\nStandardOutput=file:/log"),
+    ] {
+        fs::write(root.path().join("file"), content).unwrap();
+        vm = vm.file(&root.path().join("file"), file);
+    }
+    let output = vm.run(
+        "trap 'sed \"s/^/# /\" /log' EXIT
+         systemctl start schedmon
+         until grep -q serving /log; do systemctl --quiet is-active schedmon; sleep 0.5; done
+         grep -E '^(Uid|CapBnd|Seccomp):' /proc/$(systemctl show --value -p MainPID schedmon)/status | sed 's/^/# /'
+         wget -q -O - http://127.0.0.1:10773/metrics",
+    );
+    assert!(
+        output.contains("CapBnd:\t000000c000000000") && output.contains("Seccomp:\t2"),
+        "{output}"
+    );
+    assert!(!output.contains("Uid:\t0\t"), "{output}");
+    let scrape = Scrape::parse(&output);
+    for unit in ["guest.service", "schedmon.service"] {
+        assert!(
+            scrape.sum("schedmon_state_seconds_total", &[("unit", unit), ("state", "running")])
+                > 0.0,
+            "{output}"
+        );
+    }
+}

@@ -1,0 +1,66 @@
+//! Tools that go into the cache rather than onto the machine.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use schedmon_tests::{cache, deploy};
+
+use crate::shell::Run;
+use crate::tools::apt;
+
+pub fn python() -> Result<()> {
+    let folder = deploy::python();
+    unless_current(&folder, &deploy::read("grafana/requirements.txt"), || {
+        apt(&["python3-venv"])?;
+        Command::new("python3").args(["-m", "venv"]).arg(&folder).run()?;
+        Command::new(folder.join("bin/pip"))
+            .args(["install", "--quiet", "--disable-pip-version-check", "--requirement"])
+            .arg(deploy::path("grafana/requirements.txt"))
+            .run()
+    })
+}
+
+pub fn kubernetes() -> Result<()> {
+    let (folder, version) = (deploy::kubernetes(), deploy::KUBERNETES_VERSION);
+    let packages = format!(
+        "kubernetes-server={version} kubernetes-node={version} kubernetes-client={version} \
+         kubernetes-helm=4 etcd cni-plugins prometheus"
+    );
+    unless_current(&folder, &packages, || {
+        let downloads = tempfile::tempdir_in(cache())?;
+        Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--channel=conda-forge", "--root-prefix"])
+            .arg(downloads.path())
+            .arg("--prefix")
+            .arg(&folder)
+            .args(packages.split(' '))
+            .run()
+            .context("Kubernetes and Helm come from conda-forge; is micromamba installed?")
+    })
+}
+
+/// Installing these would start a service, and would remove Docker's own containerd.
+pub fn runtime() -> Result<()> {
+    let folder = deploy::runtime();
+    let script = r#"apt-get download -qq containerd runc && for deb in ./*.deb; do dpkg -x "$deb" . && rm "$deb" || exit; done"#;
+    unless_current(&folder, script, || {
+        fs::create_dir(&folder)?;
+        Command::new("sh").args(["-c", script]).current_dir(&folder).run()
+    })
+}
+
+/// Fills `folder` afresh, unless it was filled to the end from the same `recipe`.
+fn unless_current(folder: &Path, recipe: &str, fill: impl FnOnce() -> Result<()>) -> Result<()> {
+    let stamp = folder.join("recipe");
+    if fs::read_to_string(&stamp).is_ok_and(|done| done == recipe) {
+        return Ok(());
+    }
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    fs::create_dir_all(cache())?;
+    fill()?;
+    Ok(fs::write(stamp, recipe)?)
+}
