@@ -11,9 +11,10 @@ pub const SCHEMA: i32 = 1;
 /// Prometheus's index of bucket 0, whose bound is √2 to this power, in seconds.
 pub const FIRST_INDEX: i32 = -40;
 
-/// The longest length in each bucket: its bound in nanoseconds, rounded down.
-const LONGEST: [Nanos; COUNT] = {
-    let mut longest = [Nanos::MAX; COUNT];
+/// The longest length in each bucket: its bound in nanoseconds, rounded down. It is padded so that
+/// a mask proves an index to be in range.
+static LONGEST: [Nanos; 64] = {
+    let mut longest = [Nanos::MAX; 64];
     let mut bucket = 0;
     while bucket < COUNT - 1 {
         let squared = (1_000_000_000_u128.pow(2) << bucket) >> -FIRST_INDEX;
@@ -23,30 +24,33 @@ const LONGEST: [Nanos; COUNT] = {
     longest
 };
 
-/// The bucket of `length`. It is exact, and has no branch to mispredict at a context switch.
-#[inline]
-pub fn index(length: Nanos) -> usize {
-    // A length of 2^k ns is never more than two bounds short of its bucket's.
-    let length = length.clamp(1 << 9, 1 << 36);
-    let lowest = (2 * log2(length)).saturating_sub(19) as usize;
-    let passed = |bucket: usize| (LONGEST_OR_LAST[bucket & 63].wrapping_sub(length) >> 63) as usize;
-    (lowest + passed(lowest) + passed(lowest + 1)).min(COUNT - 1)
-}
+/// Lengths are looked up in steps of 2^SHIFT ns, with the first shift that keeps them in a table.
+/// No step then spans more than one bound.
+const SHIFTS: [u32; 4] = [8, 15, 22, 29];
+const STEPS: usize = 512;
 
-/// `LONGEST`, padded so that a mask proves an index in range, and safe to subtract from.
-static LONGEST_OR_LAST: [Nanos; 64] = {
-    let mut padded = [1 << 62; 64];
-    let mut bucket = 0;
-    while bucket < COUNT - 1 {
-        padded[bucket] = LONGEST[bucket];
-        bucket += 1;
+/// The bucket in which each step begins.
+static FIRST_BUCKET: [[u8; STEPS]; SHIFTS.len()] = {
+    let mut tables = [[0; STEPS]; SHIFTS.len()];
+    let mut entry = 0;
+    while entry < SHIFTS.len() * STEPS {
+        let (table, step) = (entry / STEPS, entry % STEPS);
+        while (step as Nanos) << SHIFTS[table] > LONGEST[tables[table][step] as usize] {
+            tables[table][step] += 1;
+        }
+        entry += 1;
     }
-    padded
+    tables
 };
 
+/// The bucket of `length`, exactly. eBPF has no instruction for a logarithm, and two loads cost
+/// less than working one out.
 #[inline]
-fn log2(value: u64) -> u64 {
-    u64::from((value | 1).ilog2())
+pub fn index(length: Nanos) -> usize {
+    let look_up = |table: usize| FIRST_BUCKET[table].get((length >> SHIFTS[table]) as usize);
+    let first = look_up(0).or_else(|| look_up(1)).or_else(|| look_up(2)).or_else(|| look_up(3));
+    let first = first.map_or(COUNT - 1, |&bucket| usize::from(bucket) % LONGEST.len());
+    first + usize::from(length > LONGEST[first])
 }
 
 /// A bucket's upper bound in seconds.

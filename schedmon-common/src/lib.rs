@@ -4,10 +4,16 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod buckets;
+pub mod cgroup;
+pub mod culprit;
+pub mod layout;
 pub mod ledger;
+pub mod record;
 mod state;
+mod who;
 
 pub use state::{PerState, State};
+pub use who::{Tag, Tagging, ThreadId, Who};
 
 /// A length of time, or an instant on the monotonic clock.
 pub type Nanos = u64;

@@ -34,6 +34,7 @@ const PARKED: u32 = 0x40;
 const DEAD: u32 = 0x80;
 const WAKING: u32 = 0x200;
 const NOLOAD: u32 = 0x400;
+const NEW: u32 = 0x800;
 const RTLOCK_WAIT: u32 = 0x1000;
 const FROZEN: u32 = 0x8000;
 
@@ -93,10 +94,17 @@ impl State {
         self as u8 >= Self::Sleeping as u8
     }
 
-    /// The state of a thread that is off its CPU with these raw `__state` bits, or `None` when it
-    /// is dead.
+    /// Whether these raw `__state` bits are those of a thread between its first wakeup and its
+    /// last switch.
     #[inline]
-    pub const fn off_cpu(bits: u32, in_iowait: bool) -> Option<Self> {
+    pub const fn is_alive(bits: u32) -> bool {
+        bits & (NEW | DEAD) == 0
+    }
+
+    /// The state of a thread that is off its CPU with these raw `__state` bits, or `None` when it
+    /// is dead. The bits cannot tell `IoWait` from `Blocked`.
+    #[inline]
+    pub const fn off_cpu(bits: u32) -> Option<Self> {
         Some(if bits == 0 {
             Self::Preempted
         } else if bits & DEAD != 0 {
@@ -104,7 +112,7 @@ impl State {
         } else if bits & (STOPPED | TRACED | PARKED | NOLOAD | FROZEN) != 0 {
             Self::Other
         } else if bits & (UNINTERRUPTIBLE | RTLOCK_WAIT) != 0 {
-            if in_iowait { Self::IoWait } else { Self::Blocked }
+            Self::Blocked
         } else if bits & (INTERRUPTIBLE | WAKING) != 0 {
             // A waker has already replaced the kind of sleep with WAKING, and its wakeup follows.
             Self::Sleeping
@@ -118,18 +126,13 @@ impl State {
     /// `live` is its `__state` now. `decided` is the tracepoint's `prev_state` argument, what the
     /// scheduler saw; before Linux 5.18 there is none, and `live` stands in for it.
     #[inline]
-    pub const fn at_switch(
-        preempt: bool,
-        decided: u32,
-        live: u32,
-        in_iowait: bool,
-    ) -> Option<Self> {
+    pub const fn at_switch(preempt: bool, decided: u32, live: u32) -> Option<Self> {
         // A preempted thread stays queued whatever state it had set. So does one whose sleep a
         // pending signal cancelled, which only the live state shows; no wakeup follows either.
-        if preempt || live == 0 { Some(Self::Preempted) } else { Self::off_cpu(decided, in_iowait) }
+        if preempt || live == 0 { Some(Self::Preempted) } else { Self::off_cpu(decided) }
     }
 
-    /// The same from a recorded event's `prev_state` field, which cannot tell I/O from other D.
+    /// The same from a recorded event's `prev_state` field.
     pub const fn from_reported(prev_state: u64) -> Option<Self> {
         Some(match prev_state & REPORTED_MASK {
             0 => Self::Preempted,
@@ -163,26 +166,20 @@ mod tests {
             (0x8000, Some(Other)),
             (0x80, None),
         ] {
-            assert_eq!(State::at_switch(false, bits, bits, false), expected, "{bits:#x}");
+            assert_eq!(State::at_switch(false, bits, bits), expected, "{bits:#x}");
         }
     }
 
     #[test]
-    fn only_a_wait_in_d_is_iowait() {
-        assert_eq!(State::off_cpu(2, true), Some(IoWait));
-        assert_eq!(State::off_cpu(1, true), Some(Sleeping));
-    }
-
-    #[test]
     fn a_thread_that_set_a_sleep_state_but_stays_queued_is_preempted() {
-        assert_eq!(State::at_switch(true, 1, 1, false), Some(Preempted));
-        assert_eq!(State::at_switch(false, 1, 0, false), Some(Preempted));
+        assert_eq!(State::at_switch(true, 1, 1), Some(Preempted));
+        assert_eq!(State::at_switch(false, 1, 0), Some(Preempted));
     }
 
     #[test]
     fn a_racing_waker_does_not_hide_the_sleep() {
-        assert_eq!(State::at_switch(false, 2, 0x200, false), Some(Blocked));
-        assert_eq!(State::at_switch(false, 0x200, 0x200, false), Some(Sleeping));
+        assert_eq!(State::at_switch(false, 2, 0x200), Some(Blocked));
+        assert_eq!(State::at_switch(false, 0x200, 0x200), Some(Sleeping));
     }
 
     #[test]

@@ -19,11 +19,13 @@ impl Run for Command {
     }
 
     fn read(&mut self) -> Result<String> {
+        let words = std::iter::once(self.get_program()).chain(self.get_args());
+        let line = words.collect::<Vec<_>>().join(" ".as_ref()).display().to_string();
         let output = self
             .stderr(Stdio::inherit())
             .output()
-            .with_context(|| format!("cannot run {self:?}"))?;
-        ensure!(output.status.success(), "{self:?} failed: {}", output.status);
+            .with_context(|| format!("cannot run `{line}`"))?;
+        ensure!(output.status.success(), "`{line}` failed: {}", output.status);
         Ok(String::from_utf8_lossy(&output.stdout).trim().into())
     }
 }

@@ -1,0 +1,62 @@
+//! Where the running kernel keeps the fields that the programs read.
+//!
+//! User space fills this in from BTF and passes it as a read-only global. The verifier treats its
+//! fields as constants, so the programs load kernel memory directly, and a branch on a field that
+//! this kernel lacks is removed before it could be refused.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The offset of a field that this kernel does not have.
+pub const ABSENT: u32 = u32::MAX;
+
+/// Offsets in bytes, unless a field says otherwise.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Layout {
+    /// 1 when `sched_switch` has the argument `prev_state`, as it does from Linux 5.18.
+    pub switch_has_prev_state: u32,
+
+    pub task_state: u32,
+    pub task_flags: u32,
+    pub task_on_cpu: u32,
+    pub task_on_rq: u32,
+    pub task_sched_delayed: u32,
+    pub task_prio: u32,
+    pub task_pid: u32,
+    pub task_tgid: u32,
+    pub task_comm: u32,
+    pub task_group_leader: u32,
+    pub task_cgroups: u32,
+    pub task_cfs_rq: u32,
+    /// In bits.
+    pub task_in_iowait: u32,
+    /// In bits.
+    pub task_frozen: u32,
+
+    pub css_set_default: u32,
+    pub css_set_cpu: u32,
+    pub css_set_pids: u32,
+    pub css_cgroup: u32,
+    pub cgroup_level: u32,
+    pub cgroup_root: u32,
+    pub cgroup_kn: u32,
+    pub root_hierarchy_id: u32,
+    pub kn_id: u32,
+    pub kn_name: u32,
+    pub kn_parent: u32,
+
+    pub cfs_rq_rq: u32,
+    pub cfs_rq_tg: u32,
+    /// `ABSENT` without CPU quotas.
+    pub cfs_rq_throttle_count: u32,
+    /// The sum of the finished throttles.
+    pub cfs_rq_throttled_time: u32,
+    /// When the open throttle began, by the clock at `rq_throttle_clock`.
+    pub cfs_rq_throttled_since: u32,
+    /// The task group's array of a `cfs_rq` per CPU. `ABSENT` where they are per-CPU data instead.
+    pub tg_cfs_rqs: u32,
+    pub rq_cpu: u32,
+    pub rq_throttle_clock: u32,
+    /// What to subtract from that clock, or `ABSENT`.
+    pub rq_throttle_clock_lag: u32,
+}

@@ -1,0 +1,107 @@
+//! A thread's cgroup, and the names that user space needs to spell its path.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::btf_maps::LruHashMap;
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
+use aya_ebpf::macros::btf_map;
+use bytemuck::Zeroable;
+use schedmon_common::cgroup::{CgroupId, MAX_DEPTH, Node};
+use schedmon_common::layout::ABSENT;
+
+use crate::kernel::{Object, Task};
+use crate::layout;
+
+/// User space sizes this, and reads a node when it first meets its id.
+#[btf_map]
+static CGROUPS: LruHashMap<CgroupId, Node, 1> = LruHashMap::new();
+
+#[derive(Clone, Copy)]
+pub struct Cgroup(Object);
+
+impl Cgroup {
+    /// The deepest of the thread's v2, `cpu` and `pids` cgroups. On v1 and hybrid machines that is
+    /// the one that its service manager or container runtime made.
+    #[inline]
+    pub fn of(task: Task) -> Self {
+        let set: Object = task.field(layout!(task_cgroups));
+        let deeper = |best: Self, controller: u32| {
+            if controller == ABSENT {
+                return best;
+            }
+            let other = Self(set.field::<Object>(controller).field(layout!(css_cgroup)));
+            if other.level() > best.level() { other } else { best }
+        };
+        deeper(
+            deeper(Self(set.field(layout!(css_set_default))), layout!(css_set_cpu)),
+            layout!(css_set_pids),
+        )
+    }
+
+    #[inline]
+    fn level(self) -> u32 {
+        self.0.field(layout!(cgroup_level))
+    }
+
+    #[inline]
+    fn directory(self) -> Object {
+        self.0.field(layout!(cgroup_kn))
+    }
+
+    #[inline]
+    fn id_of(self, directory: Object) -> CgroupId {
+        let hierarchy =
+            self.0.field::<Object>(layout!(cgroup_root)).field(layout!(root_hierarchy_id));
+        CgroupId::new(hierarchy, directory.field(layout!(kn_id)))
+    }
+
+    #[inline]
+    pub fn id(self) -> CgroupId {
+        self.id_of(self.directory())
+    }
+
+    /// Makes sure that user space can look its path up, and gives its pod's cgroup, or else
+    /// itself. The first call for a cgroup walks to the root, so keep it off the hot path.
+    #[inline]
+    pub fn publish(self) -> CgroupId {
+        match known(self.id()) {
+            Some(node) if node.owner != CgroupId::NONE => node.owner,
+            _ => self.publish_path(),
+        }
+    }
+
+    #[inline(never)]
+    fn publish_path(self) -> CgroupId {
+        let (mut directory, mut id) = (self.directory(), self.id());
+        let mut owner = id;
+        for _ in 0..=MAX_DEPTH {
+            let parent: Object = directory.field(layout!(kn_parent));
+            let mut node = Node::zeroed();
+            if parent.address() != 0 {
+                node.parent = self.id_of(parent);
+            }
+            let name = directory.field::<Object>(layout!(kn_name)).address() as *const _;
+            // SAFETY: it writes no more than the buffer's size.
+            let with_nul =
+                unsafe { bpf_probe_read_kernel_str(node.name.as_mut_ptr().cast(), 256, name) };
+            // The nearest pod wins, for clusters that run inside a pod.
+            if node.is_pod((with_nul as usize).wrapping_sub(1)) && owner == self.id() {
+                owner = id;
+            }
+            let _ = CGROUPS.insert(id, &node, BPF_NOEXIST.into());
+            if node.parent == CgroupId::NONE {
+                break;
+            }
+            (directory, id) = (parent, node.parent);
+        }
+        if let Some(node) = known(self.id()) {
+            node.owner = owner;
+        }
+        owner
+    }
+}
+
+#[inline]
+fn known(id: CgroupId) -> Option<&'static mut Node> {
+    // SAFETY: an LRU map's memory stays valid for the run, even if the entry is evicted.
+    CGROUPS.get_ptr_mut(id).map(|node| unsafe { &mut *node })
+}

@@ -1,0 +1,188 @@
+//! The kernel's structures, read at the offsets that user space found in BTF.
+
+use core::ptr::NonNull;
+
+use aya_ebpf::bindings::task_struct;
+use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
+use aya_ebpf::programs::BtfTracePointContext;
+use schedmon_common::layout::{ABSENT, Layout};
+use schedmon_common::{Comm, Nanos, Pid, State, Tid};
+
+#[unsafe(no_mangle)]
+// SAFETY: it is all integers.
+pub static LAYOUT: Layout = unsafe { core::mem::zeroed() };
+
+/// A field of the [`Layout`].
+#[macro_export]
+macro_rules! layout {
+    ($field:ident) => {
+        $crate::kernel::read_once(&$crate::kernel::LAYOUT.$field)
+    };
+}
+
+/// A load that the compiler cannot fold: of a global that user space overrides, or of a word that
+/// another CPU writes.
+#[inline]
+pub fn read_once<T: Copy>(place: &T) -> T {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { core::ptr::read_volatile(place) }
+}
+
+/// A pointer to a kernel structure whose type the verifier knows. A load through it cannot fault.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Object(*const u8);
+
+impl Object {
+    /// `T` is an integer or an [`Object`]. A narrower integer than the field gives its low bytes.
+    #[inline]
+    pub fn field<T: Copy>(self, offset: u32) -> T {
+        // SAFETY: the verifier refuses a load that is not within a field of this structure.
+        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    }
+
+    #[inline]
+    pub fn address(self) -> u64 {
+        self.0 as u64
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Task(NonNull<u8>);
+
+impl Task {
+    /// The tracepoint's argument at `index`.
+    #[inline]
+    pub fn argument(context: &BtfTracePointContext, index: usize) -> Self {
+        Self::from_ptr(context.arg::<*const u8>(index))
+    }
+
+    #[inline]
+    pub fn from_ptr(task: *const u8) -> Self {
+        // SAFETY: the kernel passes no null task, and the verifier would refuse a use of one.
+        Self(unsafe { NonNull::new_unchecked(task.cast_mut()) })
+    }
+
+    #[inline]
+    pub fn as_ptr(self) -> *mut task_struct {
+        self.0.as_ptr().cast()
+    }
+
+    #[inline]
+    pub fn field<T: Copy>(self, offset: u32) -> T {
+        Object(self.0.as_ptr()).field(offset)
+    }
+
+    #[inline]
+    fn bit(self, bit_offset: u32) -> bool {
+        self.field::<u8>(bit_offset / 8) >> (bit_offset % 8) & 1 != 0
+    }
+
+    /// In the host's pid namespace. Every CPU's idle task has 0.
+    #[inline]
+    pub fn tid(self) -> Tid {
+        self.field(layout!(task_pid))
+    }
+
+    #[inline]
+    pub fn pid(self) -> Pid {
+        self.field(layout!(task_tgid))
+    }
+
+    #[inline]
+    pub fn leader(self) -> Self {
+        self.field(layout!(task_group_leader))
+    }
+
+    #[inline]
+    pub fn name(self) -> Comm {
+        let offset = layout!(task_comm);
+        bytemuck::cast([self.field::<u64>(offset), self.field(offset + 8)])
+    }
+
+    #[inline]
+    pub fn is_kernel_thread(self) -> bool {
+        const PF_KTHREAD: u32 = 0x0020_0000;
+        self.field::<u32>(layout!(task_flags)) & PF_KTHREAD != 0
+    }
+
+    /// Real-time and deadline tasks are not subject to CPU quotas.
+    #[inline]
+    pub fn is_real_time(self) -> bool {
+        const MAX_RT_PRIO: i32 = 100;
+        self.field::<i32>(layout!(task_prio)) < MAX_RT_PRIO
+    }
+
+    /// The raw `__state`.
+    #[inline]
+    pub fn state_bits(self) -> u32 {
+        self.field(layout!(task_state))
+    }
+
+    /// On a run queue and able to run. From Linux 6.12 a sleeper can stay queued for a while.
+    #[inline]
+    pub fn is_queued(self) -> bool {
+        let delayed = layout!(task_sched_delayed);
+        self.field::<u8>(layout!(task_on_rq)) != 0
+            && (delayed == ABSENT || self.field::<u8>(delayed) == 0)
+    }
+
+    /// Its state right now, for a thread whose past is unknown. `None` when it is dead.
+    #[inline]
+    pub fn present_state(self) -> Option<State> {
+        if self.field::<u8>(layout!(task_on_cpu)) != 0 {
+            return Some(State::Running);
+        }
+        let bits = if self.is_queued() { 0 } else { self.state_bits() };
+        State::off_cpu(bits).map(|state| self.refine(state))
+    }
+
+    /// Adds what the state bits leave out.
+    #[inline]
+    fn refine(self, state: State) -> State {
+        match state {
+            State::Blocked if self.bit(layout!(task_in_iowait)) => State::IoWait,
+            // The freezer of cgroup v2 parks a thread in an ordinary sleep.
+            State::Sleeping if self.bit(layout!(task_frozen)) => State::Other,
+            state => state,
+        }
+    }
+}
+
+/// The arguments of `sched_switch`.
+pub struct Switch<'a>(pub &'a BtfTracePointContext);
+
+impl Switch<'_> {
+    #[inline]
+    pub fn outgoing(&self) -> Task {
+        Task::argument(self.0, 1)
+    }
+
+    #[inline]
+    pub fn incoming(&self) -> Task {
+        Task::argument(self.0, 2)
+    }
+
+    /// The state that the outgoing thread enters, or `None` at its last switch.
+    #[inline]
+    pub fn outgoing_state(&self) -> Option<State> {
+        let task = self.outgoing();
+        let live = task.state_bits();
+        let decided = if layout!(switch_has_prev_state) == 0 { live } else { self.0.arg(3) };
+        State::at_switch(self.0.arg::<u8>(0) != 0, decided, live).map(|state| task.refine(state))
+    }
+}
+
+/// The monotonic clock.
+#[inline]
+pub fn now() -> Nanos {
+    // SAFETY: it takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline]
+pub fn this_cpu() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { bpf_get_smp_processor_id() }
+}
