@@ -11,11 +11,15 @@
 
 mod cli;
 mod events;
+mod groups;
 mod identity;
+mod metrics;
 mod os;
+mod probe;
 mod reports;
 mod symbols;
 mod text;
+mod web;
 
 #[doc(hidden)]
 pub use cli::main;

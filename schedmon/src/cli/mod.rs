@@ -2,6 +2,7 @@
 
 mod analyze;
 mod check;
+mod config;
 mod duration;
 mod generate;
 mod pair;
@@ -14,12 +15,15 @@ mod task_state;
 mod timehist;
 mod top;
 mod trace;
+mod web;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::Level;
+
+use crate::events::language::Mistake;
 
 /// Accounts for every thread's time: running, waiting for a CPU, throttled, sleeping or blocked.
 ///
@@ -77,7 +81,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     start_logging(cli.verbose);
     let outcome = match cli.command.unwrap_or(Command::Serve(Box::new(cli.serve))) {
-        Command::Serve(args) => serve::run(*args),
+        Command::Serve(args) => with_config_file(*args).and_then(serve::run),
         Command::Check(args) => check::run(args),
         Command::TaskState(args) => task_state::run(args),
         Command::Stuck(args) => stuck::run(args),
@@ -94,9 +98,18 @@ pub fn main() -> ExitCode {
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "schedmon: {error:#}");
-            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+            ExitCode::from(if error.is::<Usage>() || error.is::<Mistake>() { 2 } else { 1 })
         }
     }
+}
+
+/// Reads the command line again, with the file's values as defaults.
+fn with_config_file(args: serve::Args) -> anyhow::Result<serve::Args> {
+    let Some(path) = &args.config else { return Ok(args) };
+    let defaults = config::read(path, &Cli::command())?;
+    let apply = |command| config::apply(&defaults, command);
+    let matches = apply(Cli::command()).mut_subcommand("serve", apply).get_matches();
+    Ok(serve::Args::from_arg_matches(matches.subcommand_matches("serve").unwrap_or(&matches))?)
 }
 
 fn start_logging(verbose: u8) {

@@ -1,6 +1,56 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `schedmon serve`: the daemon.
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{config, duration, select, web};
+use crate::groups::{Dimension, Monitor, Options};
+use crate::identity::Names;
+use crate::metrics::{Exposition, GroupHistograms};
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(mut_args = config::with_variable)]
+pub struct Args {
+    /// A TOML file whose keys are these flags. Flags beat variables, which beat the file
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The labels that tell groups apart; `cgroup` brings namespace, pod, container and unit
+    #[arg(long, value_name = "LABEL,...", value_delimiter = ',', default_value = "cgroup,process", value_parser = config::Trimmed(clap::value_parser!(Dimension)))]
+    group_by: Vec<Dimension>,
+    /// The states that get a histogram in each group
+    #[arg(long, value_name = "STATES", default_value = "all")]
+    group_histograms: GroupHistograms,
+    /// Past this many groups, time goes to one named (other)
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    max_groups: u32,
+    /// How long a group with no tasks keeps its series
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::or_seconds)]
+    group_expiry: Duration,
+    /// Where the kubelet keeps a link per container; only the links' names are read
+    #[arg(long, value_name = "DIR", default_value = Names::KUBELET_LINKS)]
+    kubelet_links: PathBuf,
+    #[command(flatten)]
+    tasks: select::Tasks,
+    #[command(flatten)]
+    web: web::Args,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let selection = args.tasks.live()?;
+    let listener = args.web.listen()?;
+    let monitor = Monitor::attach(Options {
+        group_by: args.group_by,
+        selection,
+        max_groups: args.max_groups as usize,
+        max_neighbors: args.group_histograms.max_neighbors(),
+        expiry: args.group_expiry,
+        kubelet_links: args.kubelet_links,
+    })?;
+    crate::os::memory::release_free();
+    monitor.keep_up()?;
+    let exposition = Exposition { histograms: args.group_histograms, contributors: Vec::new() };
+    crate::web::serve(listener, monitor, exposition)
 }

@@ -1,4 +1,6 @@
-//! Small wrappers around processes and signals that several commands share.
+//! Small wrappers around processes, signals and clocks that several commands share.
 
 pub mod child;
+pub mod clock;
+pub mod memory;
 pub mod stop;

@@ -1,0 +1,148 @@
+//! What tells one group from another.
+
+use schedmon_common::{Comm, Who};
+
+use crate::identity::Workload;
+use crate::text::{printable, until_nul};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
+pub enum Dimension {
+    Cgroup,
+    Namespace,
+    Pod,
+    Container,
+    Unit,
+    Process,
+    Thread,
+    Pid,
+    Tid,
+}
+
+impl Dimension {
+    const ALL: [Self; 9] = [
+        Self::Cgroup,
+        Self::Namespace,
+        Self::Pod,
+        Self::Container,
+        Self::Unit,
+        Self::Process,
+        Self::Thread,
+        Self::Pid,
+        Self::Tid,
+    ];
+
+    /// The label's name.
+    pub const fn name(self) -> &'static str {
+        self.culprit_name().split_at("culprit_".len()).1
+    }
+
+    pub const fn culprit_name(self) -> &'static str {
+        match self {
+            Self::Cgroup => "culprit_cgroup",
+            Self::Namespace => "culprit_namespace",
+            Self::Pod => "culprit_pod",
+            Self::Container => "culprit_container",
+            Self::Unit => "culprit_unit",
+            Self::Process => "culprit_process",
+            Self::Thread => "culprit_thread",
+            Self::Pid => "culprit_pid",
+            Self::Tid => "culprit_tid",
+        }
+    }
+
+    fn comes_with_cgroup(self) -> bool {
+        matches!(self, Self::Namespace | Self::Pod | Self::Container | Self::Unit)
+    }
+}
+
+/// A group's labels as printable text. Those that do not apply are left out, as Prometheus does.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Labels(Vec<(Dimension, String)>);
+
+impl Labels {
+    pub(super) fn of(who: &Who, workload: &Workload, group_by: &[Dimension]) -> Self {
+        let by_cgroup = group_by.contains(&Dimension::Cgroup);
+        let name = |name: &Comm| {
+            let name = printable(until_nul(name));
+            if who.kernel == 0 { name.into_owned() } else { family(&name).into() }
+        };
+        Self::from_fn(|dimension| match dimension {
+            _ if !(group_by.contains(&dimension) || by_cgroup && dimension.comes_with_cgroup()) => {
+                String::new()
+            }
+            Dimension::Cgroup => workload.cgroup.clone(),
+            Dimension::Namespace => workload.namespace.clone(),
+            Dimension::Pod => workload.pod.clone(),
+            Dimension::Container => workload.container.clone(),
+            Dimension::Unit => workload.unit.clone(),
+            Dimension::Process => name(&who.process),
+            Dimension::Thread => name(&who.thread),
+            Dimension::Pid => who.pid.to_string(),
+            Dimension::Tid => who.tid.to_string(),
+        })
+    }
+
+    /// For all that got no group, or no pair, of its own.
+    pub(super) fn other(group_by: &[Dimension]) -> Self {
+        Self::from_fn(|dimension| if group_by.contains(&dimension) { "(other)" } else { "" }.into())
+    }
+
+    pub(super) fn from_fn(value: impl Fn(Dimension) -> String) -> Self {
+        let labels = Dimension::ALL.into_iter().map(|dimension| (dimension, value(dimension)));
+        Self(labels.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Dimension, &str)> {
+        self.0.iter().map(|(dimension, value)| (*dimension, value.as_str()))
+    }
+}
+
+/// A JSON object.
+impl serde::Serialize for Labels {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter().map(|(dimension, value)| (dimension.name(), value)))
+    }
+}
+
+/// A kernel thread's name without the CPU, node or device that it serves.
+fn family(name: &str) -> &str {
+    match name.split_once('/') {
+        Some((family, _)) => family,
+        None => name.trim_end_matches(|last: char| last.is_ascii_digit() || "-_:".contains(last)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    #[test]
+    fn kernel_threads_fold_by_family() {
+        let names =
+            ["kworker/u8:3", "ksoftirqd/11", "jbd2/vda-8", "kswapd0", "scsi_eh_12", "rcu_preempt"];
+        assert_eq!(
+            names.map(family),
+            ["kworker", "ksoftirqd", "jbd2", "kswapd", "scsi_eh", "rcu_preempt"]
+        );
+    }
+
+    #[test]
+    fn a_cgroup_brings_the_names_that_apply() {
+        let workload = Workload {
+            cgroup: "/a.service".into(),
+            unit: "a.service".into(),
+            ..Workload::default()
+        };
+        let who = Who { process: *b"ssh/1\0\0\0\0\0\0\0\0\0\0\0", ..Who::zeroed() };
+        let json = |group_by: &[Dimension]| {
+            serde_json::to_string(&Labels::of(&who, &workload, group_by)).unwrap()
+        };
+        assert_eq!(
+            json(&[Dimension::Process, Dimension::Cgroup]),
+            r#"{"cgroup":"/a.service","unit":"a.service","process":"ssh/1"}"#
+        );
+        assert_eq!(json(&[Dimension::Pod, Dimension::Tid]), r#"{"tid":"0"}"#);
+    }
+}

@@ -1,0 +1,185 @@
+//! The metrics of the node and of each group.
+
+use std::fmt;
+
+use prometheus_client::encoding::{
+    DescriptorEncoder, EncodeLabel, EncodeLabelSet, LabelSetEncoder,
+};
+use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
+use schedmon_common::State;
+use schedmon_common::culprit::Cause;
+
+use super::histogram::{self, Classic};
+use super::{counter, seconds};
+use crate::groups::{Group, GroupId, Labels, Snapshot};
+
+/// Which states get a histogram in each group. The node always has them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum GroupHistograms {
+    /// Every state but `other`
+    All,
+    /// `woken` and `preempted`
+    Runqueue,
+    None,
+}
+
+impl GroupHistograms {
+    /// With 3, a group has at most 55 series.
+    pub fn max_neighbors(self) -> usize {
+        if self == Self::All { 8 } else { 3 }
+    }
+
+    fn classic(self, state: State) -> Option<Classic> {
+        match self {
+            Self::All => Some(Classic::COARSE),
+            Self::Runqueue => state.is_runqueue().then_some(Classic::LEAN),
+            Self::None => None,
+        }
+    }
+}
+
+/// A group's labels, and what tells its series of one metric apart.
+enum Series<'a> {
+    Whole(&'a Group),
+    State(&'a Group, State),
+    Cause(&'a Group, Cause),
+    Culprit(&'a Group, &'a Labels),
+}
+
+impl EncodeLabelSet for Series<'_> {
+    fn encode(&self, encoder: &mut LabelSetEncoder) -> fmt::Result {
+        let mut label = |name: &str, value: &str| (name, value).encode(encoder.encode_label());
+        let (Self::Whole(group)
+        | Self::State(group, _)
+        | Self::Cause(group, _)
+        | Self::Culprit(group, _)) = self;
+        group.labels.iter().try_for_each(|(dimension, value)| label(dimension.name(), value))?;
+        match self {
+            Self::Whole(_) => Ok(()),
+            Self::State(_, state) => label("state", state.name()),
+            Self::Cause(_, cause) => label("cause", cause.name()),
+            Self::Culprit(_, culprit) => culprit
+                .iter()
+                .try_for_each(|(dimension, value)| label(dimension.culprit_name(), value)),
+        }
+    }
+}
+
+pub fn encode(
+    encoder: &mut DescriptorEncoder,
+    snapshot: &Snapshot,
+    histograms: GroupHistograms,
+) -> fmt::Result {
+    node(encoder, snapshot)?;
+    states(encoder, &snapshot.groups, histograms)?;
+    causes(encoder, snapshot)
+}
+
+fn node(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {
+    let help =
+        "Time that all threads of the machine spent in each state, unfinished intervals included.";
+    let mut family =
+        encoder.encode_descriptor("schedmon_node_state_seconds", help, None, Counter)?;
+    for (state, time) in State::ALL.into_iter().zip(snapshot.node.time) {
+        counter(&mut family.encode_family(&[("state", state.name())])?, &seconds(time))?;
+    }
+
+    let help = "Finished intervals of all threads of the machine.";
+    let mut family =
+        encoder.encode_descriptor("schedmon_node_state_duration_seconds", help, None, Histogram)?;
+    for (state, intervals) in State::ALL.into_iter().zip(&snapshot.node.histograms) {
+        histogram::encode(
+            &mut family.encode_family(&[("state", state.name())])?,
+            intervals,
+            Classic::FINE,
+        )?;
+    }
+
+    let help =
+        "Time in the node's totals that no group got, because its thread's last record was lost.";
+    let mut family =
+        encoder.encode_descriptor("schedmon_unattributed_seconds", help, None, Counter)?;
+    counter(&mut family, &seconds(snapshot.unattributed))?;
+
+    let help = "Groups, not counting (other).";
+    let groups = snapshot.groups.iter().filter(|group| group.id != GroupId::OTHER).count();
+    encoder.encode_descriptor("schedmon_groups", help, None, Gauge)?.encode_gauge(&(groups as i64))
+}
+
+fn states(
+    encoder: &mut DescriptorEncoder,
+    groups: &[Group],
+    histograms: GroupHistograms,
+) -> fmt::Result {
+    let all = || groups.iter().flat_map(|group| State::ALL.map(|state| (group, state)));
+
+    let help = "Time in each state, unfinished intervals included.";
+    let mut family = encoder.encode_descriptor("schedmon_state_seconds", help, None, Counter)?;
+    for (group, state) in all() {
+        let time = seconds(group.counters.time[state as usize]);
+        counter(&mut family.encode_family(&Series::State(group, state))?, &time)?;
+    }
+
+    let help = "Finished intervals in each state.";
+    let mut family =
+        encoder.encode_descriptor("schedmon_state_duration_seconds", help, None, Histogram)?;
+    for (group, state) in all() {
+        let intervals = group.counters.histogram(state).filter(|intervals| intervals.count() > 0);
+        if let Some((intervals, classic)) = intervals.zip(histograms.classic(state)) {
+            histogram::encode(
+                &mut family.encode_family(&Series::State(group, state))?,
+                intervals,
+                classic,
+            )?;
+        }
+    }
+
+    let occupied = || all().filter(|&(group, state)| group.threads[state as usize] > 0);
+    let mut family =
+        encoder.encode_descriptor("schedmon_threads", "Threads in each state now.", None, Gauge)?;
+    for (group, state) in occupied() {
+        family
+            .encode_family(&Series::State(group, state))?
+            .encode_gauge(&group.threads[state as usize])?;
+    }
+
+    let help = "Age of the oldest unfinished wait for a CPU or in D.";
+    let mut family =
+        encoder.encode_descriptor("schedmon_longest_open_seconds", help, None, Gauge)?;
+    for (group, state) in occupied()
+        .filter(|(_, state)| !matches!(state, State::Running | State::Sleeping | State::Other))
+    {
+        let age = seconds(group.longest_open[state as usize]);
+        family.encode_family(&Series::State(group, state))?.encode_gauge(&age)?;
+    }
+
+    let help = "Times that a thread ran on another CPU than before.";
+    let mut family = encoder.encode_descriptor("schedmon_migrations", help, None, Counter)?;
+    groups.iter().try_for_each(|group| {
+        counter(&mut family.encode_family(&Series::Whole(group))?, &group.counters.migrations)
+    })
+}
+
+fn causes(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {
+    let help = "Finished run-queue waits, by what held the CPU.";
+    let mut family =
+        encoder.encode_descriptor("schedmon_runqueue_wait_seconds", help, None, Counter)?;
+    for group in &snapshot.groups {
+        for (cause, wait) in Cause::ALL.into_iter().zip(group.counters.causes) {
+            counter(&mut family.encode_family(&Series::Cause(group, cause))?, &seconds(wait))?;
+        }
+    }
+
+    let help = "Run-queue waits for the worst neighbors, by the group that held the CPU.";
+    let mut family =
+        encoder.encode_descriptor("schedmon_neighbor_wait_seconds", help, None, Counter)?;
+    for group in &snapshot.groups {
+        let named = group.neighbors.named.iter().map(|neighbor| (&neighbor.labels, neighbor.wait));
+        for (culprit, wait) in
+            named.chain([(&snapshot.other, group.neighbors.other)]).filter(|&(_, wait)| wait > 0)
+        {
+            counter(&mut family.encode_family(&Series::Culprit(group, culprit))?, &seconds(wait))?;
+        }
+    }
+    Ok(())
+}

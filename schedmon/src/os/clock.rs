@@ -1,0 +1,20 @@
+//! The clocks that the kernel side uses, read from user space.
+
+use std::time::Duration;
+
+use nix::time::ClockId;
+use schedmon_common::Nanos;
+
+/// The clock of the ledger. No step of the wall clock moves it.
+pub fn monotonic() -> Nanos {
+    read(ClockId::CLOCK_MONOTONIC)
+}
+
+pub fn thread_cpu_time() -> Nanos {
+    read(ClockId::CLOCK_THREAD_CPUTIME_ID)
+}
+
+fn read(clock: ClockId) -> Nanos {
+    // Linux always has these clocks.
+    clock.now().map_or(0, |time| Duration::from(time).as_nanos() as Nanos)
+}

@@ -1,0 +1,36 @@
+//! A cgroup's path, from the nodes that the kernel side publishes.
+
+use anyhow::Result;
+use aya::maps::{HashMap, MapData};
+use schedmon_common::cgroup::{CgroupId, MAX_DEPTH, Node};
+
+use super::object::{Object, Plain};
+use crate::text::until_nul;
+
+/// A node is read soon after it is published, so this need not hold every cgroup. Each CPU keeps
+/// some entries of an LRU map to itself.
+pub(super) fn capacity(cpus: u32) -> u32 {
+    2048 + 32 * cpus
+}
+
+pub struct CgroupPaths(HashMap<MapData, Plain<CgroupId>, Plain<Node>>);
+
+impl CgroupPaths {
+    pub(super) fn take_from(object: &mut Object) -> Result<Self> {
+        object.take_map("CGROUPS").map(Self)
+    }
+
+    /// The path within its hierarchy, or `None` when its node has been evicted.
+    pub fn path(&self, mut id: CgroupId) -> Option<Vec<u8>> {
+        let mut path = Vec::new();
+        for _ in 0..=MAX_DEPTH {
+            let Plain(node) = self.0.get(&Plain(id), 0).ok()?;
+            if node.parent == CgroupId::NONE {
+                return Some(if path.is_empty() { b"/".into() } else { path });
+            }
+            path = [b"/", until_nul(&node.name), &path].concat();
+            id = node.parent;
+        }
+        Some([b"/...", &path[..]].concat())
+    }
+}

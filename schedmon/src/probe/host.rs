@@ -1,0 +1,175 @@
+//! Whether this machine can run the eBPF programs, and what to change when it cannot.
+
+use std::os::unix::fs::MetadataExt;
+use std::{fmt, fs};
+
+use anyhow::{Result, bail};
+use caps::{CapSet, Capability};
+use procfs::KernelVersion;
+use schedmon_common::layout::{ABSENT, Layout};
+use serde::Serialize;
+
+use super::layout::{self, BTF_PATH};
+
+/// The inode numbers of the initial namespaces are part of the kernel's ABI.
+const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
+const HOST_USER_NAMESPACE: u64 = 0xefff_fffd;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Warning,
+    Failure,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub verdict: Verdict,
+    pub detail: String,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub remedy: &'static str,
+}
+
+impl Finding {
+    pub fn ok(check: &'static str, detail: impl Into<String>) -> Self {
+        Self { check, verdict: Verdict::Ok, detail: detail.into(), remedy: "" }
+    }
+
+    pub fn failure(check: &'static str, detail: impl Into<String>, remedy: &'static str) -> Self {
+        Self { check, verdict: Verdict::Failure, detail: detail.into(), remedy }
+    }
+
+    fn warning(check: &'static str, detail: impl Into<String>, remedy: &'static str) -> Self {
+        Self { verdict: Verdict::Warning, ..Self::failure(check, detail, remedy) }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}: {}", self.check, self.detail)?;
+        if self.remedy.is_empty() { Ok(()) } else { write!(formatter, ". {}", self.remedy) }
+    }
+}
+
+pub fn findings() -> Vec<Finding> {
+    examine(&layout::of_this_kernel())
+}
+
+/// The kernel's layout, or the failures in the words of `schedmon check`.
+pub(super) fn require() -> Result<Layout> {
+    let layout = layout::of_this_kernel();
+    let mut failures = Vec::new();
+    for finding in examine(&layout) {
+        match finding.verdict {
+            Verdict::Ok => tracing::debug!("{finding}"),
+            Verdict::Warning => tracing::warn!("{finding}"),
+            Verdict::Failure => failures.push(finding.to_string()),
+        }
+    }
+    if !failures.is_empty() {
+        bail!(failures.join("\n"));
+    }
+    layout
+}
+
+fn examine(layout: &Result<Layout>) -> Vec<Finding> {
+    vec![kernel(), btf(layout), capabilities(), lockdown(), pid_namespace(), cgroups()]
+}
+
+fn kernel() -> Finding {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let detail = format!("Linux {}", release.trim());
+    if release.parse().is_ok_and(|version: KernelVersion| version < KernelVersion::new(5, 15, 0)) {
+        let remedy =
+            "It works only if your distribution backported BPF task storage; otherwise upgrade.";
+        return Finding::warning("kernel", format!("{detail} is older than 5.15"), remedy);
+    }
+    Finding::ok("kernel", detail)
+}
+
+fn btf(layout: &Result<Layout>) -> Finding {
+    match layout {
+        Ok(layout) if layout.cfs_rq_throttle_count == ABSENT => Finding::warning(
+            "BTF",
+            "this kernel has no CPU quotas that schedmon knows, so `throttled` stays zero",
+            "If you set quotas, boot a kernel built with CONFIG_CFS_BANDWIDTH=y.",
+        ),
+        Ok(layout) => {
+            let arguments = 3 + layout.switch_has_prev_state;
+            Finding::ok("BTF", format!("{BTF_PATH}; sched_switch has {arguments} arguments"))
+        }
+        Err(error) => Finding::failure(
+            "BTF",
+            format!("cannot use {BTF_PATH}: {error:#}"),
+            "Boot a kernel from 5.15 on that was built with CONFIG_DEBUG_INFO_BTF=y; in a container, mount /sys.",
+        ),
+    }
+}
+
+/// A kernel without that kind of namespace has only the host's.
+fn is_in_host(kind: &str, inode: u64) -> bool {
+    !fs::metadata(format!("/proc/self/ns/{kind}")).is_ok_and(|namespace| namespace.ino() != inode)
+}
+
+fn capabilities() -> Finding {
+    if !is_in_host("user", HOST_USER_NAMESPACE) {
+        let remedy = "Run it in the host's: as real root, not in a rootless container, and with `hostUsers: true` in Kubernetes.";
+        return Finding::failure(
+            "capabilities",
+            "they count for nothing in this user namespace",
+            remedy,
+        );
+    }
+    let held = caps::read(None, CapSet::Effective).unwrap_or_default();
+    let needed = [Capability::CAP_BPF, Capability::CAP_PERFMON];
+    let missing: Vec<String> =
+        needed.iter().filter(|need| !held.contains(need)).map(Capability::to_string).collect();
+    if missing.is_empty() {
+        Finding::ok("capabilities", "CAP_BPF and CAP_PERFMON")
+    } else if held.contains(&Capability::CAP_SYS_ADMIN) {
+        Finding::ok("capabilities", "CAP_SYS_ADMIN")
+    } else {
+        let remedy = "Run it with sudo, or grant both: `sudo setcap cap_bpf,cap_perfmon=ep $(command -v schedmon)`.";
+        Finding::failure("capabilities", format!("missing {}", missing.join(" and ")), remedy)
+    }
+}
+
+fn lockdown() -> Finding {
+    let modes = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    match modes.split(['[', ']']).nth(1) {
+        Some("confidentiality") => Finding::failure(
+            "lockdown",
+            "confidentiality mode forbids eBPF to read the kernel",
+            "Boot with lockdown=integrity.",
+        ),
+        mode => Finding::ok("lockdown", mode.unwrap_or("none that is visible")),
+    }
+}
+
+fn pid_namespace() -> Finding {
+    if is_in_host("pid", HOST_PID_NAMESPACE) {
+        return Finding::ok("pid namespace", "the host's");
+    }
+    Finding::failure(
+        "pid namespace",
+        "not the host's, so schedmon cannot see the threads outside this container, and its pids are not the kernel's",
+        "Set `hostPID: true` in Kubernetes, or pass `--pid=host` to Docker or Podman.",
+    )
+}
+
+fn cgroups() -> Finding {
+    let lines = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let (v2, v1): (Vec<&str>, Vec<&str>) = lines.lines().partition(|line| line.starts_with("0::"));
+    match (v1.is_empty(), v2.is_empty()) {
+        (true, false) => Finding::ok("cgroups", "v2"),
+        (false, false) => Finding::ok("cgroups", "hybrid"),
+        (false, true) => Finding::ok("cgroups", "v1"),
+        (true, true) => Finding::warning(
+            "cgroups",
+            "no hierarchy is in use, so every task is in `/`",
+            "To tell workloads apart, mount cgroup2 and give each a cgroup.",
+        ),
+    }
+}

@@ -1,0 +1,12 @@
+//! The only room that knows aya: checking the host, loading, attaching, polling and rings.
+
+mod btf;
+mod cgroups;
+pub mod host;
+mod layout;
+mod object;
+mod pairs;
+mod threads;
+
+pub use cgroups::CgroupPaths;
+pub use threads::ThreadProbe;

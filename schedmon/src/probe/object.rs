@@ -1,0 +1,151 @@
+//! A compiled eBPF object in the kernel. Dropping it, or dying, detaches and frees all of it.
+
+use std::fs::File;
+use std::io::BufReader;
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::{Map, MapError};
+use aya::programs::{BtfTracePoint, Iter, ProgramError};
+use aya::{Btf, Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use tracing::Level;
+
+use super::{cgroups, host};
+
+/// A `bytemuck` type as a map's key or value.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Plain<T>(pub T);
+
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` does.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+pub struct Object {
+    ebpf: Ebpf,
+    /// Only for loading programs. It takes megabytes, so `done_loading` frees it.
+    btf: Option<Btf>,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+}
+
+impl Object {
+    /// Checks the host and creates the maps. `globals` overrides read-only statics, and `sizes`
+    /// the number of entries in maps.
+    pub fn open(bytes: &[u8], globals: &[(&str, &[u8])], sizes: &[(&str, u32)]) -> Result<Self> {
+        let layout = host::require()?;
+        let log_level = if tracing::enabled!(Level::DEBUG) {
+            aya_log::Level::Debug
+        } else {
+            aya_log::Level::Info
+        } as u8;
+        let mut loader = EbpfLoader::new();
+        loader
+            .btf(None)
+            .allow_unsupported_maps()
+            .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
+            .override_global(aya_log::LEVEL, &log_level, false)
+            .map_max_entries("CGROUPS", cgroups::capacity(possible_cpus()?));
+        for &(name, value) in globals {
+            loader.override_global(name, value, true);
+        }
+        for &(name, entries) in sizes {
+            loader.map_max_entries(name, entries);
+        }
+        let mut ebpf =
+            loader.load(bytes).map_err(|error| refused("the eBPF maps", &anyhow!(error)))?;
+        // An object that never logs has no map for it.
+        let logger = EbpfLogger::init(&mut ebpf).ok();
+        Ok(Self { ebpf, btf: Some(Btf::from_sys_fs()?), logger })
+    }
+
+    /// Loads and attaches the programs that are named after these tracepoints, in this order.
+    pub fn attach(&mut self, tracepoints: &[&str]) -> Result<()> {
+        let btf = self.btf.as_ref().context("loading is over")?;
+        for &name in tracepoints {
+            let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
+            program
+                .load(name, btf)
+                .and_then(|()| program.attach())
+                .map_err(|error| explain(name, error))?;
+        }
+        Ok(())
+    }
+
+    pub fn load_iterator(&mut self, name: &str) -> Result<()> {
+        let btf = self.btf.as_ref().context("loading is over")?;
+        program::<Iter>(&mut self.ebpf, name)?
+            .load("task", btf)
+            .map_err(|error| explain(name, error))
+    }
+
+    pub fn done_loading(&mut self) {
+        self.btf = None;
+    }
+
+    /// Reading this runs a task iterator over every thread.
+    pub fn iterate(&mut self, name: &str) -> Result<BufReader<File>> {
+        let program: &mut Iter = program(&mut self.ebpf, name)?;
+        let link = program.attach()?;
+        Ok(BufReader::with_capacity(1 << 16, program.take_link(link)?.into_file()?))
+    }
+
+    pub fn take_map<T: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<T> {
+        Ok(self.take_untyped(name)?.try_into()?)
+    }
+
+    pub fn take_untyped(&mut self, name: &str) -> Result<Map> {
+        self.ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))
+    }
+
+    /// Passes on what the programs have logged.
+    pub fn flush_log(&mut self) {
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+    }
+}
+
+fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
+where
+    &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+{
+    Ok(ebpf
+        .program_mut(name)
+        .with_context(|| format!("the eBPF object has no program {name}"))?
+        .try_into()?)
+}
+
+pub fn possible_cpus() -> Result<u32> {
+    let count =
+        aya::util::nr_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?;
+    Ok(count as u32)
+}
+
+/// Keeps the verifier's log for `-v`, but for its conclusion.
+fn explain(program: &str, error: ProgramError) -> anyhow::Error {
+    let cause = match error {
+        ProgramError::LoadError { io_error, verifier_log } => {
+            let log = verifier_log.to_string();
+            tracing::debug!("the verifier's log for {program}:\n{log}");
+            let is_statistics = |line: &&str| {
+                ["processed ", "verification time", "stack depth"]
+                    .iter()
+                    .any(|start| line.starts_with(start))
+            };
+            match log.lines().rfind(|line| !line.is_empty() && !is_statistics(line)) {
+                Some(conclusion) => anyhow!("{io_error}: {conclusion}"),
+                None => io_error.into(),
+            }
+        }
+        other => other.into(),
+    };
+    refused(&format!("the eBPF program {program}"), &cause)
+}
+
+fn refused(what: &str, cause: &anyhow::Error) -> anyhow::Error {
+    let cause = format!("{cause:#}");
+    anyhow!(
+        "the kernel refused {what}: {}. If seccomp or a security module confines schedmon, allow it \
+         bpf(2); if a memory limit does, raise it. Otherwise report the output of `schedmon check -v`",
+        cause.lines().next().unwrap_or_default()
+    )
+}

@@ -1,0 +1,147 @@
+//! `/metrics`: negotiates the format and the compression, and polls afresh.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, VARY};
+use axum::http::{HeaderMap, HeaderName, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use schedmon_common::Nanos;
+use tokio::sync::Mutex;
+
+use crate::groups::Monitor;
+use crate::metrics::{Exposition, Format};
+use crate::os::clock;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Form {
+    format: Format,
+    gzip: bool,
+}
+
+struct Scrapes {
+    monitor: Arc<Monitor>,
+    exposition: Exposition,
+    /// One scrape is encoded at a time. Those that queued up behind it share the next one, so a
+    /// crowd costs little more time and memory than one scraper.
+    recent: Mutex<Vec<(Form, Nanos, Bytes)>>,
+}
+
+pub fn route(monitor: Arc<Monitor>, exposition: Exposition) -> MethodRouter {
+    get(answer).with_state(Arc::new(Scrapes { monitor, exposition, recent: Mutex::default() }))
+}
+
+async fn answer(State(scrapes): State<Arc<Scrapes>>, headers: HeaderMap) -> Response {
+    let form = negotiate(&headers);
+    match scrapes.body(form).await {
+        Ok(body) => {
+            let headers =
+                [(CONTENT_TYPE, form.format.content_type()), (VARY, "Accept, Accept-Encoding")];
+            (headers, form.gzip.then_some([(CONTENT_ENCODING, "gzip")]), body).into_response()
+        }
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response(),
+    }
+}
+
+impl Scrapes {
+    async fn body(self: &Arc<Self>, form: Form) -> Result<Bytes> {
+        let asked = clock::monotonic();
+        let mut recent = self.recent.lock().await;
+        recent.retain(|&(_, polled, _)| polled >= asked);
+        if let Some((_, _, body)) = recent.iter().find(|(known, ..)| *known == form) {
+            return Ok(body.clone());
+        }
+        let (scrapes, polled) = (self.clone(), clock::monotonic());
+        let body = Bytes::from(tokio::task::spawn_blocking(move || scrapes.encode(form)).await??);
+        recent.push((form, polled, body.clone()));
+        Ok(body)
+    }
+
+    fn encode(&self, form: Form) -> Result<Vec<u8>> {
+        let body = self.exposition.encode(self.monitor.snapshot(Duration::ZERO)?, form.format)?;
+        if !form.gzip {
+            return Ok(body);
+        }
+        let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
+        packer.write_all(&body)?;
+        Ok(packer.finish()?)
+    }
+}
+
+fn negotiate(headers: &HeaderMap) -> Form {
+    let format = preferred(headers, &ACCEPT, |value, parameters| match value {
+        "application/vnd.google.protobuf" if parameters.contains("delimited") => {
+            Some(Format::Protobuf)
+        }
+        "application/openmetrics-text" => Some(Format::OpenMetrics),
+        "text/plain" | "text/*" | "*/*" => Some(Format::Text),
+        _ => None,
+    });
+    let gzip = preferred(headers, &ACCEPT_ENCODING, |value, _| match value {
+        "gzip" => Some(true),
+        "identity" => Some(false),
+        _ => None,
+    });
+    Form { format: format.unwrap_or(Format::Text), gzip: gzip.unwrap_or(false) }
+}
+
+/// The first choice with the highest `q` among those that `known` takes.
+fn preferred<T>(
+    headers: &HeaderMap,
+    name: &HeaderName,
+    known: impl Fn(&str, &str) -> Option<T>,
+) -> Option<T> {
+    let mut best = (0.0, None);
+    for choice in headers
+        .get_all(name)
+        .iter()
+        .filter_map(|line| line.to_str().ok())
+        .flat_map(|line| line.split(','))
+    {
+        let choice = choice.to_ascii_lowercase();
+        let (value, parameters) = choice.split_once(';').unwrap_or((&choice, ""));
+        let quality = parameters
+            .split(';')
+            .find_map(|parameter| parameter.trim().strip_prefix("q=")?.parse().ok());
+        let quality: f32 = quality.unwrap_or(1.0);
+        if let Some(found) = known(value.trim(), parameters).filter(|_| quality > best.0) {
+            best = (quality, Some(found));
+        }
+    }
+    best.1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn form(accept: &str, encoding: &str) -> (Format, bool) {
+        let headers =
+            [(ACCEPT, accept.parse().unwrap()), (ACCEPT_ENCODING, encoding.parse().unwrap())];
+        let Form { format, gzip } = negotiate(&HeaderMap::from_iter(headers));
+        (format, gzip)
+    }
+
+    #[test]
+    fn the_highest_quality_that_is_known_wins() {
+        let protobuf = "application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=delimited";
+        let open = "application/openmetrics-text;version=1.0.0";
+        assert_eq!(
+            form(&format!("{open};q=0.5,{protobuf};q=0.6,*/*;q=0.1"), "gzip"),
+            (Format::Protobuf, true)
+        );
+        assert_eq!(
+            form(&format!("{open}, text/plain;q=0.5"), "br, GZIP;q=0.1"),
+            (Format::OpenMetrics, true)
+        );
+        assert_eq!(form(&format!("{open};q=0,text/html"), "gzip;q=0"), (Format::Text, false));
+        assert_eq!(form("", ""), (Format::Text, false));
+    }
+}
