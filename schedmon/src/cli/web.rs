@@ -16,6 +16,9 @@ pub struct Args {
         default_value = "127.0.0.1:10773"
     )]
     listen_address: String,
+    /// Serve only /metrics and the probes: no page and no API
+    #[arg(long = "web.disable-ui")]
+    disable_ui: bool,
 }
 
 impl Args {
