@@ -1,4 +1,4 @@
-//! Bounds-checked integer reads in the byte order of the machine that wrote them.
+//! Integers in the byte order of the machine that wrote them. Every read checks its bounds.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Endian {
@@ -42,5 +42,74 @@ impl Endian {
         let value = self.unsigned(bytes, offset, size)? as i64;
         let spare_bits = if signed { 64 - 8 * size } else { 0 };
         Some(value << spare_bits >> spare_bits)
+    }
+}
+
+/// Reads one thing after another, and gives `None` past the end.
+pub struct Cursor<'a> {
+    pub rest: &'a [u8],
+    pub endian: Endian,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    pub fn take(&mut self, length: u64) -> Option<&'a [u8]> {
+        self.rest.split_off(..usize::try_from(length).ok()?)
+    }
+
+    #[inline]
+    pub fn u32(&mut self) -> Option<u32> {
+        self.endian.u32(self.take(4)?, 0)
+    }
+
+    #[inline]
+    pub fn u64(&mut self) -> Option<u64> {
+        self.endian.u64(self.take(8)?, 0)
+    }
+
+    /// Takes the NUL as well.
+    pub fn c_string(&mut self) -> Option<&'a [u8]> {
+        let text = crate::text::until_nul(self.rest);
+        self.take(text.len() as u64 + 1).map(|_| text)
+    }
+}
+
+/// Bytes being written in a chosen order.
+pub struct Output {
+    pub bytes: Vec<u8>,
+    pub endian: Endian,
+}
+
+macro_rules! append {
+    ($($integer:ident),*) => {$(
+        #[inline]
+        pub fn $integer(&mut self, value: $integer) -> &mut Self {
+            self.raw(&match self.endian {
+                Endian::Little => value.to_le_bytes(),
+                Endian::Big => value.to_be_bytes(),
+            })
+        }
+    )*};
+}
+
+impl Output {
+    pub fn new(endian: Endian) -> Self {
+        Self { bytes: Vec::new(), endian }
+    }
+
+    append!(u16, u32, u64);
+
+    #[inline]
+    pub fn raw(&mut self, bytes: &[u8]) -> &mut Self {
+        self.bytes.extend_from_slice(bytes);
+        self
+    }
+
+    /// `bytes`, filled up with NULs to `length`.
+    #[inline]
+    pub fn padded(&mut self, bytes: &[u8], length: usize) -> &mut Self {
+        let end = self.bytes.len() + length;
+        self.raw(bytes).bytes.resize(end, 0);
+        self
     }
 }

@@ -59,6 +59,20 @@ impl Record<'_> {
             | Self::Tick { time } => time,
         }
     }
+
+    /// The same record at another time.
+    #[inline]
+    pub fn at(mut self, new_time: u64) -> Self {
+        let (Self::Event(Event { time, .. })
+        | Self::Lost { time, .. }
+        | Self::Name { time, .. }
+        | Self::Fork { time, .. }
+        | Self::Exit { time, .. }
+        | Self::Map(Map { time, .. })
+        | Self::Tick { time }) = &mut self;
+        *time = new_time;
+        self
+    }
 }
 
 /// One hit of a tracepoint.
@@ -119,5 +133,7 @@ pub struct Map<'a> {
     pub length: u64,
     /// Where `start` lies in the file.
     pub offset: u64,
+    /// Zero when it is not known.
+    pub inode: u64,
     pub path: &'a [u8],
 }

@@ -1,11 +1,17 @@
 //! What every source offers a report.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::{Format, Record};
+
+/// How often a live source ticks.
+pub(super) const TICK: Duration = Duration::from_millis(50);
+/// The most CPUs that a kernel can be built for.
+pub const MAX_CPUS: u32 = 8192;
 
 /// Records in the order of their times.
 ///
@@ -25,9 +31,48 @@ pub trait Source {
     /// The record that the last successful `advance` stepped to.
     fn current(&self) -> Record<'_>;
 
+    /// Takes in nothing new from now on. Returns whether records that were already on their way
+    /// may follow, so that the caller should go on to the end.
+    fn finish(&mut self) -> bool {
+        false
+    }
+
     #[inline]
     fn next(&mut self) -> Result<Option<Record<'_>>> {
         Ok(self.advance()?.then(|| self.current()))
+    }
+}
+
+/// Keeps a source's times from running backwards, and owns up when it had to.
+#[derive(Default)]
+pub(super) struct Ratchet {
+    latest: u64,
+    late: u64,
+}
+
+impl Ratchet {
+    /// Gives `time`, or the latest time so far if that is later.
+    #[inline]
+    pub fn pass(&mut self, time: u64) -> u64 {
+        self.latest = self.latest.max(time);
+        self.latest
+    }
+
+    #[inline]
+    pub fn pass_event(&mut self, time: u64) -> u64 {
+        self.late += u64::from(time < self.latest);
+        self.pass(time)
+    }
+}
+
+impl Drop for Ratchet {
+    fn drop(&mut self) {
+        if self.late > 0 {
+            tracing::warn!(
+                "{} events came too late to be put in order; each got the time of the one before",
+                self.late
+            );
+        }
     }
 }
 
@@ -44,6 +89,8 @@ pub struct Machine {
     pub wall_clock_offset: Option<i64>,
     /// The kernel's constant strings by address, which some events point to for `%s`.
     pub strings: FxHashMap<u64, String>,
+    /// A copy of `/proc/kallsyms`, which a `trace.dat` carries.
+    pub kallsyms: Vec<u8>,
 }
 
 impl Machine {

@@ -1,0 +1,213 @@
+//! The flags that say where events come from, and the one function that opens them.
+
+mod selectors;
+mod target;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::selectors::{live, point_at, requests};
+use super::{duration, select, usage};
+use crate::events::language::Selector;
+use crate::events::stream::{
+    self, Input, Limits, Live, Narrowed, Options, Part, PerfData, Push, Request, Run, Source,
+    TRACE_DAT_MAGIC, Target, Tracefs, host,
+};
+use crate::identity::Selection;
+use crate::os::child::Child;
+use crate::os::stop;
+
+#[derive(clap::Args, Clone, Default)]
+#[group(id = "source")]
+#[command(next_help_heading = "Source")]
+pub struct Args {
+    /// Read a perf.data or trace.dat file instead of this machine; `-` is stdin
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "mmap_pages", "inherit"])]
+    pub input: Option<PathBuf>,
+    /// Read only this buffer instance of a trace.dat; `top` is the main one
+    #[arg(long, value_name = "NAME")]
+    pub instance: Option<String>,
+    /// Write to this file instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Only these CPUs, such as 0-3,8
+    #[arg(short = 'C', long, alias = "cpu", value_name = "LIST")]
+    pub cpus: Option<String>,
+    /// Trace the whole machine while COMMAND runs, not COMMAND alone
+    #[arg(short, long)]
+    pub all_cpus: bool,
+    /// Also trace the processes that COMMAND, -p or -t start
+    #[arg(long)]
+    pub inherit: bool,
+    /// Pages in each CPU's ring, rounded up to a power of two [default: up to 2 MiB]
+    #[arg(short, long, value_name = "PAGES", value_parser = clap::value_parser!(u32).range(1..))]
+    pub mmap_pages: Option<u32>,
+    /// Stop after this many events
+    #[arg(short = 'N', long = "exit-N", value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub most_events: Option<u64>,
+    /// Stop after this long; a bare number is seconds
+    #[arg(long, value_name = "TIME", value_parser = duration::or_seconds)]
+    pub duration: Option<Duration>,
+    /// Accepted for perf-prof's sake: events are always in the order of their times
+    #[arg(long)]
+    pub order: bool,
+    #[command(flatten)]
+    pub tasks: select::Tasks,
+    /// Run this command once tracing is on, and stop when it exits
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+/// Whose events a command needs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// Those that the selected tasks cause on the selected CPUs.
+    Selected,
+    /// Everybody's on all CPUs, since other tasks wake and preempt the selected ones. The report
+    /// applies the selection itself.
+    Machine,
+}
+
+pub struct Opened {
+    /// Its formats are those of the requests, in order, with wildcards spelt out and less the
+    /// optional ones that are missing.
+    pub source: Box<dyn Source>,
+    /// One for each format. Its `origin` is the place of the request or selector that it came from.
+    pub requests: Vec<Request>,
+    pub tasks: Selection,
+    /// `-C`, sorted.
+    pub cpus: Option<Vec<u32>>,
+    /// The pid of `-- COMMAND`.
+    pub command: Option<u32>,
+}
+
+impl Args {
+    /// Nothing is traced, run or pushed until the source's first step. `rows_follow` says whether
+    /// the report prints while it reads, which a progress bar must not disturb.
+    pub fn open(&self, requests: &[Request], scope: Scope, rows_follow: bool) -> Result<Opened> {
+        let numbered =
+            requests.iter().cloned().enumerate().map(|(origin, it)| Request { origin, ..it });
+        let (own, pulled): (Vec<_>, Vec<_>) = numbered.partition(|request| request.pull.is_empty());
+        let live = self.input.is_none() && (!own.is_empty() || pulled.is_empty());
+        let tasks = if live { self.tasks.live()? } else { self.tasks.recorded()? };
+        let cpus = self.cpus.as_deref().map(host::parse_cpus).transpose();
+        let cpus = cpus.map_err(|problem| usage(format!("-C: {problem}")))?;
+        self.check(live, &tasks, !pulled.is_empty()).map_err(usage)?;
+
+        // Forked first, so that it has none of the descriptors or limits that follow.
+        let command = Child::hold(&self.command)?;
+        let pid = command.as_ref().map(Child::pid);
+        let mut limits = Limits {
+            events: self.most_events,
+            duration: self.duration,
+            command,
+            ..Limits::default()
+        };
+        let mut parts = Vec::new();
+        if let Some(path) = &self.input {
+            parts.push(self.open_file(path, &own, rows_follow && self.output.is_none())?);
+        } else if live {
+            let mut options = match scope {
+                Scope::Selected => target::options(self, &tasks, cpus.as_deref(), pid)?,
+                Scope::Machine => Options::default(),
+            };
+            options.pages = self.mmap_pages.map(|pages| pages as usize);
+            limits.misses_children = matches!(options.target, Target::Command(_)) && !self.inherit;
+            let (source, requests) = open_live(&own, &options)?;
+            parts.push(Part { source: Box::new(source), requests });
+        }
+        parts.extend(stream::pull(&pulled, own.is_empty())?);
+        let Part { source, requests } = stream::merge(parts)?;
+
+        if scope == Scope::Selected {
+            limits.keep = target::predicate(&tasks, cpus.as_deref(), &requests, live);
+        }
+        stop::catch_signals();
+        let mut source: Box<dyn Source> = Box::new(Run::new(source, limits));
+        if requests.iter().any(|request| !request.push.is_empty()) {
+            source = Box::new(Push::new(source, requests.clone()));
+        }
+        Ok(Opened { source, requests, tasks, cpus, command: pid })
+    }
+
+    /// As `open`, with errors that point into the selectors.
+    pub fn open_selectors(&self, selectors: &[Selector], rows_follow: bool) -> Result<Opened> {
+        self.open(&requests(selectors), Scope::Selected, rows_follow)
+            .map_err(|error| point_at(error, selectors))
+    }
+
+    /// Where the report goes. Flush it at each tick and at the end.
+    pub fn output(&self) -> Result<BufWriter<Box<dyn Write>>> {
+        let sink: Box<dyn Write> = match &self.output {
+            Some(path) if path.as_os_str() != "-" => {
+                self.refuse_to_overwrite_input(path)?;
+                Box::new(
+                    File::create(path)
+                        .with_context(|| format!("cannot write {}", path.display()))?,
+                )
+            }
+            _ => Box::new(io::stdout()),
+        };
+        Ok(BufWriter::with_capacity(1 << 16, sink))
+    }
+
+    pub fn refuse_to_overwrite_input(&self, output: &Path) -> Result<()> {
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        match self.input.as_deref().and_then(identity) {
+            input @ Some(_) if input == identity(output) => {
+                Err(usage(format!("{} is the input; give -o another file", output.display())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check(&self, live: bool, tasks: &Selection, pulls: bool) -> Result<()> {
+        ensure!(
+            live || !tasks.by_workload(),
+            "recorded and pulled events name no cgroups; select with -p, -t or --filter"
+        );
+        ensure!(self.input.is_none() || !pulls, "pull= and --input are two sources; keep one");
+        ensure!(
+            self.instance.is_none() || self.input.as_deref().is_some_and(is_trace_dat),
+            "--instance applies only to a trace.dat given with --input"
+        );
+        Ok(())
+    }
+
+    /// With no requests, gives all of the file's events.
+    fn open_file(&self, path: &Path, requests: &[Request], rows_follow: bool) -> Result<Part> {
+        fn narrow(source: impl Source + 'static, name: &str, requests: &[Request]) -> Result<Part> {
+            let everything =
+                [Request { max_stack: u16::MAX, optional: true, ..Request::new("*", "*") }];
+            let requests = if requests.is_empty() { &everything } else { requests };
+            let (source, requests) = Narrowed::new(source, name, requests)?;
+            Ok(Part { source: Box::new(source), requests })
+        }
+        if is_trace_dat(path) {
+            anyhow::bail!("trace.dat is not read yet");
+        }
+        let input = Input::open(path, rows_follow)?;
+        let name = input.name.clone();
+        narrow(PerfData::open(input)?, &name, requests)
+    }
+}
+
+fn open_live(requests: &[Request], options: &Options) -> Result<(Live, Vec<Request>)> {
+    let tracefs = Tracefs::find()?;
+    let requests = tracefs.resolve(requests)?;
+    Ok((Live::open(&tracefs, &requests, options)?, requests))
+}
+
+/// A FIFO is not looked into, since that would take its writer's first bytes.
+fn is_trace_dat(path: &Path) -> bool {
+    let mut start = [0; TRACE_DAT_MAGIC.len()];
+    path.is_file()
+        && File::open(path).and_then(|file| file.read_exact_at(&mut start, 0)).is_ok()
+        && start == TRACE_DAT_MAGIC
+}

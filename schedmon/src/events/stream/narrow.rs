@@ -1,0 +1,97 @@
+//! Does for a recording what the kernel does for a live source: delivers only what was asked for.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::filter::Filter;
+use super::{Event, Format, Machine, Record, Request, Source};
+
+pub struct Narrowed<S> {
+    pub inner: S,
+    formats: Vec<Arc<Format>>,
+    /// By the inner source's index. A tracepoint that was requested twice is delivered twice.
+    wanted: Vec<Vec<Wanted>>,
+    /// The inner index of the current event and its place in `wanted`.
+    delivering: Option<(usize, usize)>,
+}
+
+struct Wanted {
+    index: usize,
+    filter: Option<Filter>,
+    max_stack: usize,
+}
+
+impl<S: Source> Narrowed<S> {
+    /// `place` names the source in errors. Also returns the requests, resolved.
+    pub fn new(inner: S, place: &str, requests: &[Request]) -> Result<(Self, Vec<Request>)> {
+        let known = inner.formats().iter().map(ToString::to_string).collect();
+        let requests = Request::resolve(requests, place, known)?;
+        let mut formats = Vec::new();
+        let mut wanted: Vec<_> = inner.formats().iter().map(|_| Vec::new()).collect();
+        for request in &requests {
+            let mut known = inner.formats().iter().zip(&mut wanted);
+            let found = known.find(|(format, _)| format.to_string() == request.to_string());
+            let (format, wanted) = found.expect("the request was resolved against these formats");
+            let filter = Some(&request.filter).filter(|filter| !filter.is_empty());
+            wanted.push(Wanted {
+                index: formats.len(),
+                filter: filter.map(|filter| Filter::parse(filter, format)).transpose()?,
+                max_stack: request.max_stack.into(),
+            });
+            formats.push(format.clone());
+        }
+        Ok((Self { inner, formats, wanted, delivering: None }, requests))
+    }
+
+    /// The first request from place `from` on that accepts the event.
+    #[inline]
+    fn taker(&self, event: &Event, from: usize) -> Option<(usize, usize)> {
+        let wanted = &self.wanted[event.index];
+        (from..wanted.len())
+            .find(|&at| wanted[at].filter.as_ref().is_none_or(|filter| filter.accepts(event)))
+            .map(|at| (event.index, at))
+    }
+}
+
+impl<S: Source> Source for Narrowed<S> {
+    fn formats(&self) -> &[Arc<Format>] {
+        &self.formats
+    }
+
+    fn machine(&self) -> &Machine {
+        self.inner.machine()
+    }
+
+    fn advance(&mut self) -> Result<bool> {
+        if let Some((index, at)) = self.delivering.take()
+            && at + 1 < self.wanted[index].len()
+            && let Record::Event(event) = self.inner.current()
+        {
+            self.delivering = self.taker(&event, at + 1);
+        }
+        while self.delivering.is_none() {
+            if !self.inner.advance()? {
+                return Ok(false);
+            }
+            let Record::Event(event) = self.inner.current() else { break };
+            self.delivering = self.taker(&event, 0);
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn current(&self) -> Record<'_> {
+        let mut record = self.inner.current();
+        if let (Record::Event(event), Some((index, at))) = (&mut record, self.delivering) {
+            let wanted = &self.wanted[index][at];
+            event.index = wanted.index;
+            event.stack = event.stack.limited(wanted.max_stack);
+        }
+        record
+    }
+
+    fn finish(&mut self) -> bool {
+        self.inner.finish()
+    }
+}

@@ -1,0 +1,26 @@
+//! perf's records, which the kernel's rings, `perf.data` files and pushed streams all hold.
+//!
+//! Reading: `input` gives bytes, `frames` cuts them into records, `queue` orders those, and
+//! `decoder` makes each a [`Record`](super::Record). `header` reads what precedes them, and
+//! `reader` drives it all. Writing: `encoder` makes records, and `writer` a file of them.
+
+mod decoder;
+mod encoder;
+mod frames;
+mod header;
+mod input;
+mod layout;
+mod queue;
+mod reader;
+mod tracing_data;
+mod wire;
+mod writer;
+
+pub(super) use decoder::Decoder;
+pub(super) use encoder::Encoder;
+pub use input::Input;
+pub(super) use layout::Layout;
+pub use reader::PerfData;
+pub use tracing_data::MAGIC as TRACE_DAT_MAGIC;
+pub(super) use wire::{kind, sample};
+pub use writer::{Writer, create_recording};

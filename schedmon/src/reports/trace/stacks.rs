@@ -1,0 +1,59 @@
+//! Names events' call chains, by following what the stream says about processes and their code.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::Result;
+
+use crate::events::stream::{Event, Machine, Map, Record, UNKNOWN};
+use crate::symbols::{Frame, Kernel, Mapping, Sources, Symbolizer};
+
+pub struct Stacks {
+    symbolizer: Symbolizer,
+}
+
+impl Stacks {
+    pub fn new(sources: &Sources, machine: &Machine) -> Result<Self> {
+        let mut symbolizer = Symbolizer::new(sources, machine.live)?;
+        if sources.vmlinux.is_none() && sources.kallsyms.is_none() && !machine.kallsyms.is_empty() {
+            symbolizer.kernel = Kernel::from_kallsyms(&machine.kallsyms);
+        }
+        Ok(Self { symbolizer })
+    }
+
+    pub fn kernel(&self) -> &Kernel {
+        &self.symbolizer.kernel
+    }
+
+    pub fn observe(&mut self, record: &Record) {
+        match *record {
+            Record::Map(Map { pid: UNKNOWN, path, offset, .. }) => {
+                if let Some(symbol) = path.strip_prefix(b"[kernel.kallsyms]") {
+                    self.symbolizer.kernel.relocate(&String::from_utf8_lossy(symbol), offset);
+                }
+            }
+            Record::Map(Map { pid, start, length, offset, inode, path, .. }) => {
+                let (range, path) =
+                    (start..start.saturating_add(length), OsStr::from_bytes(path).into());
+                self.symbolizer.mapped(pid, Mapping { range, offset, path, inode });
+            }
+            // What a recorder makes up about the tasks that it found has no time, and is no copy.
+            Record::Fork { time: 1.., pid, parent_pid, .. } => {
+                self.symbolizer.forked(parent_pid, pid)
+            }
+            Record::Name { pid, exec: true, .. } => self.symbolizer.execed(pid),
+            _ => {}
+        }
+    }
+
+    /// Innermost first. A guest's frames stay bare addresses.
+    pub fn frames(&mut self, &Event { pid, stack, guest, .. }: &Event) -> Vec<Frame> {
+        if guest {
+            let bare = |&address| Frame { address, function: None, offset: 0, module: None };
+            return stack.kernel.iter().chain(stack.user).map(bare).collect();
+        }
+        let mut frames = self.symbolizer.kernel.stack(stack.kernel);
+        frames.extend(self.symbolizer.user_stack(pid, stack.user));
+        frames
+    }
+}
