@@ -1,6 +1,120 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `schedmon top`: of any tracepoint with `-e`, and of the scheduler without.
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::duration;
+use super::source::{self, Opened};
+use crate::events::language::{Selector, Snippet};
+use crate::groups::{Dimension, Monitor, Options};
+use crate::identity::Names;
+use crate::os::child::Child;
+use crate::os::stop;
+use crate::reports::top::{self, Grouping, Output, Ranking, Tally};
+use crate::reports::trace::Stacks;
+use crate::symbols::Sources;
+
+/// The scheduler's top has at most this many rows, and then `(other)`.
+const MAX_GROUPS: usize = 16_384;
+
+#[derive(clap::Args)]
+#[command(
+    mut_args = |flag| match flag.get_long() {
+        Some("input" | "instance" | "cpus" | "inherit" | "mmap-pages" | "exit-N" | "vmlinux" | "kallsyms" | "symfs") => flag.requires("event"),
+        _ => flag,
+    },
+    after_help = "Examples:
+  schedmon top --group-by cgroup
+  schedmon top -e irq:irq_handler_entry//key=irq/ -C 0
+  schedmon top -e block:block_rq_issue//num=bytes/ --only-comm
+  schedmon top -e sched:sched_switch help"
+)]
+pub struct Args {
+    /// Events to count: SYSTEM:NAME[/FILTER/ATTRIBUTE/.../],... [default: the time in each state]
+    #[arg(short, long, value_name = "SELECTOR")]
+    event: Vec<String>,
+    /// What to group events by where they have no key= [default: their pid field, or the thread]
+    #[arg(short, long, value_name = "EXPR", requires = "event")]
+    key: Option<String>,
+    /// Group events by name
+    #[arg(long, requires = "event")]
+    only_comm: bool,
+    /// Without -e, the labels that tell rows apart, such as tid,thread or cgroup
+    #[arg(
+        long,
+        value_name = "LABEL,...",
+        value_delimiter = ',',
+        default_value = "pid,process",
+        conflicts_with = "event"
+    )]
+    group_by: Vec<Dimension>,
+    /// How long each table covers; a bare number is milliseconds
+    #[arg(short, long, value_name = "TIME", default_value = "1000", value_parser = duration::or_millis)]
+    interval: Duration,
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+    /// List the events' fields and attributes, and trace nothing
+    #[arg(value_name = "help", value_parser = ["help"], hide_possible_values = true, requires = "event")]
+    discover: Option<String>,
+    #[command(flatten)]
+    symbols: Sources,
+    #[command(flatten)]
+    source: source::Args,
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "every command takes its flags whole")]
+pub fn run(args: Args) -> Result<()> {
+    if args.event.is_empty() { rank_groups(&args) } else { count_events(&args) }
+}
+
+fn count_events(args: &Args) -> Result<()> {
+    let selectors = Selector::parse_all(&args.event, top::USAGE)?;
+    let Opened { mut source, requests, .. } = args.source.open_selectors(&selectors, true)?;
+    if args.discover.is_some() {
+        return Ok(top::write_help(source.formats(), args.json, &mut args.source.output()?)?);
+    }
+    let selectors: Vec<_> =
+        requests.iter().map(|request| selectors[request.origin].clone()).collect();
+    let grouping =
+        Grouping { key: args.key.as_deref().map(Snippet::new), only_comm: args.only_comm };
+    let tally = Tally::new(&selectors, source.formats(), &grouping)?;
+    let stacks = Stacks::new(&args.symbols, source.machine())?;
+    // Only a live source ticks while it is quiet, which the keyboard depends on.
+    let output = output(args, source.machine().live)?;
+    tally.run(&mut *source, stacks, args.interval, output)
+}
+
+fn rank_groups(args: &Args) -> Result<()> {
+    let mut selection = args.source.tasks.live()?;
+    let mut command = Child::hold(&args.source.command)?;
+    if !args.source.all_cpus && !selection.by_id() {
+        selection.pids.extend(command.as_ref().map(Child::pid));
+    }
+    stop::catch_signals();
+    let monitor = Monitor::attach(Options {
+        group_by: args.group_by.clone(),
+        selection,
+        max_groups: MAX_GROUPS,
+        max_neighbors: 0,
+        // A group must outlast the interval in which its last task exited.
+        expiry: args.interval * 2 + Duration::from_secs(1),
+        kubelet_links: Names::KUBELET_LINKS.into(),
+    })?;
+    monitor.keep_up()?;
+    let ranking = Ranking::new(monitor, args.group_by.clone())?;
+    let (output, started) = (output(args, true)?, Instant::now());
+    command.as_mut().map(Child::release).transpose()?;
+    let is_over = || {
+        stop::requested()
+            || args.source.duration.is_some_and(|duration| started.elapsed() >= duration)
+            || command.as_mut().is_some_and(Child::has_exited)
+    };
+    ranking.run(args.interval, is_over, output)
+}
+
+fn output(args: &Args, live: bool) -> Result<Output<impl Write + use<>>> {
+    Ok(Output::new(args.source.output()?, args.json, live && args.source.output.is_none())?)
 }

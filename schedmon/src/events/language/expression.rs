@@ -63,11 +63,6 @@ impl Expression {
             }
         })
     }
-
-    pub fn faults(&self) -> &Faults {
-        let (Self::Numeric(Numeric { faults, .. }) | Self::Textual(Textual { faults, .. })) = self;
-        faults
-    }
 }
 
 impl Numeric {
@@ -112,11 +107,15 @@ impl Faults {
         self.counts.iter().sum()
     }
 
+    pub fn warn(&self) {
+        self.messages().for_each(|message| tracing::warn!("{message}"));
+    }
+
     /// A sentence for each kind of fault that happened.
-    pub fn messages(&self) -> impl Iterator<Item = String> {
+    fn messages(&self) -> impl Iterator<Item = String> {
         let happened = Fault::ALL.into_iter().zip(self.counts).filter(|&(_, count)| count > 0);
         happened.map(|(fault, count)| {
-            format!("{} had no value for {count} events, because of {fault}", self.expression)
+            format!("{} had no value for {count} of its events: {fault}", self.expression)
         })
     }
 }

@@ -6,6 +6,7 @@ mod builtin;
 mod conversion;
 mod expression;
 mod integer;
+mod key;
 mod parser;
 mod printer;
 #[cfg(test)]
@@ -17,7 +18,8 @@ mod tree;
 mod value;
 
 pub use attribute::Attribute;
-pub use expression::{Expression, Faults, Numeric, Textual};
+pub use expression::{Faults, Numeric};
+pub use key::{Key, KeyReader};
 pub use parser::variables;
 pub use printer::Printer;
 pub use selector::{Selector, Usage};

@@ -20,7 +20,9 @@ fn evaluate(sample: &Sample, text: &str) -> String {
             written.map(|()| String::from_utf8_lossy(&out).into_owned())
         }
     };
-    value.unwrap_or_else(|| expression.faults().messages().collect())
+    let (Expression::Numeric(Numeric { faults, .. }) | Expression::Textual(Textual { faults, .. })) =
+        expression;
+    value.unwrap_or_else(|| faults.messages().collect())
 }
 
 #[test]
@@ -80,7 +82,10 @@ fn a_fault_is_counted_under_its_cause() {
         ("(1 << 63) / -1", "overflow"),
     ] {
         let message = evaluate(&sample, text);
-        assert!(message.contains("for 1 events") && message.contains(cause), "{text}: {message}");
+        assert!(
+            message.contains("for 1 of its events") && message.contains(cause),
+            "{text}: {message}"
+        );
     }
     assert_eq!(evaluate(&sample, "(0 && ports[9]) + (1 || ports[9]) + (u8 ? 1 : ports[9])"), "2");
 }

@@ -1,0 +1,19 @@
+//! `top`: a table each interval, of any tracepoint's events or of the scheduler's ledger.
+
+mod columns;
+mod distribution;
+mod events;
+mod help;
+mod output;
+mod scheduler;
+mod screen;
+mod table;
+mod view;
+
+pub use columns::{Grouping, USAGE};
+pub use distribution::Distribution;
+pub use events::Tally;
+pub use help::write_help;
+pub use output::Output;
+pub use scheduler::Ranking;
+pub use table::{Cell, Clock, Column, Table};

@@ -1,0 +1,247 @@
+//! One interval's rows, as text and as JSON.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::{Serialize, Serializer};
+use unicode_width::UnicodeWidthStr;
+
+use crate::events::language::Key;
+use crate::os::clock;
+
+pub struct Table {
+    /// The `type` of its rows in JSON.
+    pub kind: &'static str,
+    pub end: Clock,
+    pub title: String,
+    pub columns: Vec<Column>,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+/// An instant on the source's clock.
+#[derive(Clone, Copy, Default)]
+pub struct Clock {
+    pub nanos: u64,
+    /// What turns it into nanoseconds since 1970, if the source knows.
+    pub wall_offset: Option<i64>,
+}
+
+#[derive(Clone)]
+pub struct Column {
+    pub heading: String,
+    /// In JSON.
+    pub name: String,
+    /// Text stands on the left, and sorts upwards at first.
+    pub is_text: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, PartialOrd)]
+pub enum Cell {
+    Empty,
+    Integer(i128),
+    /// With its number of decimals.
+    Decimal(f64, u8),
+    /// Shown in microseconds, and in JSON as seconds.
+    Nanos(i128),
+    Key(Key),
+    /// Printable.
+    Text(String),
+}
+
+impl Column {
+    pub fn number(heading: &str, name: &str) -> Self {
+        Self { heading: heading.into(), name: name.into(), is_text: false }
+    }
+
+    /// For [`Cell::Nanos`].
+    pub fn microseconds(name: &str) -> Self {
+        Self::number(&format!("{}(us)", name.to_uppercase()), &format!("{name}_seconds"))
+    }
+
+    pub fn text(name: &str) -> Self {
+        Self { is_text: true, ..Self::number(&name.to_uppercase(), name) }
+    }
+}
+
+impl Cell {
+    pub fn compare(&self, other: &Self) -> Ordering {
+        self.partial_cmp(other).unwrap_or(Ordering::Equal)
+    }
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Empty => f.write_str("-"),
+            Self::Integer(value) => value.fmt(f),
+            Self::Decimal(value, decimals) => write!(f, "{value:.0$}", usize::from(*decimals)),
+            Self::Nanos(nanos) => write!(f, "{:.1}", *nanos as f64 / 1e3),
+            Self::Key(key) => key.fmt(f),
+            Self::Text(text) => f.write_str(text),
+        }
+    }
+}
+
+impl Serialize for Cell {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Empty => json.serialize_none(),
+            Self::Integer(value) => json.serialize_i128(*value),
+            Self::Decimal(value, _) => json.serialize_f64(*value),
+            Self::Nanos(nanos) => json.serialize_f64(*nanos as f64 / 1e9),
+            // JSON readers round numbers past 53 bits, which would merge keys.
+            Self::Key(Key { number: Some(number), .. }) if number.abs() < 1 << 53 => {
+                json.serialize_i128(*number)
+            }
+            Self::Key(_) | Self::Text(_) => json.collect_str(self),
+        }
+    }
+}
+
+impl Clock {
+    /// An instant on this machine's monotonic clock.
+    pub fn live(nanos: u64) -> Self {
+        let offset = Timestamp::now().as_nanosecond() - i128::from(clock::monotonic());
+        Self { nanos, wall_offset: Some(offset as i64) }
+    }
+
+    fn wall(self) -> Option<Timestamp> {
+        let nanos = i128::from(self.nanos) + i128::from(self.wall_offset?);
+        Timestamp::from_nanosecond(nanos).ok().filter(|_| self.nanos > 0)
+    }
+
+    fn seconds(self) -> f64 {
+        self.nanos as f64 / 1e9
+    }
+}
+
+impl fmt::Display for Clock {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.wall() {
+            Some(wall) => wall.to_zoned(TimeZone::system()).strftime("%F %T%.3f").fmt(f),
+            None => write!(f, "{:.6}", self.seconds()),
+        }
+    }
+}
+
+impl Table {
+    pub const GAP: &str = "  ";
+
+    /// `subject`, and then those of `counts` that are not zero.
+    pub fn title(subject: String, counts: &[(u64, &str)]) -> String {
+        let counts = counts.iter().filter(|(count, _)| *count > 0);
+        counts.fold(subject, |title, (count, what)| format!("{title}, {count} {what}"))
+    }
+
+    pub fn widths(&self) -> Vec<usize> {
+        let widest = |(index, column): (usize, &Column)| {
+            let cells = self.rows.iter().map(|row| row[index].to_string().width());
+            // The floor keeps columns still from one interval to the next.
+            cells.fold(column.heading.width().max(8), usize::max)
+        };
+        self.columns.iter().enumerate().map(widest).collect()
+    }
+
+    /// Each of `cells`, padded to its column's width.
+    pub fn padded(
+        &self,
+        widths: &[usize],
+        cells: impl IntoIterator<Item: ToString>,
+    ) -> Vec<String> {
+        let pad = |(index, cell): (usize, String)| {
+            let space = " ".repeat(widths[index].saturating_sub(cell.width()));
+            if self.columns[index].is_text { cell + &space } else { space + &cell }
+        };
+        cells.into_iter().map(|cell| cell.to_string()).enumerate().map(pad).collect()
+    }
+
+    pub fn headings(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(|column| &*column.heading)
+    }
+
+    pub fn write(&self, json: bool, out: &mut impl Write) -> io::Result<()> {
+        if json { self.write_json(out) } else { self.write_text(out) }?;
+        out.flush()
+    }
+
+    fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        let widths = self.widths();
+        writeln!(out, "{}  {}", self.end, self.title)?;
+        let rows = self.rows.iter().map(|row| self.padded(&widths, row));
+        for cells in [self.padded(&widths, self.headings())].into_iter().chain(rows) {
+            writeln!(out, "{}", cells.join(Self::GAP).trim_end())?;
+        }
+        writeln!(out)
+    }
+
+    /// A line for each row.
+    fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        let mut names = ["type", "time", "wall_time"].map(String::from).to_vec();
+        for Column { name, .. } in &self.columns {
+            let numbered = (2..).map(|number| format!("{name}_{number}"));
+            let mut candidates = [name.clone()].into_iter().chain(numbered);
+            names.extend(candidates.find(|candidate| !names.contains(candidate)));
+        }
+        let shared = [
+            Cell::Text(self.kind.into()),
+            Cell::Decimal(self.end.seconds(), 9),
+            self.end.wall().map_or(Cell::Empty, |wall| Cell::Text(wall.to_string())),
+        ];
+        for row in &self.rows {
+            let members = names.iter().zip(shared.iter().chain(row));
+            serde_json::Serializer::new(&mut *out).collect_map(members)?;
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn written(write: impl Fn(&Table, &mut Vec<u8>) -> io::Result<()>) -> String {
+        let row = |number, name: &str, value| {
+            let key = Key { number: Some(number), text: String::new() };
+            vec![Cell::Key(key), Cell::Text(name.into()), value]
+        };
+        let table = Table {
+            kind: "top",
+            end: Clock { nanos: 1_500_000_000, wall_offset: None },
+            title: "sample 2 events".into(),
+            columns: vec![
+                Column::number("PID", "key"),
+                Column::text("comm"),
+                Column::number("TIME", "time"),
+            ],
+            rows: vec![
+                row(99_999_999, "\u{4e16}\u{754c}", Cell::Decimal(0.25, 1)),
+                row(1 << 60, "a\"", Cell::Empty),
+            ],
+        };
+        let mut out = Vec::new();
+        write(&table, &mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn text_lines_up_whatever_the_width_of_a_character() {
+        let expected = [
+            "1.500000  sample 2 events",
+            "               PID  COMM          TIME",
+            "          99999999  \u{4e16}\u{754c}           0.2",
+            "0x1000000000000000  a\"               -",
+            "",
+        ];
+        assert_eq!(written(Table::write_text).lines().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn json_repeats_no_name_and_rounds_no_key() {
+        let expected = r#"{"type":"top","time":1.5,"wall_time":null,"key":"0x1000000000000000","comm":"a\"","time_2":null}"#;
+        assert_eq!(written(Table::write_json).lines().nth(1), Some(expected));
+    }
+}
