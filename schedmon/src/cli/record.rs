@@ -50,7 +50,8 @@ pub fn run(args: Args) -> Result<()> {
     let copied = copy(&mut *source, &requests, &mut writer);
     let size = writer.finish().with_context(cannot_write)?;
     let megabytes = size as f64 / 1e6;
-    tracing::info!("wrote {} events to {} ({megabytes:.1} MB)", copied?, path.display());
+    let place = if path.as_os_str() == "-" { Path::new("stdout") } else { path };
+    tracing::info!("wrote {} events to {} ({megabytes:.1} MB)", copied?, place.display());
     Ok(())
 }
 

@@ -3,9 +3,10 @@
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use nix::time::{ClockId, clock_gettime};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::low_level;
+
+use super::clock::monotonic;
 
 /// A later signal kills a run that is slow to end. `timeout` sends two at once, hence the grace.
 const GRACE_NANOS: u64 = 1_000_000_000;
@@ -31,16 +32,10 @@ pub fn requested() -> bool {
 }
 
 fn on_signal(signal: i32) {
-    let now = monotonic_nanos();
+    let now = monotonic();
     if let Err(first) = REQUESTED_AT.compare_exchange(0, now, Relaxed, Relaxed)
         && now.saturating_sub(first) > GRACE_NANOS
     {
         let _ = low_level::emulate_default_handler(signal);
     }
-}
-
-/// The clock that live events are stamped with.
-pub fn monotonic_nanos() -> u64 {
-    let now = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock");
-    std::time::Duration::from(now).as_nanos() as u64
 }

@@ -161,7 +161,7 @@ impl Args {
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
         match self.input.as_deref().and_then(identity) {
             input @ Some(_) if input == identity(output) => {
-                Err(usage(format!("{} is the input; give -o another file", output.display())))
+                Err(usage(format!("{} is the input; name another file", output.display())))
             }
             _ => Ok(()),
         }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use procfs::process::Process;
 
 use super::Args;
@@ -37,10 +37,15 @@ pub fn options(
             }
             Target::Command(pid)
         }
-        None if tasks.by_workload() => Target::Cgroups(cgroups(tasks)?),
+        None if tasks.by_workload() => match cgroups(tasks, "perf_event")? {
+            folders if folders.is_empty() => Target::Threads(members(tasks)?),
+            folders => Target::Cgroups(folders),
+        },
         None => Target::Everybody,
     };
-    Ok(Options { cpus, target, inherit: args.inherit, pages: None })
+    let inherit = args.inherit
+        || tasks.by_workload() && !tasks.by_id() && matches!(target, Target::Threads(_));
+    Ok(Options { cpus, target, inherit, pages: None })
 }
 
 /// The kernel selects `live` events by all but name. Pulled events that come with those are
@@ -74,13 +79,26 @@ fn threads(tasks: &Selection) -> Result<Vec<u32>> {
     tids.sort_unstable();
     tids.dedup();
     if tasks.by_workload() {
-        let mut members = Vec::new();
-        for folder in cgroups(tasks)? {
-            list_threads(&folder, &mut members);
-        }
+        let members = members(tasks)?;
         tids.retain(|tid| members.contains(tid));
         ensure!(!tids.is_empty(), "none of the tasks of -p and -t is in the selected cgroups");
     }
+    Ok(tids)
+}
+
+/// The threads that are in the selected cgroups now. With cgroup v1, a workload may have a cgroup
+/// only in the `cpu` hierarchy, which is the one that the daemon names it by.
+fn members(tasks: &Selection) -> Result<Vec<u32>> {
+    let mut tids = Vec::new();
+    for folder in [cgroups(tasks, "perf_event")?, cgroups(tasks, "cpu")?].concat() {
+        list_threads(&folder, &mut tids);
+    }
+    ensure!(
+        !tids.is_empty(),
+        "no task is in a cgroup that matches; /proc/PID/cgroup gives a task's path"
+    );
+    tids.sort_unstable();
+    tids.dedup();
     Ok(tids)
 }
 
@@ -91,14 +109,14 @@ fn list_threads(cgroup: &Path, tids: &mut Vec<u32>) {
     children(cgroup).for_each(|child| list_threads(&child, tids));
 }
 
-/// The outermost cgroups that match now. The kernel includes their descendants, even later ones.
-fn cgroups(tasks: &Selection) -> Result<Vec<PathBuf>> {
+/// The outermost cgroups that match now, in the hierarchy that has `controller`.
+fn cgroups(tasks: &Selection, controller: &str) -> Result<Vec<PathBuf>> {
     let mounts = Process::myself()?.mountinfo()?;
     let version_1 = mounts
         .iter()
-        .find(|it| it.fs_type == "cgroup" && it.super_options.contains_key("perf_event"));
+        .find(|it| it.fs_type == "cgroup" && it.super_options.contains_key(controller));
     let mount = version_1.or_else(|| mounts.iter().find(|it| it.fs_type == "cgroup2"));
-    let mount = mount.context("no cgroup hierarchy with the perf_event controller is mounted")?;
+    let Some(mount) = mount else { return Ok(Vec::new()) };
 
     let mut names = Names::new(Names::KUBELET_LINKS.into());
     let (mut matching, mut unseen) = (Vec::new(), vec![mount.mount_point.clone()]);
@@ -112,11 +130,6 @@ fn cgroups(tasks: &Selection) -> Result<Vec<PathBuf>> {
             unseen.extend(children(&folder));
         }
     }
-    ensure!(
-        !matching.is_empty(),
-        "no cgroup under {} matches; /proc/PID/cgroup gives a task's path",
-        mount.mount_point.display()
-    );
     Ok(matching)
 }
 

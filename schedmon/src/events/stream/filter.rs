@@ -171,3 +171,60 @@ impl<'a> Parser<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::events::language::sample::Sample;
+    use crate::events::language::seeded;
+
+    #[test]
+    fn decides_as_the_kernel_does() {
+        let sample = Sample::typical();
+        for (text, expected) in [
+            ("s32 == -7 && s8 < 0 && u8 == 0310 && u16 >= 0xffff", true),
+            ("u32 > 1 && u64 > 1", true),
+            ("s32 == 0xfffffff9", true),
+            ("u8 & 7", false),
+            ("u8 == 1 && u8 == 2 || u8 == 200", true),
+            ("u8 == 1 && (u8 == 2 || u8 == 200)", false),
+            ("!(u8 != 200)", true),
+            ("comm == \"bash\" && path != '/et' && COMM ~ \"w[a-z]*r\" && CPU == 3", true),
+            ("comm ~ \"!ba*\"", false),
+        ] {
+            let filter = Filter::parse(text, &sample.format).unwrap();
+            assert_eq!(filter.accepts(&sample.event()), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_has_its_place() {
+        let (format, deep) = (Sample::typical().format, "(".repeat(10_000));
+        for (text, at) in [
+            ("u8 > 1 && u9 > 1", 10),
+            ("u8 == -1", 6),
+            ("comm == x", 8),
+            ("ports > 1", 0),
+            (&deep, 65),
+        ] {
+            assert_eq!(Filter::parse(text, &format).err().map(|refused| refused.at), Some(at));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_text_is_a_filter_or_is_refused_at_a_place_within_it(
+            text in r#"(u8|s64|comm|CPU|==|&&|\|\||0x|[-<&~!()'" 0-9]|\PC){0,12}"#
+        ) {
+            let sample = Sample::typical();
+            match Filter::parse(&text, &sample.format) {
+                Ok(filter) => _ = filter.accepts(&sample.event()),
+                Err(refused) => prop_assert!(text.is_char_boundary(refused.at)),
+            }
+        }
+    }
+}

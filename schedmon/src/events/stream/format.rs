@@ -221,7 +221,10 @@ fn size_of_type(c_type: &str, abi: Abi) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::events::language::seeded;
 
     const TEXT: &str = "name: demo\nID: 7\nformat:
 \tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;
@@ -263,5 +266,29 @@ print fmt: \"delta=%d\n\", REC->delta\n";
         assert_eq!(field("ports").element(PAYLOAD, usize::MAX), None);
         assert_eq!(field("path").bytes(&PAYLOAD[..21]), None);
         assert_eq!(field("ptr").integer(&PAYLOAD[..19]), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_field_is_refused_or_reads_safely(
+            declaration in r"(__data_loc |__rel_loc |char|long|u16|[ *\[\]0-9a_]|\PC){0,8}",
+            offset in 0..70_000u32,
+            size in prop_oneof![0..10u32, 0..70_000u32],
+            payload in prop::collection::vec(any::<u8>(), 0..64),
+            index in any::<usize>(),
+        ) {
+            for offset in [offset, offset % 64] {
+                let line = format!("field:{declaration};offset:{offset};size:{size};signed:1;");
+                let Ok(field) = Field::parse(&line, Abi::NATIVE) else { continue };
+                prop_assert!(is_integer_size(field.element_size));
+                let length = field.bytes(&payload).map_or(0, <[u8]>::len);
+                for index in [index, index % 8] {
+                    let inside = index < length / field.element_size;
+                    prop_assert_eq!(field.element(&payload, index).is_some(), inside);
+                }
+            }
+        }
     }
 }

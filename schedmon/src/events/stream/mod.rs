@@ -29,5 +29,5 @@ pub use record::{Event, Map, Record, Stack, UNKNOWN};
 pub use remote::{Part, Push, merge, pull};
 pub use request::{MAX_STACK, RefusedFilter, Request, UnknownEvent};
 pub use run::{Limits, Predicate, Run};
-pub use source::{Machine, Source};
+pub use source::{MAX_CPUS, Machine, Source};
 pub use tracefs::Tracefs;

@@ -51,7 +51,7 @@ impl TaskNames {
     pub fn fork(&mut self, pid: u32, tid: u32, parent_tid: u32) {
         match self.tasks.get(&parent_tid).copied() {
             Some(parent) => self.set(pid, tid, &parent.name),
-            None => drop(self.tasks.remove(&tid)),
+            None => _ = self.tasks.remove(&tid),
         }
     }
 

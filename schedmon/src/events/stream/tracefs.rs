@@ -1,7 +1,7 @@
 //! The running kernel's tracepoints and their formats.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 
@@ -99,7 +99,7 @@ impl Tracefs {
         let instance = self.root.join(format!("instances/schedmon-{}", std::process::id()));
         fs::create_dir(&instance).ok()?;
         let file = instance.join(format!("events/{}/{}/filter", format.system, format.name));
-        let answer = fs::write(&file, filter).err().and_then(|_| fs::read_to_string(&file).ok());
+        let answer = fs::write(&file, filter).err().and_then(|_| read_at_once(&file).ok());
         let _ = fs::remove_dir(&instance);
         let (marked, reason) = answer.as_deref()?.rsplit_once("\nparse_error: ")?;
         let caret = marked.lines().last()?.find('^').unwrap_or(0);
@@ -109,6 +109,13 @@ impl Tracefs {
     fn read(&self, path: &str) -> Result<Vec<u8>> {
         fs::read(self.root.join(path)).with_context(|| format!("cannot read tracefs's {path}"))
     }
+}
+
+/// For a file that gives all that it has to the first read, and nothing to a second.
+fn read_at_once(path: &Path) -> io::Result<String> {
+    let mut bytes = vec![0; 64 << 10];
+    let size = fs::File::open(path)?.read(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes[..size]).into_owned())
 }
 
 fn mount_privately() -> io::Result<OwnedFd> {

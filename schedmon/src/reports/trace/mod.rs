@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::Serialize;
 
+pub use self::json::write as write_json;
 pub use self::stacks::Stacks;
 use crate::events::language::Printer;
 use crate::events::stream::{Event, Format, Machine, Record, Source};
@@ -64,7 +65,7 @@ pub fn print(
     let outcome = loop {
         match source.next() {
             Ok(Some(Record::Event(event))) if json => {
-                json::write(out, &writer.json(&event, event.comm()))?
+                write_json(out, &writer.json(&event, event.comm()))?
             }
             Ok(Some(Record::Event(event))) => writer.write(&event, event.comm(), out)?,
             Ok(Some(Record::Lost { time, cpu, count })) => write_loss(time, cpu, count, json, out)?,
@@ -80,10 +81,7 @@ pub fn print(
 fn write_loss(time: u64, cpu: u32, count: u64, json: bool, out: &mut impl Write) -> io::Result<()> {
     let cpu = json::known(cpu);
     if json {
-        return json::write(
-            out,
-            &serde_json::json!({ "time_ns": time, "cpu": cpu, "lost": count }),
-        );
+        return write_json(out, &serde_json::json!({ "time_ns": time, "cpu": cpu, "lost": count }));
     }
     let count = if count == 0 { "some".into() } else { count.to_string() };
     let place = cpu.map(|cpu| format!(" on cpu {cpu}")).unwrap_or_default();

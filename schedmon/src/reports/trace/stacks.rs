@@ -10,15 +10,25 @@ use crate::symbols::{Frame, Kernel, Mapping, Sources, Symbolizer};
 
 pub struct Stacks {
     symbolizer: Symbolizer,
+    /// The release of a recording's kernel whose symbols are not at hand, until that has been said.
+    unnamed_kernel: Option<String>,
 }
 
 impl Stacks {
     pub fn new(sources: &Sources, machine: &Machine) -> Result<Self> {
         let mut symbolizer = Symbolizer::new(sources, machine.live)?;
-        if sources.vmlinux.is_none() && sources.kallsyms.is_none() && !machine.kallsyms.is_empty() {
+        let release = &machine.release;
+        let foreign = !release.is_empty() && nix::sys::utsname::uname()?.release() != &**release;
+        let mut unnamed_kernel = None;
+        // This kernel's symbols would give another's addresses wrong names, which is worse than none.
+        if sources.vmlinux.is_none()
+            && sources.kallsyms.is_none()
+            && (foreign || !machine.kallsyms.is_empty())
+        {
             symbolizer.kernel = Kernel::from_kallsyms(&machine.kallsyms);
+            unnamed_kernel = machine.kallsyms.is_empty().then(|| release.clone());
         }
-        Ok(Self { symbolizer })
+        Ok(Self { symbolizer, unnamed_kernel })
     }
 
     pub fn kernel(&self) -> &Kernel {
@@ -51,6 +61,11 @@ impl Stacks {
         if guest {
             let bare = |&address| Frame { address, function: None, offset: 0, module: None };
             return stack.kernel.iter().chain(stack.user).map(bare).collect();
+        }
+        if let Some(release) = self.unnamed_kernel.take_if(|_| !stack.kernel.is_empty()) {
+            tracing::warn!(
+                "this was recorded on Linux {release}; give its --kallsyms or --vmlinux to name kernel frames"
+            );
         }
         let mut frames = self.symbolizer.kernel.stack(stack.kernel);
         frames.extend(self.symbolizer.user_stack(pid, stack.user));

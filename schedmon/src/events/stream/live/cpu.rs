@@ -5,7 +5,7 @@ use super::inject;
 use super::ring::Ring;
 use crate::events::stream::perf::{Decoder, kind};
 use crate::events::stream::{Endian, Record};
-use crate::os::stop::monotonic_nanos;
+use crate::os::clock::monotonic;
 
 pub struct Cpu {
     pub number: u32,
@@ -49,7 +49,7 @@ impl Cpu {
         if std::mem::take(&mut self.may_have_lost) {
             let counters = self.counters.iter().chain(&self.thread_counters);
             let total = counters.filter_map(Counter::lost).sum();
-            report(&mut self.lost_reported, total, self.number, monotonic_nanos(), decoder);
+            report(&mut self.lost_reported, total, self.number, monotonic(), decoder);
         }
     }
 }

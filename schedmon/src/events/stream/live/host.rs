@@ -10,7 +10,7 @@ use procfs::process::{MMPermissions, MMapPath, Process};
 
 use crate::events::stream::source::MAX_CPUS;
 use crate::events::stream::{Machine, Map, Record, UNKNOWN};
-use crate::os::stop::monotonic_nanos;
+use crate::os::clock::monotonic;
 
 /// Reads a list such as `0-3,8`, and sorts it.
 pub fn parse_cpus(list: &str) -> Result<Vec<u32>, String> {
@@ -20,7 +20,9 @@ pub fn parse_cpus(list: &str) -> Result<Vec<u32>, String> {
         match (first.trim().parse::<u32>(), last.trim().parse()) {
             (Ok(first), Ok(last @ ..MAX_CPUS)) if first <= last => cpus.extend(first..=last),
             _ => {
-                return Err(format!("{item:?} is no CPU or range of CPUs; write a list like 0-3,8"));
+                return Err(format!(
+                    "{item:?} is no CPU or range of CPUs; write a list like 0-3,8"
+                ));
             }
         }
     }
@@ -37,7 +39,7 @@ pub fn machine(online: &[u32]) -> Result<Machine> {
     let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
     Ok(Machine {
         live: true,
-        wall_clock_offset: Some(wall - monotonic_nanos() as i64),
+        wall_clock_offset: Some(wall - monotonic() as i64),
         release: nix::sys::utsname::uname()?.release().to_string_lossy().into_owned(),
         cpus: online.last().map_or(0, |last| last + 1),
         ..Machine::default()

@@ -22,7 +22,7 @@ use self::ring::Ring;
 use super::perf::{Decoder, Encoder, kind};
 use super::source::TICK;
 use super::{Endian, Format, Machine, Record, Request, Source, Tracefs};
-use crate::os::stop::monotonic_nanos;
+use crate::os::clock::monotonic;
 
 /// While a round is being delivered, the rings are emptied after this many records.
 const RECORDS_PER_DRAIN: u32 = 1024;
@@ -113,7 +113,7 @@ impl Live {
         self.task_rings.iter().try_for_each(|ring| ring.owner.set_enabled(true))?;
         host::describe_tasks(|name| inject(&mut self.decoder, name));
         self.decoder.queue.release_all();
-        self.next_round = monotonic_nanos();
+        self.next_round = monotonic();
         self.tick = Some(self.next_round);
         self.phase = Phase::Tracing;
         self.set_enabled(true).context("cannot turn tracing on")
@@ -147,7 +147,7 @@ impl Live {
 
     /// Empties the rings as they fill, until the next tick is due, and ends the round.
     fn gather_round(&mut self) -> Result<()> {
-        let mut now = monotonic_nanos();
+        let mut now = monotonic();
         loop {
             self.drain();
             if now >= self.next_round || self.decoder.queue.round_size() >= MAX_ROUND {
@@ -157,7 +157,7 @@ impl Live {
             let mut rings: Vec<_> =
                 rings.map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)).collect();
             match poll(&mut rings, (self.next_round - now).div_ceil(1_000_000) as u16) {
-                Ok(_) | Err(Errno::EINTR) => now = monotonic_nanos(),
+                Ok(_) | Err(Errno::EINTR) => now = monotonic(),
                 Err(errno) => return Err(errno).context("cannot wait for events"),
             }
         }
@@ -187,7 +187,7 @@ impl Live {
         self.drain();
         self.collect_losses();
         self.decoder.queue.release_all();
-        self.tick = Some(monotonic_nanos());
+        self.tick = Some(monotonic());
         self.phase = Phase::Ended;
     }
 }

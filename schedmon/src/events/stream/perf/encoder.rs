@@ -8,7 +8,7 @@ use super::tracing_data;
 use super::wire::{self, RECORD_HEADER_SIZE, context, feature, kind, misc, sample};
 use crate::events::stream::endian::Output;
 use crate::events::stream::{Abi, Event, Format, Machine, Record, UNKNOWN};
-use crate::os::stop::monotonic_nanos;
+use crate::os::clock::monotonic;
 
 const SAMPLE_TYPE: u64 =
     sample::IDENTIFIER | sample::IP | sample::TID | sample::TIME | sample::CPU | sample::RAW;
@@ -177,7 +177,7 @@ impl Encoder {
     }
 
     fn clock_data(&self, machine: &Machine) -> Option<Vec<u8>> {
-        let (version, now) = (1, monotonic_nanos());
+        let (version, now) = (1, monotonic());
         let wall = now.wrapping_add_signed(machine.wall_clock_offset?);
         Some(
             self.bytes(|out| out.u32(version).u32(libc::CLOCK_MONOTONIC as u32).u64(wall).u64(now)),

@@ -40,7 +40,11 @@ impl Header {
     /// Gives the frames as well, standing at the first record after the header.
     pub fn read(mut input: Input) -> Result<(Self, Frames)> {
         let mut start = Vec::new();
-        input.read_up_to(&mut start, PIPE_HEADER_SIZE as usize)?;
+        let read = input.read_up_to(&mut start, PIPE_HEADER_SIZE as usize);
+        // A peer that says a few words and then waits is judged by those.
+        if start.is_empty() {
+            read?;
+        }
         let mut orders = [Endian::Little, Endian::Big].into_iter();
         let Some(endian) = orders.find(|endian| endian.u64(&start, 0) == Some(wire::MAGIC)) else {
             bail!("it is {}", what_else(&start));
@@ -71,11 +75,15 @@ impl Header {
         Ok((header, Frames::new(input, endian, data, end)))
     }
 
-    /// A decoder for the records that this header describes.
-    pub fn decoder(&mut self, name: &str) -> Result<Decoder> {
+    /// A decoder for the records that this header describes. Missing formats are taken from the
+    /// running kernel if `may_borrow`.
+    pub fn decoder(&mut self, name: &str, may_borrow: bool) -> Result<Decoder> {
         let tracepoints: Vec<_> = self.attributes.iter().filter_map(|(_, id, _)| *id).collect();
         let formats = match self.formats.take() {
-            None if !tracepoints.is_empty() => running_kernels_formats(name, &tracepoints)?,
+            None if !tracepoints.is_empty() => {
+                ensure!(may_borrow, "its event formats are missing, as when it is cut short");
+                running_kernels_formats(name, &tracepoints)?
+            }
             formats => formats.unwrap_or_default(),
         };
         let mut unused: FxHashMap<_, _> =

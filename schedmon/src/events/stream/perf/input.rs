@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 
 use crate::events::stream::progress_bar;
 use crate::events::stream::source::TICK;
-use crate::os::stop::monotonic_nanos;
+use crate::os::clock::monotonic;
 
 /// A stream's reader runs at most this far ahead, 8 MiB in all.
 const CHUNKS: usize = 64;
@@ -76,7 +76,7 @@ impl Input {
                     Ok(0) => break,
                     Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                     read => read.map(|size| Chunk {
-                        arrived: monotonic_nanos(),
+                        arrived: monotonic(),
                         bytes: io::Cursor::new(buffer[..size].to_vec()),
                     }),
                 };

@@ -12,6 +12,8 @@ mod input;
 mod layout;
 mod queue;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod tracing_data;
 mod wire;
 mod writer;

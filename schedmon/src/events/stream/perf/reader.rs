@@ -13,7 +13,7 @@ use super::input::Input;
 use super::wire::{END_OF_TIME, RECORD_HEADER_SIZE, feature, kind};
 use crate::events::stream::source::TICK;
 use crate::events::stream::{Format, Machine, Record, Source};
-use crate::os::stop::monotonic_nanos;
+use crate::os::clock::monotonic;
 
 /// schedmon sends something at every tick, so after this long the connection is dead.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
@@ -40,13 +40,22 @@ pub struct PerfData {
 impl PerfData {
     /// What is cut short or damaged gives all that can be read, and then a warning.
     pub fn open(input: Input) -> Result<Self> {
+        Self::new(input, false)
+    }
+
+    /// For what another machine sent: damage ends in an error, and no format is taken from ours.
+    pub fn open_strictly(input: Input) -> Result<Self> {
+        Self::new(input, true)
+    }
+
+    fn new(input: Input, strict: bool) -> Result<Self> {
         let name = input.name.clone();
         let opened = Header::read(input).and_then(|(mut header, frames)| {
             Ok(Self {
-                decoder: header.decoder(&name)?,
+                decoder: header.decoder(&name, !strict)?,
                 header,
                 frames,
-                strict: false,
+                strict,
                 damage: None,
                 ended: false,
                 horizon: 0,
@@ -63,11 +72,6 @@ impl PerfData {
                 _ => error,
             })
             .with_context(|| format!("cannot read {name}"))
-    }
-
-    /// Makes the warning an error.
-    pub fn strict(self) -> Self {
-        Self { strict: true, ..self }
     }
 
     /// A time on the sender's clock, and a time on ours by which it had passed.
@@ -93,7 +97,7 @@ impl PerfData {
                 Step::Record(kind::HEADER_FEATURE) if self.read_feature() => return Ok(()),
                 Step::Record(_) => {}
                 Step::Silence => {
-                    let silence = monotonic_nanos() - self.frames.input.arrival().unwrap_or(0);
+                    let silence = monotonic() - self.frames.input.arrival().unwrap_or(0);
                     ensure!(
                         !self.header.pushed || Duration::from_nanos(silence) < MAX_SILENCE,
                         "its sender has said nothing for {MAX_SILENCE:?}"

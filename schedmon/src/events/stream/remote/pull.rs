@@ -13,7 +13,7 @@ use super::Part;
 use super::endpoint::{Endpoint, open_device};
 use super::vm::Vm;
 use crate::events::stream::{Format, Input, Machine, Narrowed, PerfData, Record, Request, Source};
-use crate::os::stop::monotonic_nanos;
+use crate::os::clock::monotonic;
 
 /// For a TCP peer to answer, and again to send its header.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -35,7 +35,7 @@ pub fn pull(requests: &[Request], alone: bool) -> Result<Vec<Part>> {
         let input = connect(endpoint).with_context(|| format!("cannot pull from {endpoint}"))?;
         let name = input.name.clone();
         let wanted: Vec<_> = places.iter().map(|&at| requests[at].clone()).collect();
-        let (stream, requests) = Narrowed::new(PerfData::open(input)?.strict(), &name, &wanted)?;
+        let (stream, requests) = Narrowed::new(PerfData::open_strictly(input)?, &name, &wanted)?;
         let source = Pull {
             stream,
             vms: requests.iter().map(vm_of).collect(),
@@ -109,7 +109,7 @@ impl Source for Pull {
             };
             let stalled = std::mem::replace(&mut self.senders_time, time) == time && is_tick;
             self.time = match &self.clock {
-                Some(_) if stalled => monotonic_nanos().saturating_sub(MAX_HOLD_NANOS),
+                Some(_) if stalled => monotonic().saturating_sub(MAX_HOLD_NANOS),
                 Some(clock) if time > 0 => time.saturating_add_signed(clock.offset),
                 _ => time,
             };

@@ -180,7 +180,7 @@ impl Outlet {
                 self.batch_events = self.batch_events.saturating_add(count);
             }
             Record::Name { tid, .. } | Record::Fork { tid, .. } => {
-                drop(self.introduced.remove(&tid))
+                self.introduced.remove(&tid);
             }
             Record::Exit { tid, .. } if self.introduced.contains(&tid) => {
                 self.encoder.record(record)

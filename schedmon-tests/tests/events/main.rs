@@ -1,0 +1,6 @@
+//! Sources, `trace` and `record`, against workloads of known size and against perf.
+
+mod formats;
+mod live;
+mod recordings;
+mod tracer;
