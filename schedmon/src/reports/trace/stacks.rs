@@ -9,7 +9,7 @@ use crate::events::stream::{Event, Machine, Map, Record, UNKNOWN};
 use crate::symbols::{Frame, Kernel, Mapping, Sources, Symbolizer};
 
 pub struct Stacks {
-    symbolizer: Symbolizer,
+    pub symbolizer: Symbolizer,
     /// The release of a recording's kernel whose symbols are not at hand, until that has been said.
     unnamed_kernel: Option<String>,
 }
