@@ -42,6 +42,10 @@ fn main() {
         ["vfork", micros] => vfork(duration(micros)),
         ["threads", count, times, micros] => threads(count, times, duration(micros)),
         ["fork", times] => repeat(times, || fork_and_reap(|| {})),
+        ["fork", times, name] => {
+            let name = CString::new(name).unwrap();
+            repeat(times, || fork_and_reap(|| prctl::set_name(&name).unwrap()));
+        }
         ["fork-renamed", times] => {
             for index in 0..times.parse::<u64>().unwrap() {
                 let name = CString::new(format!("n{index}")).unwrap();

@@ -49,6 +49,7 @@ pub fn run(args: Args) -> Result<()> {
         expiry: args.group_expiry,
         kubelet_links: args.kubelet_links,
     })?;
+    crate::os::privileges::keep_only(&[], || monitor.snapshot(Duration::ZERO).is_ok())?;
     crate::os::memory::release_free();
     monitor.keep_up()?;
     let exposition = Exposition { histograms: args.group_histograms, contributors: Vec::new() };

@@ -3,4 +3,5 @@
 pub mod child;
 pub mod clock;
 pub mod memory;
+pub mod privileges;
 pub mod stop;

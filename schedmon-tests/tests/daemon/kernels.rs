@@ -1,0 +1,58 @@
+//! This suite and this daemon on Debian's kernels, with pure cgroup v2.
+
+use std::env;
+
+use schedmon_tests::vm::{Kernel, Vm};
+use schedmon_tests::{binary, find_program, require};
+
+/// These need programs that a guest lacks, or test nothing that depends on the kernel.
+const HOST_ONLY: [&str; 5] =
+    ["kernels::", "prometheus::", "settings::", "refusals::no_", "refusals::lockdown"];
+
+fn run_in(kernel: Kernel, cpus: u32, selection: &str) {
+    let suite = env::current_exe().unwrap();
+    let disk = tempfile::NamedTempFile::new().unwrap();
+    disk.as_file().set_len(1 << 20).unwrap();
+    let drive =
+        format!("file={},format=raw,if=virtio,throttling.iops-total=200", disk.path().display());
+    let mut vm = Vm::new(kernel)
+        .cpus(cpus)
+        .qemu_flags(&["-drive", &drive])
+        .modules(&["virtio_pci", "virtio_blk"]);
+    let tools = ["unshare", "setpriv", "bpftool", "chrt"].map(|tool| find_program(tool).unwrap());
+    for program in [suite.clone(), binary("schedmon"), binary("workload")].iter().chain(&tools) {
+        vm = vm.program(program);
+    }
+    let selection = env::var("SCHEDMON_TEST_IN_GUEST").unwrap_or_else(|_| selection.into());
+    let output = vm.run(&format!(
+        "uname -r; {} --include-ignored --test-threads 1 {selection}",
+        suite.file_name().unwrap().display()
+    ));
+    println!("{output}");
+    assert!(
+        output.starts_with(kernel.series())
+            && output.contains("test result: ok.")
+            && !output.contains("ok. 0 passed")
+    );
+}
+
+fn whole_suite(kernel: Kernel) {
+    require!(Vm, Program("bpftool"));
+    run_in(kernel, 2, &HOST_ONLY.map(|test| format!("--skip {test}")).join(" "));
+}
+
+#[test]
+fn linux_6_1() {
+    whole_suite(Kernel::V6_1);
+}
+
+#[test]
+fn linux_6_12() {
+    whole_suite(Kernel::V6_12);
+}
+
+#[test]
+fn sixteen_cpus() {
+    require!(Vm, Program("bpftool"));
+    run_in(Kernel::V6_12, 16, "many_cpus");
+}

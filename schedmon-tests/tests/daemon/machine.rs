@@ -1,0 +1,185 @@
+//! Faults that change or endanger a whole machine. `kernels` runs them in a guest, and nothing else
+//! may.
+
+use std::fs;
+use std::process::Command;
+use std::time::Instant;
+
+use schedmon_tests::{
+    Cgroup, Daemon, Schedstat, assert_within, eventually, output_of, vm, workload,
+};
+
+use crate::*;
+
+fn guest_daemon(flags: &[&str]) -> Daemon {
+    assert!(vm::is_guest(), "this test is only for a virtual machine");
+    Daemon::start(flags)
+}
+
+/// Runs `fault` while a task named `witness` works, whose states must go on adding up to the
+/// time that passed. It gives what grew.
+fn survives(fault: impl FnOnce(&Process)) -> Scrape {
+    let daemon = guest_daemon(&["--group-by", "thread"]);
+    let mut witness = workload("witness", &["duty", "1000", "5000"]);
+    witness.go();
+    let (outer, before, inner) = (Instant::now(), daemon.scrape(), Instant::now());
+    fault(&witness);
+    let (inner, after, outer) = (inner.elapsed(), daemon.scrape(), outer.elapsed());
+    assert_monotonic(&before, &after);
+    assert_all_there(&after);
+    let grown = after.since(&before);
+    let lived = grown.sum(TIME, &[("thread", "witness")]);
+    assert!((inner.as_secs_f64()..outer.as_secs_f64()).contains(&lived), "{lived} s in {inner:?}");
+    grown
+}
+
+#[test]
+#[ignore = "only in a virtual machine"]
+fn cpu_hotplug() {
+    survives(|witness| {
+        for _ in 0..3 {
+            schedmon_tests::pin_to(witness.pid(), 1);
+            for online in ["0", "1"] {
+                pause(200);
+                fs::write("/sys/devices/system/cpu/cpu1/online", online).unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "only in a virtual machine"]
+fn a_real_time_hog_is_blamed_and_no_quota_holds_it() {
+    let cgroup = Cgroup::new("real-time");
+    cgroup.set_quota(5);
+    let grown = survives(|witness| {
+        let mut hog = spinner("rt-hog", 1);
+        cgroup.add(hog.pid());
+        schedmon_tests::pin_to(witness.pid(), 1);
+        output_of(Command::new("chrt").args(["-f", "-p", "50", &hog.pid().to_string()]));
+        hog.go();
+        pause(2000);
+        drop(hog);
+        pause(200);
+    });
+    let blamed = grown.sum(
+        "schedmon_neighbor_wait_seconds_total",
+        &[("thread", "witness"), ("culprit_thread", "rt-hog")],
+    );
+    assert_within("the blame", blamed, of(&grown, TIME, "rt-hog", "running"), 0.1);
+    assert_eq!(of(&grown, TIME, "rt-hog", "throttled"), 0.0);
+}
+
+#[test]
+#[ignore = "only in a virtual machine"]
+fn a_frozen_cgroup_is_other() {
+    let cgroup = Cgroup::new("frozen");
+    let grown = survives(|witness| {
+        cgroup.add(witness.pid());
+        fs::write(cgroup.file("cgroup.freeze"), "1").unwrap();
+        eventually("the freeze", || {
+            fs::read_to_string(cgroup.file("cgroup.events"))
+                .unwrap()
+                .contains("frozen 1")
+                .then_some(())
+        });
+        pause(1000);
+        fs::write(cgroup.file("cgroup.freeze"), "0").unwrap();
+    });
+    assert!(of(&grown, TIME, "witness", "other") > 0.99);
+}
+
+#[test]
+#[ignore = "only in a virtual machine"]
+fn a_jump_of_the_wall_clock() {
+    survives(|_| {
+        for date in ["2040-01-01 00:00", "2001-01-01 00:00"] {
+            output_of(Command::new("date").args(["-s", date]));
+            pause(500);
+        }
+    });
+}
+
+#[test]
+#[ignore = "only in a virtual machine"]
+fn reused_pids_inherit_nothing() {
+    let daemon = guest_daemon(&["--group-by", "thread", "--filter", "brief"]);
+    let limit = fs::read_to_string("/proc/sys/kernel/pid_max").unwrap();
+    let mut parent = workload("parent", &["fork", "1000", "brief"]);
+    fs::write("/proc/sys/kernel/pid_max", "400").unwrap();
+    let started = Instant::now();
+    finish(&mut parent);
+    fs::write("/proc/sys/kernel/pid_max", limit).unwrap();
+    pause(200);
+    let scrape = daemon.scrape();
+    assert_within("processes", lifetimes::births(&scrape), 1000.0, 0.0);
+    // One child lives at a time, but for the tail of its exit.
+    assert!(scrape.sum(TIME, &[]) < 2.0 * started.elapsed().as_secs_f64());
+}
+
+/// The records are charged to the memory cgroup of whoever made their map. The daemon is moved
+/// out of it, and the cgroup is then allowed nothing more.
+#[test]
+#[ignore = "only in a virtual machine"]
+fn failed_allocations_are_counted_and_made_up_for() {
+    assert!(vm::is_guest());
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
+    let cgroup = Cgroup::new("tight");
+    let join = format!(r#"echo $$ >{} && exec "$0" "$@""#, cgroup.file("cgroup.procs").display());
+    let mut command = Command::new("sh");
+    command.args(["-c", &join]).arg(schedmon_tests::binary("schedmon"));
+    let daemon =
+        Daemon::start_with(command.args(["--group-by", "thread", "--filter", "worker", "-v"]));
+    fs::write("/sys/fs/cgroup/cgroup.procs", daemon.process.pid().to_string()).unwrap();
+    fs::write(cgroup.file("memory.max"), "0").unwrap();
+
+    let mut crowd = workload("crowd", &["threads", "300", "1", "600000000"]);
+    crowd.go();
+    let threads = || fs::read_dir(format!("/proc/{}/task", crowd.pid())).unwrap().count();
+    eventually("the threads", || (threads() == 301).then_some(()));
+    let starved = daemon.scrape();
+    assert!(
+        starved.sum(LOST, &[("reason", "record_allocation")]) > 0.0
+            && starved.sum("schedmon_threads", &[]) < 300.0
+    );
+    assert!(daemon.log().contains("no memory for the record of thread"));
+
+    fs::write(cgroup.file("memory.max"), "max").unwrap();
+    let fed = eventually("their records", || {
+        Some(daemon.scrape()).filter(|scrape| scrape.sum("schedmon_threads", &[]) == 300.0)
+    });
+    assert_monotonic(&starved, &fed);
+}
+
+/// Threads roam over all CPUs, and still every run is counted once.
+#[test]
+#[ignore = "only in a virtual machine"]
+fn many_cpus() {
+    let daemon = guest_daemon(&["--group-by", "tid", "--filter", "roamer"]);
+    let cpus = std::thread::available_parallelism().unwrap().get();
+    let mut tasks: Vec<Process> =
+        (0..cpus + 4).map(|_| workload("roamer", &["duty", "300", "30000"])).collect();
+    let (before, kernel) =
+        (daemon.scrape(), tasks.iter().map(|task| Schedstat::of(task.pid())).collect::<Vec<_>>());
+    tasks.iter_mut().for_each(Process::go);
+    for turn in 0..cpus {
+        tasks
+            .iter()
+            .enumerate()
+            .for_each(|(index, task)| schedmon_tests::pin_to(task.pid(), (index + turn) % cpus));
+        pause(150);
+    }
+    tasks.iter().for_each(Process::stop);
+    let grown = daemon.scrape().since(&before);
+    for (task, kernel) in tasks.iter().zip(kernel) {
+        let runs = grown.sum(COUNT, &[("tid", &task.pid().to_string()), ("state", "running")]);
+        assert_within("runs", runs, Schedstat::of(task.pid()).since(kernel).runs, 0.0);
+    }
+    assert!(grown.sum("schedmon_migrations_total", &[]) > (cpus * cpus / 2) as f64);
+    assert_within(
+        "the causes",
+        grown.sum("schedmon_runqueue_wait_seconds_total", &[]),
+        grown.sum_states(SUM, &[], &RUNQUEUE),
+        1e-6,
+    );
+}
