@@ -22,6 +22,7 @@ pub struct Layout {
     pub task_on_rq: u32,
     pub task_sched_delayed: u32,
     pub task_prio: u32,
+    pub task_last_arrival: u32,
     pub task_pid: u32,
     pub task_tgid: u32,
     pub task_comm: u32,
@@ -56,6 +57,7 @@ pub struct Layout {
     /// The task group's array of a `cfs_rq` per CPU. `ABSENT` where they are per-CPU data instead.
     pub tg_cfs_rqs: u32,
     pub rq_cpu: u32,
+    pub rq_clock: u32,
     pub rq_throttle_clock: u32,
     /// What to subtract from that clock, or `ABSENT`.
     pub rq_throttle_clock_lag: u32,

@@ -110,10 +110,10 @@ fn suggest(key: &str, serve: &Command) -> String {
     if keys(serve).any(|known| known == last) {
         return format!("move `{last}` above the first [table]");
     }
-    let likeness = |known: &&str| strsim::normalized_damerau_levenshtein(key, known);
+    let likeness = |known: &&str| strsim::jaro_winkler(key, known);
     match keys(serve)
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-        .filter(|known| likeness(known) > 0.6)
+        .filter(|known| likeness(known) > 0.85)
     {
         Some(nearest) => format!("did you mean `{nearest}`?"),
         None => format!("the keys are {}", keys(serve).collect::<Vec<_>>().join(", ")),

@@ -68,6 +68,7 @@ fn read(btf: &Btf) -> Result<Layout> {
         task_on_rq: task.offset("on_rq")?,
         task_sched_delayed: task.optional("se.sched_delayed"),
         task_prio: task.offset("prio")?,
+        task_last_arrival: task.optional("sched_info.last_arrival"),
         task_pid: task.offset("pid")?,
         task_tgid: task.offset("tgid")?,
         task_comm: task.offset("comm")?,
@@ -96,6 +97,7 @@ fn read(btf: &Btf) -> Result<Layout> {
         cfs_rq_throttled_since: cfs_rq.optional(since),
         tg_cfs_rqs: cfs_rqs.map_or(ABSENT, Member::byte_offset),
         rq_cpu: rq.offset("cpu")?,
+        rq_clock: rq.offset("clock")?,
         rq_throttle_clock: rq.optional(clock),
         rq_throttle_clock_lag: rq.optional(lag),
     })

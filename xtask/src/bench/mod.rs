@@ -7,6 +7,7 @@ mod page;
 mod per_switch;
 mod push;
 mod scale;
+mod soak;
 mod switch;
 mod task_state;
 mod timehist;
@@ -31,6 +32,8 @@ pub struct Args {
 enum Benchmark {
     /// The daemon's cost per context switch, beside runqlat
     Switch,
+    /// The same with many threads, the cost of a fork, and the slowdown of perf bench
+    Load,
     /// The daemon's memory, CPU time and scrape time with many threads and cgroups
     Scale,
     /// task-state, beside offcputime
@@ -43,28 +46,32 @@ enum Benchmark {
     Timehist,
     /// The page and the API with many threads
     Page,
+    /// Twenty minutes under stress-ng; it runs only when named
+    Soak,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     if !args.built {
         tools::for_tests()?;
-        tools::apt(&["libbpf-tools"])?;
+        tools::apt(&["libbpf-tools", "stress-ng"])?;
         cargo(["build", "--release", "--locked"]).run()?;
         return as_root(target_folder()?.join("release/xtask"))
             .args(std::env::args_os().skip(1))
             .arg("--built")
             .run();
     }
-    let all = Benchmark::value_variants();
+    let all = &Benchmark::value_variants()[..Benchmark::Soak as usize];
     for benchmark in if args.benchmarks.is_empty() { all } else { &args.benchmarks } {
         match benchmark {
             Benchmark::Switch => switch::run(),
+            Benchmark::Load => switch::under_load(),
             Benchmark::Scale => scale::run(),
             Benchmark::TaskState => task_state::run(),
             Benchmark::Top => top::run(),
             Benchmark::Push => push::run(),
             Benchmark::Timehist => timehist::run(),
             Benchmark::Page => page::run(),
+            Benchmark::Soak => soak::run(),
         }?;
     }
     Ok(())

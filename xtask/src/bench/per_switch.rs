@@ -75,16 +75,26 @@ pub fn start_attached(command: &mut Command) -> Process {
     tool
 }
 
+/// One file of `/proc/PID/fdinfo`.
+pub struct Descriptor(String);
+
+impl Descriptor {
+    pub fn field(&self, key: &str) -> Option<u64> {
+        self.0.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok())
+    }
+}
+
+pub fn descriptors(pid: u32) -> Result<impl Iterator<Item = Descriptor>> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fdinfo"))?;
+    Ok(entries.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok().map(Descriptor)))
+}
+
 /// The sum over the programs that a process holds.
 pub fn usage_of(pid: u32) -> Result<Usage> {
     let mut programs = HashMap::new();
-    for entry in fs::read_dir(format!("/proc/{pid}/fdinfo"))? {
-        let Ok(info) = fs::read_to_string(entry?.path()) else { continue };
-        let field = |key: &str| {
-            info.lines().find_map(|line| line.strip_prefix(key)?.trim().parse::<u64>().ok())
-        };
-        if let (Some(id), Some(nanos), Some(runs)) =
-            (field("prog_id:"), field("run_time_ns:"), field("run_cnt:"))
+    for info in descriptors(pid)? {
+        if let [Some(id), Some(nanos), Some(runs)] =
+            ["prog_id:", "run_time_ns:", "run_cnt:"].map(|key| info.field(key))
         {
             programs.insert(id, (nanos as f64, runs as f64));
         }

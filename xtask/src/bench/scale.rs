@@ -1,3 +1,144 @@
-pub fn run() -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+//! The daemon's memory, CPU time and scrape time as threads and cgroups multiply.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::Result;
+use procfs::Current;
+use schedmon_tests::{Cgroup, Daemon, Process, eventually, http, workload};
+
+use super::median;
+
+const MEGABYTE: f64 = 1e6;
+const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
+const TEXT: &str = "application/openmetrics-text";
+const PROTOBUF: &str = "application/vnd.google.protobuf;encoding=delimited";
+
+/// Threads that each wake every two seconds, so that every record has changed at every scrape.
+pub struct Crowd {
+    _processes: Vec<Process>,
+    _cgroups: Vec<Cgroup>,
+    _parent: Cgroup,
+}
+
+impl Crowd {
+    pub fn start(threads: usize, groups: usize) -> Self {
+        let parent = Cgroup::new("crowd");
+        let cgroups: Vec<Cgroup> =
+            (0..groups).map(|number| parent.child(&format!("workload-{number}"))).collect();
+        let workers = (threads / groups - 1).to_string();
+        let start = |cgroup: &Cgroup| {
+            let mut process = workload("crowd", &["threads", &workers, "100000", "2000000"]);
+            cgroup.add(process.pid());
+            process.go();
+            process
+        };
+        let processes: Vec<Process> = cgroups.iter().map(start).collect();
+        for process in &processes {
+            let tasks = format!("/proc/{}/task", process.pid());
+            eventually("the threads", || {
+                (fs::read_dir(&tasks).ok()?.count() == threads / groups).then_some(())
+            });
+        }
+        Self { _processes: processes, _cgroups: cgroups, _parent: parent }
+    }
+}
+
+pub fn run() -> Result<()> {
+    let starts = (0..5).map(|_| timed(|| Daemon::start(&[])).0).collect();
+    println!("attached and ready: {:.0} ms", median(starts) * 1e3);
+    with_crowd(1000, 100)?;
+    with_crowd(10_000, 500)?;
+    cgroup_churn();
+    Ok(())
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
+    let start = Instant::now();
+    let outcome = work();
+    (start.elapsed().as_secs_f64(), outcome)
+}
+
+/// As Prometheus asks.
+fn scrape(daemon: &Daemon, accept: &str) -> Result<usize> {
+    let request = http()
+        .get(format!("{}/metrics", daemon.url))
+        .header("Accept", accept)
+        .header("Accept-Encoding", "gzip");
+    Ok(request.call()?.body_mut().read_to_vec()?.len())
+}
+
+fn with_crowd(threads: usize, groups: usize) -> Result<()> {
+    let _crowd = Crowd::start(threads, groups);
+    // Records of earlier daemons are freed after a grace period.
+    thread::sleep(Duration::from_secs(3));
+    let slab = procfs::Meminfo::current()?.slab;
+    let (ready, daemon) = timed(|| Daemon::start(&["--max-groups", "600"]));
+    let records = procfs::Meminfo::current()?.slab as f64 - slab as f64;
+    println!("{threads} threads in {groups} groups, ready in {:.0} ms", ready * 1e3);
+
+    for (name, accept) in [("text", TEXT), ("protobuf", PROTOBUF)] {
+        let mut times = Vec::new();
+        for _ in 0..3 {
+            thread::sleep(Duration::from_secs(2));
+            let (seconds, outcome) = timed(|| scrape(&daemon, accept));
+            times.push(outcome.map(|_| seconds)?);
+        }
+        println!("  a scrape, {name} with gzip: {:.1} ms", median(times) * 1e3);
+    }
+    let (start, used) = (Instant::now(), cpu_time(&daemon)?);
+    for _ in 0..2 {
+        thread::sleep(SCRAPE_INTERVAL);
+        scrape(&daemon, TEXT)?;
+    }
+    let share = (cpu_time(&daemon)? - used) / start.elapsed().as_secs_f64();
+    println!("  scraped every 15 s: {:.2} % of a CPU", share * 100.0);
+    let peak =
+        procfs::process::Process::new(daemon.process.pid() as i32)?.status()?.vmhwm.unwrap_or(0)
+            * 1024;
+    println!(
+        "  resident: {:.1} MB, at the peak {:.1} MB",
+        daemon.resident() as f64 / MEGABYTE,
+        peak as f64 / MEGABYTE
+    );
+    let last = daemon.scrape();
+    println!("  {} series in {} groups", last.samples.len(), last.sum("schedmon_groups", &[]));
+    println!(
+        "  kernel: slab grew by {:.2} KiB a thread, and the fixed maps take {:.1} MiB",
+        records / last.sum("schedmon_threads", &[]) / 1024.0,
+        map_memory(&daemon)? as f64 / f64::from(1 << 20)
+    );
+    Ok(())
+}
+
+/// In seconds, of all its threads, those that have ended too.
+fn cpu_time(daemon: &Daemon) -> Result<f64> {
+    let clock =
+        nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(daemon.process.pid() as i32))?;
+    Ok(Duration::from(clock.now()?).as_secs_f64())
+}
+
+/// What the kernel says that the daemon's maps take. That leaves out task storage's values.
+pub fn map_memory(daemon: &Daemon) -> Result<u64> {
+    let mut maps = std::collections::HashMap::new();
+    for info in super::per_switch::descriptors(daemon.process.pid())? {
+        maps.extend(info.field("map_id:").zip(info.field("memlock:")));
+    }
+    Ok(maps.values().sum())
+}
+
+fn cgroup_churn() {
+    let (daemon, parent) = (Daemon::start(&[]), Cgroup::new("churn"));
+    println!("cgroups made and removed");
+    for made in 1..=4000 {
+        let cgroup = parent.child(&format!("job-{made}"));
+        cgroup.add(workload("job", &["spin"]).pid());
+        if made % 1000 == 0 {
+            let series = daemon.scrape().samples.len();
+            println!(
+                "  {made}: {series} series, {:.1} MB resident",
+                daemon.resident() as f64 / MEGABYTE
+            );
+        }
+    }
 }
