@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{config, duration, select, web};
+use super::{config, duration, select, source, web};
+use crate::events::language::Selector;
 use crate::groups::{Dimension, Monitor, Options};
 use crate::identity::Names;
-use crate::metrics::{Exposition, GroupHistograms};
+use crate::metrics::{Exposition, GroupHistograms, custom};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -32,6 +33,9 @@ pub struct Args {
     /// Where the kubelet keeps a link per container; only the links' names are read
     #[arg(long, value_name = "DIR", default_value = Names::KUBELET_LINKS)]
     kubelet_links: PathBuf,
+    /// Also export a tracepoint: SYSTEM:NAME[/FILTER/ATTRIBUTE/.../],...
+    #[arg(short, long, value_name = "SELECTOR")]
+    event: Vec<String>,
     #[command(flatten)]
     tasks: select::Tasks,
     #[command(flatten)]
@@ -40,6 +44,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let selection = args.tasks.live()?;
+    let custom = custom_metrics(&args.event)?;
     let listener = args.web.listen()?;
     let monitor = Monitor::attach(Options {
         group_by: args.group_by,
@@ -52,6 +57,18 @@ pub fn run(args: Args) -> Result<()> {
     crate::os::privileges::keep_only(&[], || monitor.snapshot(Duration::ZERO).is_ok())?;
     crate::os::memory::release_free();
     monitor.keep_up()?;
-    let exposition = Exposition { histograms: args.group_histograms, contributors: Vec::new() };
+    let contributors = custom.map(custom::Reader::start).transpose()?.into_iter().collect();
+    let exposition = Exposition { histograms: args.group_histograms, contributors };
     crate::web::serve(listener, monitor, exposition)
+}
+
+/// Opens the events, which takes rights, and starts no thread yet.
+fn custom_metrics(texts: &[String]) -> Result<Option<custom::Reader>> {
+    let selectors = Selector::parse_all(texts, custom::USAGE)?;
+    if selectors.is_empty() {
+        return Ok(None);
+    }
+    let (source, requests) = source::live(&selectors)?;
+    let selectors: Vec<_> = requests.iter().map(|it| selectors[it.origin].clone()).collect();
+    Ok(Some(custom::Reader::new(&selectors, source)?))
 }
