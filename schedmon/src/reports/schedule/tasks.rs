@@ -1,0 +1,275 @@
+//! The tasks that are alive at one point of a recording: who they are, and which were asked for.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use schedmon_common::ledger::Ledger;
+use schedmon_common::{Nanos, Pid, State, Tid};
+
+use super::decode::{Party, TID_LIMIT};
+use crate::events::stream::{Event, UNKNOWN};
+use crate::identity::Selection;
+use crate::text::printable;
+
+/// The kernel's `TASK_COMM_LEN`.
+const NAME_LIMIT: usize = 16;
+
+/// A task as it was known at one time. A new name makes a new one of these.
+#[derive(serde::Serialize)]
+pub struct Who {
+    /// Never reused, unlike the tid.
+    #[serde(skip)]
+    pub serial: u64,
+    pub name: String,
+    pub tid: Tid,
+    pub pid: Option<Pid>,
+    /// `name[tid]`, `name[tid/pid]` or `<idle>`.
+    #[serde(skip)]
+    pub label: String,
+    #[serde(skip)]
+    pub selected: bool,
+}
+
+impl Who {
+    pub fn is_idle(&self) -> bool {
+        self.tid == 0
+    }
+}
+
+#[derive(Clone)]
+pub struct Wakeup {
+    pub time: Nanos,
+    pub cpu: u32,
+    /// Who was running. In an interrupt that is a bystander.
+    pub waker: Rc<Who>,
+    pub in_interrupt: bool,
+}
+
+/// A thread, or a CPU's idle task, with a report's `Account` of it.
+pub struct Task<Account> {
+    pub who: Rc<Who>,
+    pub account: Account,
+    pub parent: Option<Tid>,
+    pub exited: bool,
+    /// Where it runs, is queued, or ran last.
+    pub cpu: u32,
+    /// When it last left a CPU, and into which state.
+    pub left: Option<(Nanos, State)>,
+    /// When it became runnable since.
+    pub ready: Option<Nanos>,
+    /// Its priority when it last got a CPU.
+    pub priority: Option<i32>,
+    /// The wakeup that ends its present or last sleep.
+    pub wakeup: Option<Wakeup>,
+    /// How many of its intervals were dropped because events went missing.
+    pub discarded: u64,
+    /// `None` while its state is unknown.
+    pub(super) ledger: Option<Ledger>,
+    /// When its state last became unknown; zero if it was never known.
+    pub(super) forgotten: Nanos,
+    facts: Facts,
+}
+
+/// What [`Who`] is made from.
+#[derive(Clone, Default)]
+struct Facts {
+    name: Vec<u8>,
+    pid: Option<Pid>,
+    /// Its pid and tid as the recorder saw them, which differ in a pid namespace.
+    sampled: Option<(Pid, Tid)>,
+    under_command: bool,
+    in_workload: bool,
+}
+
+/// Which tasks a report is about.
+pub struct Wanted {
+    pub selection: Selection,
+    /// Only this process and its descendants.
+    pub command: Option<Pid>,
+    /// Whether a thread is in the selected cgroups, pods and units; `None` once it is gone.
+    pub in_workload: Box<dyn FnMut(Tid) -> Option<bool>>,
+}
+
+impl Wanted {
+    pub fn is_everybody(&self) -> bool {
+        let Self { selection, command, .. } = self;
+        command.is_none() && !(selection.by_id() || selection.by_name() || selection.by_workload())
+    }
+}
+
+/// A tid, or an id past all tids for an idle task, since those share tid 0.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key(u32);
+
+impl Key {
+    #[inline]
+    pub fn new(tid: Tid, cpu: u32) -> Self {
+        Self(if tid == 0 { TID_LIMIT + cpu } else { tid })
+    }
+
+    pub fn of_thread(tid: Tid) -> Option<Self> {
+        (1..TID_LIMIT).contains(&tid).then_some(Self(tid))
+    }
+
+    fn tid(self) -> Tid {
+        if self.0 < TID_LIMIT { self.0 } else { 0 }
+    }
+}
+
+/// At most one entry per tid and one per CPU. A task leaves at its last switch.
+pub struct Tasks<Account> {
+    table: FxHashMap<Key, Box<Task<Account>>>,
+    wanted: Wanted,
+    serials: u64,
+    /// The recorder was in a pid namespace. Tracepoints have the host's ids even so, but its
+    /// records of names, forks and exits do not.
+    pub in_namespace: bool,
+}
+
+impl<Account: Default> Tasks<Account> {
+    pub fn new(wanted: Wanted) -> Self {
+        Self { table: FxHashMap::default(), wanted, serials: 0, in_namespace: false }
+    }
+
+    #[inline]
+    pub fn find(&mut self, key: Key) -> Option<&mut Task<Account>> {
+        self.table.get_mut(&key).map(Box::as_mut)
+    }
+
+    /// Finds a task, or adds it.
+    #[inline]
+    pub fn get(&mut self, key: Key) -> &mut Task<Account> {
+        if !self.table.contains_key(&key) {
+            self.add(key, Facts::default());
+        }
+        self.find(key).expect("it was just added")
+    }
+
+    pub fn remove(&mut self, key: Key) -> Option<Task<Account>> {
+        self.table.remove(&key).map(|task| *task)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Task<Account>> {
+        self.table.values_mut().map(Box::as_mut)
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = Box<Task<Account>>> {
+        self.table.drain().map(|(_, task)| task)
+    }
+
+    /// A switch or a fork is `sure` of the name. Other events may race with a rename.
+    #[inline]
+    pub fn named(&mut self, key: Key, party: Party, sure: bool) -> &mut Task<Account> {
+        let known = &self.get(key).facts.name;
+        // `/proc` adds what a worker is doing to its name.
+        let stale = || !(party.name.starts_with(b"kworker/") && known.starts_with(party.name));
+        if party.tid != 0 && known != party.name && (known.is_empty() || sure && stale()) {
+            self.rename(key, UNKNOWN, party.name);
+        }
+        self.get(key)
+    }
+
+    pub fn rename(&mut self, key: Key, pid: Pid, name: &[u8]) {
+        self.change(key, |facts| {
+            facts.name = name[..name.len().min(NAME_LIMIT)].to_vec();
+            facts.pid = known(pid).or(facts.pid);
+        });
+    }
+
+    /// The task that caused `event`, which tells its pid.
+    #[inline]
+    pub fn running(&mut self, key: Key, event: &Event) -> &mut Task<Account> {
+        let (tid, facts) = (key.tid(), &self.get(key).facts);
+        let ids = known(event.pid).zip(known(event.tid)).filter(|&ids| Some(ids) != facts.sampled);
+        let name = facts.name.is_empty().then(|| event.names.get(tid)).flatten();
+        if tid != 0 && (ids.is_some() || name.is_some_and(|name| !name.is_empty())) {
+            self.in_namespace |= ids.is_some_and(|(_, sampled)| sampled != tid);
+            let pid = known(event.pid).filter(|_| !self.in_namespace);
+            self.change(key, |facts| {
+                (facts.pid, facts.sampled) = (pid, ids.or(facts.sampled));
+                facts.name.extend(name.unwrap_or_default());
+            });
+        }
+        self.get(key)
+    }
+
+    /// Begins a new task. Up to three records tell of one fork, so one that has done nothing yet
+    /// stays. Any other had its tid before, and is returned.
+    pub fn fork(&mut self, key: Key, pid: Pid, parent: Tid) -> Option<Task<Account>> {
+        let is_new = |task: &Task<_>| task.ledger.is_none() && task.forgotten == 0 && !task.exited;
+        let former = match self.find(key) {
+            Some(task) if is_new(task) && task.parent.is_some() => {
+                task.parent = Some(parent);
+                return None;
+            }
+            _ => self.remove(key),
+        };
+        let inherited = Key::of_thread(parent).and_then(|parent| self.table.get(&parent));
+        let inherited = inherited.map(|parent| parent.facts.clone()).unwrap_or_default();
+        self.add(key, Facts { pid: known(pid), sampled: None, ..inherited });
+        self.get(key).parent = Some(parent);
+        former
+    }
+
+    fn add(&mut self, key: Key, mut facts: Facts) {
+        self.serials += 1;
+        let task = Task {
+            who: self.describe(self.serials, key.tid(), &mut facts),
+            account: Account::default(),
+            parent: None,
+            exited: false,
+            cpu: key.0.saturating_sub(TID_LIMIT),
+            left: None,
+            ready: None,
+            priority: None,
+            wakeup: None,
+            discarded: 0,
+            ledger: None,
+            forgotten: 0,
+            facts,
+        };
+        self.table.insert(key, Box::new(task));
+    }
+
+    fn change(&mut self, key: Key, change: impl FnOnce(&mut Facts)) {
+        let task = self.get(key);
+        change(&mut task.facts);
+        let (serial, mut facts) = (task.who.serial, task.facts.clone());
+        let who = self.describe(serial, key.tid(), &mut facts);
+        let task = self.get(key);
+        (task.who, task.facts) = (who, facts);
+    }
+
+    fn describe(&mut self, serial: u64, tid: Tid, facts: &mut Facts) -> Rc<Who> {
+        let name = match (tid, &facts.name[..]) {
+            (0, _) => "swapper".into(),
+            (_, []) => format!(":{tid}"),
+            (_, name) => printable(name).into_owned(),
+        };
+        let label = match facts.pid {
+            _ if tid == 0 => "<idle>".into(),
+            Some(pid) if pid != tid => format!("{name}[{tid}/{pid}]"),
+            _ => format!("{name}[{tid}]"),
+        };
+        let selected = self.wanted.is_everybody() || tid != 0 && self.selects(tid, &name, facts);
+        Rc::new(Who { serial, name, tid, pid: facts.pid, label, selected })
+    }
+
+    fn selects(&mut self, tid: Tid, name: &str, facts: &mut Facts) -> bool {
+        let Wanted { selection, command, in_workload } = &mut self.wanted;
+        // The user's ids are the recorder's.
+        let (pid, tid) = facts.sampled.unwrap_or((facts.pid.unwrap_or(tid), tid));
+        facts.under_command |= *command == Some(pid);
+        facts.in_workload =
+            !selection.by_workload() || in_workload(tid).unwrap_or(facts.in_workload);
+        let leader = facts.pid.filter(|_| pid != tid).and_then(|pid| self.table.get(&Key(pid)));
+        (command.is_none() || facts.under_command)
+            && facts.in_workload
+            && selection.matches_id(pid, tid)
+            && selection.matches_name(leader.map_or(name, |leader| &leader.who.name), name)
+    }
+}
+
+fn known(id: u32) -> Option<u32> {
+    (id != UNKNOWN).then_some(id)
+}
