@@ -1,0 +1,124 @@
+//! Files from Debian's trace-cmd, beside what `trace-cmd report` finds in them.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use schedmon_tests::vm::{Kernel, Vm};
+use schedmon_tests::{find_program, output_of, require};
+use serde_json::Value;
+
+use crate::writer::file_of;
+use crate::{run, squeezed};
+
+/// The pause is too long for an event's header. Most of kallsyms is hidden to keep the files small.
+const RECORD: &str = r#"
+    mount -t tracefs nodev /sys/kernel/tracing
+    grep -E ' [tT] (_*schedule|do_nanosleep|hrtimer_nanosleep)' /proc/kallsyms >/tmp/kallsyms
+    mount --bind /tmp/kallsyms /proc/kallsyms
+    echo 'for cpus in 1 2; do taskset $cpus seq 20000 | cat >/dev/null; done; sleep 0.2' >/tmp/load
+    cd /tmp
+    record() { name=$1; shift; trace-cmd record -o /out/$name "$@" sh /tmp/load; }
+    record v6 --file-version 6 -e sched
+    record v7 --file-version 7 --compression none -e sched
+    record v7-zstd --file-version 7 --compression zstd -e sched
+    record v6-instances --file-version 6 -e sched_waking -B second -e sched_switch
+    record v7-instances --file-version 7 -B first -e sched_waking -B second -e sched_switch
+    record twice -e sched_switch -B second -e sched_switch
+    record stacks -T -e sched_switch
+    trace-cmd reset
+    trace-cmd start -b 8 -e sched
+    sh /tmp/load
+    trace-cmd stop
+    trace-cmd extract -o /out/overrun
+"#;
+
+/// An event as `tid cpu nanoseconds name`, and its fields.
+type Event = (String, String);
+
+fn reported(file: &Path) -> Vec<Event> {
+    let report = output_of(Command::new("trace-cmd").args(["report", "-N", "-t", "-i"]).arg(file));
+    let event = |line: &String| {
+        let (task, rest) = line.split_once(" [")?;
+        let (cpu, rest) = rest.split_once("] ")?;
+        let (time, rest) = rest.split_once(": ")?;
+        let (name, fields) = rest.split_once(':')?;
+        let [cpu, time] =
+            [cpu, &time.replace('.', "")].map(|number| number.parse::<u64>().unwrap());
+        Some((format!("{} {cpu} {time} {name}", task.rsplit_once('-')?.1), fields.trim().into()))
+    };
+    squeezed(&report).iter().filter(|line| !line.starts_with("CPU:")).filter_map(event).collect()
+}
+
+/// Asserts that each event has the same task, CPU, time, name and fields, in the same order.
+fn assert_same_events(file: &Path) -> Vec<Value> {
+    let lines = run("trace --json", file);
+    let lines = lines.text().lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let (ours, losses): (Vec<_>, _) = lines.partition(|line| line["lost"].is_null());
+    let theirs = reported(file);
+    for (ours, (head, fields)) in ours.iter().zip(&theirs) {
+        let name = ours["event"].as_str().unwrap().split_once(':').unwrap().1;
+        assert_eq!(&format!("{} {} {} {name}", ours["tid"], ours["cpu"], ours["time_ns"]), head);
+        assert_eq!(ours["text"], *fields, "{head}");
+    }
+    assert!(ours.len() == theirs.len() && ours.len() > 50, "{} of {}", ours.len(), theirs.len());
+    println!("{}: {} events", file.file_name().unwrap().display(), ours.len());
+    losses
+}
+
+fn switch_times(flags: &str, file: &Path) -> Vec<u64> {
+    let rows = run(&format!("timehist {flags}"), file).json("switch");
+    rows.iter().map(|row| row["time_ns"].as_u64().unwrap()).collect()
+}
+
+fn check(kernel: Kernel) {
+    let mut guest = Vm::new(kernel).program(&find_program("trace-cmd").unwrap()).start(RECORD);
+    guest.finish();
+    let files = guest.files();
+
+    for name in ["v6", "v7", "v7-zstd", "v6-instances", "v7-instances"] {
+        let file = files.join(name);
+        assert_eq!(fs::read(&file).unwrap()[10], name.as_bytes()[1]);
+        assert_eq!(assert_same_events(&file), [] as [Value; 0]);
+        let switches = reported(&file).into_iter().filter(|(head, _)| head.ends_with("switch"));
+        assert_eq!(switch_times("--json", &file).len(), switches.count(), "{name}");
+        let analysis = run("analyze --json --filter seq", &file);
+        assert_eq!((analysis.json("task").len(), &*analysis.stderr), (2, ""), "{name}");
+    }
+
+    let overrun = files.join("overrun");
+    let report = output_of(Command::new("trace-cmd").args(["report", "-i"]).arg(&overrun));
+    let losses = assert_same_events(&overrun);
+    assert!(!losses.is_empty() && losses.len() == report.matches("EVENTS DROPPED").count());
+
+    // A switch that two instances hold counts once.
+    let twice = files.join("twice");
+    let [top, second] =
+        ["top", "second"].map(|name| switch_times(&format!("--json --instance {name}"), &twice));
+    assert!(top != second && [top, second].contains(&switch_times("--json", &twice)));
+    assert!(run("timehist", &twice).stderr.contains("choose with --instance"));
+
+    let stacks = run("timehist --filter sleep,sh", &files.join("stacks"));
+    assert!(stacks.text().contains(" do_nanosleep <- hrtimer_nanosleep"), "{}", stacks.text());
+
+    for name in ["v6", "v7", "v7-zstd"] {
+        let (file, bytes) = (files.join(name), fs::read(files.join(name)).unwrap());
+        let cut = (bytes.len() - 1) / 4096 * 4096 - if name == "v7-zstd" { 0 } else { 5000 };
+        let part = file_of(&bytes[..cut]);
+        assert!(run("timehist", part.path()).stderr.contains(&format!("at byte {cut}")), "{name}");
+        let (some, all) = (switch_times("--json", part.path()), switch_times("--json", &file));
+        assert!(some.len() > 10 && some.iter().all(|time| all.contains(time)), "{name}");
+    }
+}
+
+#[test]
+fn files_from_linux_6_1() {
+    require!(Vm, Program("trace-cmd"));
+    check(Kernel::V6_1);
+}
+
+#[test]
+fn files_from_linux_6_12() {
+    require!(Vm, Program("trace-cmd"));
+    check(Kernel::V6_12);
+}
