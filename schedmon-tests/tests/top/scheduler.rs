@@ -29,7 +29,9 @@ fn shares_are_those_of_the_kernel_s_counters() {
     command.args(["sh", "-c", "echo; cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut top = Process::spawn(&mut command);
     top.read_line();
-    spinners.iter().for_each(|spinner| spinner.signal(Signal::SIGCONT));
+    for spinner in &spinners {
+        spinner.signal(Signal::SIGCONT);
+    }
     std::thread::sleep(std::time::Duration::from_secs(2));
     spinners.iter().for_each(Process::stop);
     let kernel = Schedstat::of(spinners[0].pid()).since(before);

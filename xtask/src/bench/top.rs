@@ -15,15 +15,15 @@ use schedmon_tests::{Process, Schedstat, binary, output_of, pin_to, schedmon};
 
 use super::median;
 
-const ENTER: &str = "syscalls:sys_enter_fadvise64";
-const EXIT: &str = "syscalls:sys_exit_fadvise64";
-const CALLS: u64 = 2_000_000;
-const ROUNDS: usize = 5;
+pub(super) const ENTER: &str = "syscalls:sys_enter_fadvise64";
+pub(super) const EXIT: &str = "syscalls:sys_exit_fadvise64";
+pub(super) const CALLS: u64 = 2_000_000;
+pub(super) const ROUNDS: usize = 5;
 
-struct Cost {
-    cpu_seconds: f64,
-    peak_mib: f64,
-    stdout: String,
+pub(super) struct Cost {
+    pub cpu_seconds: f64,
+    pub peak_mib: f64,
+    pub stdout: String,
 }
 
 pub fn run() -> Result<()> {
@@ -78,7 +78,7 @@ fn memory() -> Result<()> {
 }
 
 /// With the number of events that the last table's title gives.
-fn report(arguments: &[&str]) -> Result<(Cost, u64)> {
+pub(super) fn report(arguments: &[&str]) -> Result<(Cost, u64)> {
     let cost = measure(schedmon().args(arguments))?;
     let (_, title) = cost.stdout.rsplit_once(" sample ").context("no table was printed")?;
     let seen = title.split(' ').next().unwrap_or_default().parse()?;

@@ -140,10 +140,15 @@ impl Operator {
         let same = |kind| (kind, kind);
         match self {
             Self::Multiply => same(common.widened()),
-            Self::Add | Self::Subtract | Self::Divide | Self::Remainder => same(common),
-            Self::BitAnd | Self::BitXor | Self::BitOr => same(common),
             Self::ShiftLeft => same(left.widened()),
             Self::ShiftRight => same(left.promoted()),
+            Self::Add
+            | Self::Subtract
+            | Self::Divide
+            | Self::Remainder
+            | Self::BitAnd
+            | Self::BitXor
+            | Self::BitOr => same(common),
             _ => (common, Integer::INT),
         }
     }

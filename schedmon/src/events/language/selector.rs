@@ -290,7 +290,7 @@ mod tests {
         }
 
         #[test]
-        fn a_quoted_value_comes_back_unchanged(value in r#"[!#-~]([ !#-~]{0,20}[!#-~])?"#) {
+        fn a_quoted_value_comes_back_unchanged(value in "[!#-~]([ !#-~]{0,20}[!#-~])?") {
             let selectors = Selector::parse_list(&format!("a:b//key=\"{value}\"/,c:d"), ANY).unwrap();
             prop_assert_eq!(selectors.len(), 2);
             prop_assert_eq!(&**selectors[0].get(Attribute::Key).unwrap(), value);

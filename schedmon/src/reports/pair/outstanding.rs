@@ -23,10 +23,10 @@ pub struct Site<'a> {
 }
 
 /// Largest first. `frames` names the stack of a saved event.
-pub fn sites<'a>(
-    pairs: &'a Pairs,
+pub fn sites(
+    pairs: &Pairs,
     mut frames: impl FnMut(&Saved) -> Vec<Frame>,
-) -> impl Iterator<Item = Site<'a>> {
+) -> impl Iterator<Item = Site<'_>> {
     let mut sums = FxHashMap::default();
     for start in pairs.starts.open().filter(|start| pairs.roles[start.index].reports_outstanding) {
         let Some(saved) = start.saved.as_deref() else { continue };

@@ -98,7 +98,9 @@ mod tests {
 
     fn summary(values: &[i128]) -> Distribution {
         let mut distribution = Distribution::default();
-        values.iter().for_each(|&value| distribution.record(value));
+        for &value in values {
+            distribution.record(value);
+        }
         distribution
     }
 

@@ -188,7 +188,7 @@ mod tests {
     fn table(text: &str, grouping: &Grouping, events: &[(usize, i128, i128)]) -> Vec<String> {
         let mut sample = Sample::typical();
         let selectors = Selector::parse_list(text, USAGE).unwrap();
-        let formats = vec![Arc::new(sample.format.clone()); selectors.len()];
+        let formats = selectors.iter().map(|_| sample.format.clone().into()).collect::<Vec<_>>();
         let mut tally = Tally::new(&selectors, &formats, grouping).unwrap();
         for &(index, s32, s64) in events {
             sample.set("s32", s32);

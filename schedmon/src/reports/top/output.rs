@@ -33,13 +33,9 @@ impl<W: Write> Output<W> {
     /// Gives the terminal back, and prints the last table where it stays.
     pub fn finish(mut self, mut table: Table) -> io::Result<()> {
         if let Some(screen) = self.screen.take() {
+            let size = screen.size();
             // The title, the heading, a blank line and the prompt take a line each.
-            let room = screen.height().saturating_sub(4).max(1);
-            if table.rows.len() > room {
-                table.title =
-                    format!("{}; the first {room} of {} rows", table.title, table.rows.len());
-                table.rows.truncate(room);
-            }
+            table.clip(size.width.into(), size.height.saturating_sub(4).into());
         }
         self.show(table)
     }

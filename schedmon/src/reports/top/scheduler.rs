@@ -62,13 +62,14 @@ impl Ranking {
         };
         let columns = first.iter().map(label_column).chain(figure_columns());
         let threads: u32 = now.groups.iter().flat_map(|group| group.threads).sum();
-        let lost = now.losses.iter().map(|(_, count)| count).sum();
+        let lost: Vec<_> =
+            now.losses.iter().map(|&(reason, count)| (count, format!("lost ({reason})"))).collect();
         let title =
             format!("{:.3} s, {threads} threads, states in % of a row's time", length / 1e9);
         Ok(Table {
             kind: "states",
             end: Clock::live(now.at),
-            title: Table::title(title, &[(lost, "lost")]),
+            title: Table::title(title, &lost),
             columns: columns.chain(last.iter().map(label_column)).collect(),
             rows: grown.iter().map(row).collect(),
         })

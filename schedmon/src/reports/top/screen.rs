@@ -17,6 +17,7 @@ use ratatui::crossterm::terminal::{
     disable_raw_mode, enable_raw_mode,
 };
 use ratatui::crossterm::{cursor, execute};
+use ratatui::layout::Size;
 use signal_hook::consts::{SIGHUP, SIGQUIT, SIGTSTP};
 
 use super::Table;
@@ -51,8 +52,8 @@ impl Screen {
         Ok(screen)
     }
 
-    pub fn height(&self) -> usize {
-        self.terminal.size().map_or(0, |size| size.height.into())
+    pub fn size(&self) -> Size {
+        self.terminal.size().unwrap_or(Size::MAX)
     }
 
     pub fn show(&mut self, table: Table) -> io::Result<()> {

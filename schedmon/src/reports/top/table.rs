@@ -12,6 +12,8 @@ use unicode_width::UnicodeWidthStr;
 use crate::events::language::Key;
 use crate::os::clock;
 
+const GAP: &str = "  ";
+
 pub struct Table {
     /// The `type` of its rows in JSON.
     pub kind: &'static str,
@@ -36,6 +38,13 @@ pub struct Column {
     pub name: String,
     /// Text stands on the left, and sorts upwards at first.
     pub is_text: bool,
+}
+
+/// A column that is shown.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub at: usize,
+    pub width: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
@@ -128,38 +137,57 @@ impl fmt::Display for Clock {
 }
 
 impl Table {
-    pub const GAP: &str = "  ";
-
     /// `subject`, and then those of `counts` that are not zero.
-    pub fn title(subject: String, counts: &[(u64, &str)]) -> String {
+    pub fn title(subject: String, counts: &[(u64, impl fmt::Display)]) -> String {
         let counts = counts.iter().filter(|(count, _)| *count > 0);
         counts.fold(subject, |title, (count, what)| format!("{title}, {count} {what}"))
     }
 
-    pub fn widths(&self) -> Vec<usize> {
-        let widest = |(index, column): (usize, &Column)| {
-            let cells = self.rows.iter().map(|row| row[index].to_string().width());
+    /// Every column's place and width.
+    pub fn spans(&self) -> Vec<Span> {
+        let span = |(at, column): (usize, &Column)| {
+            let cells = self.rows.iter().map(|row| row[at].to_string().width());
             // The floor keeps columns still from one interval to the next.
-            cells.fold(column.heading.width().max(8), usize::max)
+            Span { at, width: cells.fold(column.heading.width().max(7), usize::max) }
         };
-        self.columns.iter().enumerate().map(widest).collect()
+        self.columns.iter().enumerate().map(span).collect()
     }
 
-    /// Each of `cells`, padded to its column's width.
-    pub fn padded(
-        &self,
-        widths: &[usize],
-        cells: impl IntoIterator<Item: ToString>,
-    ) -> Vec<String> {
-        let pad = |(index, cell): (usize, String)| {
-            let space = " ".repeat(widths[index].saturating_sub(cell.width()));
-            if self.columns[index].is_text { cell + &space } else { space + &cell }
+    /// Those of `spans` that fit in `room`. A number is never cut, but text at the edge may be.
+    pub fn fitting(&self, spans: &[Span], room: usize) -> Vec<Span> {
+        let mut start = 0;
+        let fits = |span: &&Span| {
+            let needed = start + if self.columns[span.at].is_text { 1 } else { span.width };
+            start += span.width + GAP.len();
+            needed <= room
         };
-        cells.into_iter().map(|cell| cell.to_string()).enumerate().map(pad).collect()
+        spans.iter().take_while(fits).copied().collect()
     }
 
-    pub fn headings(&self) -> impl Iterator<Item = &str> {
-        self.columns.iter().map(|column| &*column.heading)
+    pub fn line(&self, spans: &[Span], cells: &[impl ToString]) -> String {
+        let pad = |&Span { at, width }: &Span| {
+            let cell = cells[at].to_string();
+            let space = " ".repeat(width.saturating_sub(cell.width()));
+            if self.columns[at].is_text { cell + &space } else { space + &cell }
+        };
+        spans.iter().map(pad).collect::<Vec<_>>().join(GAP)
+    }
+
+    /// Leaves out what a window of this size has no room for, and says so in the title.
+    pub fn clip(&mut self, width: usize, height: usize) {
+        let (rows, columns) = (self.rows.len(), self.columns.len());
+        self.rows.truncate(height.max(1));
+        self.columns.truncate(self.fitting(&self.spans(), width).len().max(2));
+        let hidden =
+            [(rows - self.rows.len(), "more rows"), (columns - self.columns.len(), "more columns")];
+        self.title = Self::title(
+            std::mem::take(&mut self.title),
+            &hidden.map(|(count, what)| (count as u64, what)),
+        );
+    }
+
+    pub fn headings(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.heading.clone()).collect()
     }
 
     pub fn write(&self, json: bool, out: &mut impl Write) -> io::Result<()> {
@@ -168,11 +196,11 @@ impl Table {
     }
 
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        let widths = self.widths();
+        let spans = self.spans();
         writeln!(out, "{}  {}", self.end, self.title)?;
-        let rows = self.rows.iter().map(|row| self.padded(&widths, row));
-        for cells in [self.padded(&widths, self.headings())].into_iter().chain(rows) {
-            writeln!(out, "{}", cells.join(Self::GAP).trim_end())?;
+        writeln!(out, "{}", self.line(&spans, &self.headings()).trim_end())?;
+        for row in &self.rows {
+            writeln!(out, "{}", self.line(&spans, row).trim_end())?;
         }
         writeln!(out)
     }
@@ -231,9 +259,9 @@ mod tests {
     fn text_lines_up_whatever_the_width_of_a_character() {
         let expected = [
             "1.500000  sample 2 events",
-            "               PID  COMM          TIME",
-            "          99999999  \u{4e16}\u{754c}           0.2",
-            "0x1000000000000000  a\"               -",
+            "               PID  COMM        TIME",
+            "          99999999  \u{4e16}\u{754c}         0.2",
+            "0x1000000000000000  a\"             -",
             "",
         ];
         assert_eq!(written(Table::write_text).lines().collect::<Vec<_>>(), expected);

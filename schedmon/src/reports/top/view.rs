@@ -3,10 +3,11 @@
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::{Constraint, Layout};
-use ratatui::style::{Style, Stylize};
-use ratatui::text::{Line, Span};
+use ratatui::style::Stylize;
+use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 
+use super::table::Span;
 use super::{Cell, Table};
 
 const KEYS: &str = "q quit  space pause  \u{2190}\u{2192} sort  r reverse  \u{2191}\u{2193} scroll";
@@ -14,7 +15,7 @@ const KEYS: &str = "q quit  space pause  \u{2190}\u{2192} sort  r reverse  \u{21
 #[derive(Default)]
 pub struct View {
     table: Option<Table>,
-    widths: Vec<usize>,
+    spans: Vec<Span>,
     /// The newest table that came during a pause.
     waiting: Option<Table>,
     paused: bool,
@@ -32,15 +33,14 @@ impl View {
         if self.paused {
             self.waiting = Some(table);
         } else {
-            // A heading may gain the arrow that marks the order.
-            self.widths = table.widths().iter().map(|width| width + 1).collect();
+            self.spans = table.spans();
             self.table = Some(table);
         }
         !self.paused
     }
 
     pub fn press(&mut self, key: KeyCode) {
-        let last_column = self.widths.len().saturating_sub(1);
+        let last_column = self.spans.len().saturating_sub(1);
         match key {
             KeyCode::Char(' ' | 'p') => {
                 self.paused = !self.paused;
@@ -85,14 +85,16 @@ impl View {
         self.first_row = self.first_row.min(total.saturating_sub(self.page));
         let shown = self.first_row..total.min(self.first_row + self.page);
 
-        let mut lines = vec![self.heading(table, middle.width.into())];
-        let line = |row: &&[Cell]| Line::from(table.padded(&self.widths, *row).join(Table::GAP));
+        let spans = self.visible(table, middle.width.into());
+        let heading = table.line(&spans, &self.headings(table)) + &" ".repeat(middle.width.into());
+        let mut lines = vec![Line::from(heading.reversed())];
+        let line = |row: &&[Cell]| Line::from(table.line(&spans, row));
         lines.extend(self.ordered(table)[shown.clone()].iter().map(line));
         let pause = if self.paused { "PAUSED  " } else { "" };
         let title = [pause.bold(), format!("{}  {}", table.end, table.title).into()];
         let place = format!("{}-{} of {total}", shown.end.min(shown.start + 1), shown.end);
         frame.render_widget(Line::from_iter(title), top);
-        frame.render_widget(Paragraph::new(lines).scroll((0, self.shift(middle.width))), middle);
+        frame.render_widget(Paragraph::new(lines), middle);
         frame.render_widget(Line::from(format!("{place}  {KEYS}")).dim(), bottom);
     }
 
@@ -111,22 +113,31 @@ impl View {
         rows
     }
 
-    fn heading(&self, table: &Table, width: usize) -> Line<'static> {
-        let marked =
-            table.headings().enumerate().map(|(at, heading)| match self.sort == Some(at) {
-                true if self.descends(table, at) => format!("{heading}\u{25bc}"),
-                true => format!("{heading}\u{25b2}"),
-                false => heading.into(),
-            });
-        let text = table.padded(&self.widths, marked).join(Table::GAP) + &" ".repeat(width);
-        Span::styled(text, Style::new().reversed()).into()
+    fn headings(&self, table: &Table) -> Vec<String> {
+        let mut headings = table.headings();
+        if let Some(at) = self.sort {
+            headings[at].push(if self.descends(table, at) { '\u{25bc}' } else { '\u{25b2}' });
+        }
+        headings
     }
 
-    /// How far to scroll sideways, so that the column that sorts is in sight.
-    fn shift(&self, width: u16) -> u16 {
-        let Some(at) = self.sort else { return 0 };
-        let start: usize = self.widths[..at].iter().map(|width| width + Table::GAP.len()).sum();
-        (start + self.widths[at]).saturating_sub(width.into()).min(start) as u16
+    /// A narrow window shows the column that sorts, and beside it those that say whose row it is.
+    fn visible(&self, table: &Table, room: usize) -> Vec<Span> {
+        let mut spans = self.spans.clone();
+        let Some(sort) = self.sort else { return table.fitting(&spans, room) };
+        // For the arrow.
+        spans[sort].width += 1;
+        let names = 1 + table.columns[1..].iter().take_while(|column| column.is_text).count();
+        let mut expendable = (names..sort).chain(0..names.min(sort));
+        loop {
+            let fitting = table.fitting(&spans, room);
+            match expendable.next() {
+                Some(at) if fitting.last().is_none_or(|last| last.at < sort) => {
+                    spans.retain(|span| span.at != at);
+                }
+                _ => return fitting,
+            }
+        }
     }
 }
 
@@ -139,8 +150,8 @@ mod tests {
     use crate::reports::top::{Clock, Column};
 
     fn table(rows: i128) -> Table {
-        let row = |n| vec![Cell::Integer(n), Cell::Text(format!("name{}", (n + 1) % rows))];
-        let columns = vec![Column::number("N", "n"), Column::text("comm")];
+        let row = |n| [n, 1234, (n + 1) % rows].map(Cell::Integer).into();
+        let columns = ["KEY", "A", "B"].map(|heading| Column::number(heading, "")).into();
         let rows = (0..rows).map(row).collect();
         Table { kind: "top", end: Clock::default(), title: String::new(), columns, rows }
     }
@@ -156,12 +167,13 @@ mod tests {
     }
 
     #[test]
-    fn a_narrow_window_moves_to_the_column_that_sorts() {
+    fn a_narrow_window_cuts_no_number_and_keeps_the_key_beside_the_column_that_sorts() {
         let mut view = View::default();
         view.receive(table(3));
-        assert_eq!(drawn(&mut view, 10, 6)[1..5], ["N", "0", "1", "2"]);
+        assert_eq!(drawn(&mut view, 15, 6)[1..5], ["KEY", "0", "1", "2"]);
+        assert_eq!(drawn(&mut view, 20, 6)[1..3], ["KEY A", "0 1234"]);
         view.press(KeyCode::Left);
-        assert_eq!(drawn(&mut view, 10, 6)[1..5], ["COMM\u{25b2}", "name0", "name1", "name2"]);
+        assert_eq!(drawn(&mut view, 20, 6)[1..5], ["KEY B\u{25bc}", "1 2", "0 1", "2 0"]);
     }
 
     #[test]
