@@ -12,6 +12,8 @@ use crate::shell::{Run, as_root};
 const TEST_PACKAGES: &[&str] = &[
     "bpftool",
     "busybox-static",
+    "chromium",
+    "chromium-driver",
     "cpio",
     "curl",
     "iproute2",

@@ -63,6 +63,12 @@ pub struct Snapshot {
     pub losses: Vec<(&'static str, u64)>,
 }
 
+impl Snapshot {
+    pub fn group(&self, id: GroupId) -> Option<&Group> {
+        self.groups.get(self.groups.binary_search_by_key(&id, |group| group.id).ok()?)
+    }
+}
+
 pub struct Books {
     probe: ThreadProbe,
     threads: Threads,

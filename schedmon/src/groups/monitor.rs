@@ -49,6 +49,16 @@ impl Monitor {
         Ok(self.refreshed(max_age)?.latest.clone())
     }
 
+    /// The last poll's snapshot, however old.
+    pub fn latest(&self) -> Arc<Snapshot> {
+        self.lock().latest.clone()
+    }
+
+    /// The CPU time of the last poll.
+    pub fn poll_cost(&self) -> Duration {
+        Duration::from_nanos(self.lock().cost)
+    }
+
     /// Visits every selected live thread as of the snapshot that it returns. Polls wait meanwhile.
     pub fn threads(&self, max_age: Duration, visit: impl FnMut(&Thread)) -> Result<Arc<Snapshot>> {
         let state = self.refreshed(max_age)?;
