@@ -5,7 +5,7 @@
 
 use std::ffi::CString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
@@ -38,6 +38,7 @@ fn main() {
             spin(duration(busy));
             thread::sleep(duration(idle));
         },
+        ["ping-pong", times] => ping_pong(times),
         ["direct-read", times, path] => direct_read(times, path),
         ["vfork", micros] => vfork(duration(micros)),
         ["threads", count, times, micros] => threads(count, times, duration(micros)),
@@ -77,6 +78,23 @@ fn repeat(times: &str, mut work: impl FnMut()) {
 fn spin(length: Duration) {
     let start = Instant::now();
     while start.elapsed() < length {}
+}
+
+/// Two threads that wake each other through pipes.
+fn ping_pong(times: &str) {
+    let ((mut ping, mut to_ping), (mut pong, mut to_pong)) =
+        (io::pipe().unwrap(), io::pipe().unwrap());
+    let (mut ours, mut theirs) = ([0], [0]);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            repeat(times, || {
+                ping.read_exact(&mut theirs).and_then(|()| to_pong.write_all(&theirs)).unwrap()
+            })
+        });
+        repeat(times, || {
+            to_ping.write_all(&ours).and_then(|()| pong.read_exact(&mut ours)).unwrap()
+        });
+    });
 }
 
 fn direct_read(times: &str, path: &str) {

@@ -6,8 +6,8 @@ use schedmon_tests::vm::{Kernel, Vm};
 use schedmon_tests::{binary, find_program, require};
 
 /// These need programs that a guest lacks, or test nothing that depends on the kernel.
-const HOST_ONLY: [&str; 5] =
-    ["kernels::", "prometheus::", "settings::", "refusals::no_", "refusals::lockdown"];
+const HOST_ONLY: [&str; 6] =
+    ["clock::", "kernels::", "prometheus::", "settings::", "refusals::no_", "refusals::lockdown"];
 
 fn run_in(kernel: Kernel, cpus: u32, selection: &str) {
     let suite = env::current_exe().unwrap();

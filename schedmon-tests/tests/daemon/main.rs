@@ -2,6 +2,7 @@
 //!
 //! `kernels` runs this same program, and the same daemon, on Debian's kernels in QEMU.
 
+mod clock;
 mod culprits;
 mod faults;
 mod groups;
