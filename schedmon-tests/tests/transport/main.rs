@@ -124,8 +124,8 @@ fn top_and_pair_push_and_pull() {
 
 #[test]
 fn a_slow_client_loses_events_is_told_so_and_holds_nobody_up() {
-    require!(Root);
     const CALLS: usize = 300_000;
+    require!(Root);
     let file = NamedTempFile::new().unwrap();
     let selector = format!("{ENTER}//push='0,{}'/", name(&file));
     let mut sender = Sender::start(&["top", "-i", "100", "-m", "16384"], &selector, CALLS);

@@ -1,7 +1,9 @@
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::source::{self, Opened};
-use super::usage;
+use super::{duration, usage};
 use crate::events::language::{Attribute, Selector, Usage};
 use crate::events::stream::MAX_STACK;
 use crate::reports::trace;
@@ -33,6 +35,9 @@ pub struct Args {
     /// Print JSON Lines
     #[arg(long)]
     json: bool,
+    /// Accepted for perf-prof's sake: trace prints no tables
+    #[arg(short, long, hide = true, value_parser = interval)]
+    interval: Option<Duration>,
     #[command(flatten)]
     symbols: Sources,
     #[command(flatten)]
@@ -45,6 +50,11 @@ pub fn run(args: Args) -> Result<()> {
     let Opened { mut source, .. } = args.source.open_selectors(&selectors, true)?;
     let writer = trace::EventWriter::new(source.formats(), source.machine(), &args.symbols)?;
     trace::print(&mut *source, writer, args.json, &mut args.source.output()?)
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    duration::or_millis(text)
+        .map_err(|_| "-i is an interval here; a file goes after --input".into())
 }
 
 /// The selectors of `-e`, or else of `default`. `-g` gives each a call chain.

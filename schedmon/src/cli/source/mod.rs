@@ -100,6 +100,9 @@ impl Args {
         let cpus = cpus.map_err(|problem| usage(format!("-C: {problem}")))?;
         self.check(live, &tasks, !pulled.is_empty()).map_err(usage)?;
 
+        let mut pushed = requests.iter().flat_map(|request| &request.push);
+        pushed.try_for_each(|endpoint| self.refuse_to_overwrite_input(Path::new(endpoint)))?;
+
         // Forked first, so that it has none of the descriptors or limits that follow.
         let command = Child::hold(&self.command)?;
         let pid = command.as_ref().map(Child::pid);

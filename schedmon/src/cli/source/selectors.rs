@@ -1,6 +1,6 @@
 //! From selectors to a source's requests, and from its errors back to the typed text.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use crate::cli::usage;
 use crate::events::language::{Attribute, Selector};
@@ -37,10 +37,14 @@ pub fn point_at(error: anyhow::Error, selectors: &[Selector]) -> anyhow::Error {
     if let Some(UnknownEvent { event, place, known }) = error.downcast_ref()
         && let Some(selector) = selectors.iter().find(|selector| selector.to_string() == *event)
     {
+        if known.is_empty() {
+            return anyhow!(
+                "{place} holds no tracepoint events; record some with `schedmon record -e`"
+            );
+        }
         let mistake = selector.event.unknown("event", known);
         return usage(match known.len() {
-            0 => format!("{mistake}\n{place} holds no tracepoint events"),
-            1..=FEW_EVENTS => format!("{mistake}\n{place} has only {}", known.join(", ")),
+            ..=FEW_EVENTS => format!("{mistake}\n{place} has only {}", known.join(", ")),
             _ => mistake.to_string(),
         });
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use rustc_hash::FxHashMap;
 
 use super::filter::Filter;
 use super::{Event, Format, Machine, Record, Request, Source};
@@ -25,16 +26,16 @@ struct Wanted {
 impl<S: Source> Narrowed<S> {
     /// `place` names the source in errors. Also returns the requests, resolved.
     pub fn new(inner: S, place: &str, requests: &[Request]) -> Result<(Self, Vec<Request>)> {
-        let known = inner.formats().iter().map(ToString::to_string).collect();
+        let known: Vec<_> = inner.formats().iter().map(ToString::to_string).collect();
+        let places: FxHashMap<_, _> = known.iter().cloned().zip(0..).collect();
         let requests = Request::resolve(requests, place, known)?;
         let mut formats = Vec::new();
         let mut wanted: Vec<_> = inner.formats().iter().map(|_| Vec::new()).collect();
         for request in &requests {
-            let mut known = inner.formats().iter().zip(&mut wanted);
-            let found = known.find(|(format, _)| format.to_string() == request.to_string());
-            let (format, wanted) = found.expect("the request was resolved against these formats");
+            let at: usize = places[&request.to_string()];
+            let format = &inner.formats()[at];
             let filter = Some(&request.filter).filter(|filter| !filter.is_empty());
-            wanted.push(Wanted {
+            wanted[at].push(Wanted {
                 index: formats.len(),
                 filter: filter.map(|filter| Filter::parse(filter, format)).transpose()?,
                 max_stack: request.max_stack.into(),
@@ -66,16 +67,16 @@ impl<S: Source> Source for Narrowed<S> {
     fn advance(&mut self) -> Result<bool> {
         if let Some((index, at)) = self.delivering.take()
             && at + 1 < self.wanted[index].len()
-            && let Record::Event(event) = self.inner.current()
+            && let Record::Event(event) = &self.inner.current()
         {
-            self.delivering = self.taker(&event, at + 1);
+            self.delivering = self.taker(event, at + 1);
         }
         while self.delivering.is_none() {
             if !self.inner.advance()? {
                 return Ok(false);
             }
-            let Record::Event(event) = self.inner.current() else { break };
-            self.delivering = self.taker(&event, 0);
+            let Record::Event(event) = &self.inner.current() else { break };
+            self.delivering = self.taker(event, 0);
         }
         Ok(true)
     }

@@ -77,8 +77,8 @@ impl Run {
             }
         }
         match record {
-            Record::Event(event) => {
-                if self.limits.keep.as_ref().is_some_and(|keep| !keep(&event)) {
+            Record::Event(ref event) => {
+                if self.limits.keep.as_ref().is_some_and(|keep| !keep(event)) {
                     return false;
                 }
                 self.events += 1;

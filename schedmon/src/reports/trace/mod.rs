@@ -65,7 +65,7 @@ pub fn print(
     let outcome = loop {
         match source.next() {
             Ok(Some(Record::Event(event))) if json => {
-                write_json(out, &writer.json(&event, event.comm()))?
+                write_json(out, &writer.json(&event, event.comm()))?;
             }
             Ok(Some(Record::Event(event))) => writer.write(&event, event.comm(), out)?,
             Ok(Some(Record::Lost { time, cpu, count })) => write_loss(time, cpu, count, json, out)?,

@@ -49,7 +49,7 @@ impl Stacks {
             }
             // What a recorder makes up about the tasks that it found has no time, and is no copy.
             Record::Fork { time: 1.., pid, parent_pid, .. } => {
-                self.symbolizer.forked(parent_pid, pid)
+                self.symbolizer.forked(parent_pid, pid);
             }
             Record::Name { pid, exec: true, .. } => self.symbolizer.execed(pid),
             _ => {}

@@ -79,7 +79,7 @@ impl Counter {
                 // Counting losses came with 6.0, and following only threads with 5.13.
                 Err(Errno::EINVAL) if attribute.read_format != 0 => attribute.read_format = 0,
                 Err(Errno::EINVAL) if attribute.inherit_thread() != 0 => {
-                    attribute.set_inherit_thread(0)
+                    attribute.set_inherit_thread(0);
                 }
                 Err(errno) => return Err(errno.into()),
             }

@@ -12,6 +12,9 @@ use crate::events::stream::source::MAX_CPUS;
 use crate::events::stream::{Machine, Map, Record, UNKNOWN};
 use crate::os::clock::monotonic;
 
+/// What the kernel keeps of a task's name.
+const NAME_LENGTH: usize = 15;
+
 /// Reads a list such as `0-3,8`, and sorts it.
 pub fn parse_cpus(list: &str) -> Result<Vec<u32>, String> {
     let mut cpus = std::collections::BTreeSet::new();
@@ -64,7 +67,9 @@ pub fn threads_of(pid: u32) -> impl Iterator<Item = u32> {
 
 pub fn thread_name(pid: u32, tid: u32) -> Option<Vec<u8>> {
     let mut name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
-    name.pop().map(|_newline| name)
+    // `/proc` ends it with a newline, and adds its current job to a kernel worker's.
+    name.truncate(name.len().saturating_sub(1).min(NAME_LENGTH));
+    Some(name)
 }
 
 pub fn describe_tasks(mut take: impl FnMut(Record)) {

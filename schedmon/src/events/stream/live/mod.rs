@@ -196,7 +196,7 @@ impl Live {
 /// kernel ends ours.
 fn inject(decoder: &mut Decoder, record: Record) {
     let mut encoder = Encoder::new(Vec::new()).expect("no formats, so none clash");
-    encoder.record(record);
+    encoder.record(&record);
     let bytes = &encoder.out.bytes;
     decoder.accept(Endian::NATIVE.u32(bytes, 0).unwrap_or_default(), bytes);
 }

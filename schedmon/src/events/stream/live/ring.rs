@@ -73,12 +73,9 @@ impl Ring {
     }
 
     fn word(memory: &MmapRaw, offset: usize) -> &AtomicU64 {
-        #[expect(clippy::cast_ptr_alignment, reason = "the control words are aligned")]
         // SAFETY: the word lies in the first page, which lives as long as `memory`, and both
         // sides only load and store it whole.
-        unsafe {
-            AtomicU64::from_ptr(memory.as_mut_ptr().add(offset).cast())
-        }
+        unsafe { AtomicU64::from_ptr(memory.as_mut_ptr().add(offset).cast()) }
     }
 }
 

@@ -44,7 +44,8 @@ enum Current {
 }
 
 impl Decoder {
-    pub const MAX_ATTRIBUTES: usize = u16::MAX as usize;
+    /// Several times the tracepoints that a kernel has.
+    pub const MAX_ATTRIBUTES: usize = 16_384;
 
     pub fn new(endian: Endian, formats: Vec<Arc<Format>>) -> Self {
         Self {
@@ -116,7 +117,11 @@ impl Decoder {
         self.current = Current::Other(Record::Tick { time: self.ratchet.pass(time) });
     }
 
-    #[inline]
+    #[expect(
+        clippy::inline_always,
+        reason = "a caller that reads two fields then builds no record"
+    )]
+    #[inline(always)]
     pub fn current(&self) -> Record<'_> {
         let data = || &self.queue.record(self.entry)[self.data.clone()];
         match self.current {

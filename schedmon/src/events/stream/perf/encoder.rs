@@ -47,10 +47,10 @@ impl Encoder {
 
     /// A tick writes nothing.
     #[inline]
-    pub fn record(&mut self, record: Record) {
+    pub fn record(&mut self, record: &Record) {
         let (time, mut cpu, mut task) = (record.time(), 0, (UNKNOWN, UNKNOWN));
-        match record {
-            Record::Event(event) => return self.sample(&event),
+        match *record {
+            Record::Event(ref event) => return self.sample(event, event.index),
             Record::Tick { .. } => return,
             Record::Lost { cpu: lost_on, count, .. } => {
                 cpu = lost_on;
@@ -84,20 +84,21 @@ impl Encoder {
         self.out.u32(task.0).u32(task.1).u64(time).u32(cpu).u32(0).u64(0);
     }
 
+    /// `index` is the event's in this stream.
     #[inline]
-    fn sample(&mut self, event: &Event) {
+    pub fn sample(&mut self, event: &Event, index: usize) {
         let payload = &event.payload[..event.payload.len().min(MAX_DATA)];
         let payload_size = (4 + payload.len()).next_multiple_of(8) - 4;
         let stack = event.stack.limited(MAX_FRAMES);
         let chain = [(context::KERNEL, stack.kernel), (context::USER, stack.user)];
         let chain = chain.iter().filter(|(_, frames)| !frames.is_empty());
-        let entries = self.with_stack[event.index]
+        let entries = self.with_stack[index]
             .then(|| chain.clone().map(|(_, frames)| 1 + frames.len()).sum::<usize>());
         let size = 40 + entries.map_or(0, |entries| 8 + 8 * entries) + 4 + payload_size;
         let address = stack.kernel.first().copied().unwrap_or(0);
 
         let out = self.start(kind::SAMPLE, misc::KERNEL, size);
-        out.u64(event.index as u64 + 1).u64(address).u32(event.pid).u32(event.tid);
+        out.u64(index as u64 + 1).u64(address).u32(event.pid).u32(event.tid);
         out.u64(event.time).u32(event.cpu).u32(0);
         if let Some(entries) = entries {
             out.u64(entries as u64);
@@ -144,8 +145,9 @@ impl Encoder {
     /// A `perf_event_attr`.
     pub fn attribute(&mut self, index: usize, machine: &Machine) {
         let stack = if self.with_stack[index] { sample::CALLCHAIN } else { 0 };
-        let flags = wire::attribute_flag(self.abi.endian, wire::SAMPLE_ID_ALL)
-            | wire::attribute_flag(self.abi.endian, wire::USE_CLOCKID) * u64::from(machine.live);
+        let flag = |place| wire::attribute_flag(self.abi.endian, place);
+        let flags =
+            flag(wire::SAMPLE_ID_ALL) | if machine.live { flag(wire::USE_CLOCKID) } else { 0 };
         let (period, read_format) = (1, 0);
         self.out.u32(wire::TYPE_TRACEPOINT).u32(ATTRIBUTE_SIZE as u32);
         self.out.u64(self.formats[index].id.into()).u64(period).u64(SAMPLE_TYPE | stack);

@@ -13,7 +13,6 @@ use super::input::Input;
 use super::wire::{END_OF_TIME, RECORD_HEADER_SIZE, feature, kind};
 use crate::events::stream::source::TICK;
 use crate::events::stream::{Format, Machine, Record, Source};
-use crate::os::clock::monotonic;
 
 /// schedmon sends something at every tick, so after this long the connection is dead.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
@@ -32,6 +31,8 @@ pub struct PerfData {
     /// The time up to which a stream is known to be complete.
     horizon: u64,
     tick_owed: bool,
+    /// How long we have waited since the last round.
+    silence: Duration,
     last_tick: Instant,
     /// A stream's latest word on its own clock, and when that arrived on ours.
     clock_reading: Option<(u64, u64)>,
@@ -60,6 +61,7 @@ impl PerfData {
                 ended: false,
                 horizon: 0,
                 tick_owed: false,
+                silence: Duration::ZERO,
                 last_tick: Instant::now(),
                 clock_reading: None,
             })
@@ -97,9 +99,9 @@ impl PerfData {
                 Step::Record(kind::HEADER_FEATURE) if self.read_feature() => return Ok(()),
                 Step::Record(_) => {}
                 Step::Silence => {
-                    let silence = monotonic() - self.frames.input.arrival().unwrap_or(0);
+                    self.silence += TICK;
                     ensure!(
-                        !self.header.pushed || Duration::from_nanos(silence) < MAX_SILENCE,
+                        !self.header.pushed || self.silence < MAX_SILENCE,
                         "its sender has said nothing for {MAX_SILENCE:?}"
                     );
                     self.tick_owed = true;
@@ -119,6 +121,7 @@ impl PerfData {
     }
 
     fn end_round(&mut self) {
+        self.silence = Duration::ZERO;
         self.read_clock(self.decoder.queue.newest());
         self.horizon = self.decoder.queue.end_round(0);
         self.tick_owed = self.frames.input.arrival().is_some() && self.last_tick.elapsed() >= TICK;
@@ -201,7 +204,11 @@ impl Source for PerfData {
         Ok(true)
     }
 
-    #[inline]
+    #[expect(
+        clippy::inline_always,
+        reason = "a caller that reads two fields then builds no record"
+    )]
+    #[inline(always)]
     fn current(&self) -> Record<'_> {
         self.decoder.current()
     }

@@ -58,7 +58,7 @@ impl Writer {
     /// Records come in the order of their times.
     #[inline]
     pub fn write(&mut self, record: Record) -> io::Result<()> {
-        self.encoder.record(record);
+        self.encoder.record(&record);
         match (record, self.encoder.out.bytes.len()) {
             (Record::Tick { time }, _) if self.formats.is_none() => {
                 self.encoder.horizon(time, &self.machine);

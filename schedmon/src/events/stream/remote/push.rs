@@ -67,7 +67,7 @@ impl Source for Push {
         }
         let record = self.source.current();
         for outlet in &mut self.outlets {
-            outlet.take(record, self.source.machine())?;
+            outlet.take(&record, self.source.machine())?;
         }
         Ok(true)
     }
@@ -159,19 +159,19 @@ impl Outlet {
     }
 
     #[inline]
-    fn take(&mut self, record: Record, machine: &Machine) -> Result<()> {
+    fn take(&mut self, record: &Record, machine: &Machine) -> Result<()> {
         self.time = record.time();
-        match record {
+        match *record {
             Record::Tick { time } => {
                 self.encoder.horizon(time, machine);
                 self.broadcast(false)?;
                 self.admit(machine);
             }
             _ if self.clients.is_empty() => {}
-            Record::Event(event) => {
+            Record::Event(ref event) => {
                 if let Some(index) = self.indices[event.index] {
-                    self.introduce(&event);
-                    self.encoder.record(Record::Event(Event { index, ..event }));
+                    self.introduce(event);
+                    self.encoder.sample(event, index);
                     self.batch_events += 1;
                 }
             }
@@ -183,7 +183,7 @@ impl Outlet {
                 self.introduced.remove(&tid);
             }
             Record::Exit { tid, .. } if self.introduced.contains(&tid) => {
-                self.encoder.record(record)
+                self.encoder.record(record);
             }
             Record::Exit { .. } | Record::Map(_) => {}
         }
@@ -203,7 +203,7 @@ impl Outlet {
         if self.introduced.insert(tid)
             && let Some(name) = names.get(tid)
         {
-            self.encoder.record(Record::Name { time, pid, tid, name, exec: false });
+            self.encoder.record(&Record::Name { time, pid, tid, name, exec: false });
         }
     }
 
@@ -213,7 +213,7 @@ impl Outlet {
         for mut client in std::mem::take(&mut self.clients) {
             let sent = if client.has_room() || is_last {
                 if let count @ 1.. = std::mem::take(&mut client.untold) {
-                    self.encoder.record(Record::Lost {
+                    self.encoder.record(&Record::Lost {
                         time: self.batch_start,
                         cpu: UNKNOWN,
                         count,
