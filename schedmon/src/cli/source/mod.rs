@@ -19,6 +19,7 @@ use crate::events::stream::{
     self, Input, Limits, Live, Narrowed, Options, Part, PerfData, Push, Request, Run, Source,
     TRACE_DAT_MAGIC, Target, Tracefs, host,
 };
+use crate::events::trace_dat;
 use crate::identity::Selection;
 use crate::os::child::Child;
 use crate::os::stop;
@@ -193,7 +194,8 @@ impl Args {
             Ok(Part { source: Box::new(source), requests })
         }
         if is_trace_dat(path) {
-            anyhow::bail!("trace.dat is not read yet");
+            let source = trace_dat::open(path, self.instance.as_deref(), rows_follow)?;
+            return narrow(source, &path.display().to_string(), requests);
         }
         let input = Input::open(path, rows_follow)?;
         let name = input.name.clone();
