@@ -1,7 +1,7 @@
 //! Makes a known number of system calls: `calls KIND ARGUMENT...`.
 //!
-//! It starts at the first line on stdin, or at its end. Then it prints one line and stays until
-//! stdin closes.
+//! It starts at the first line on stdin, or at its end. Then it says on stderr how long it took,
+//! and stays until stdin closes.
 
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
@@ -20,6 +20,7 @@ fn main() {
                 thread::sleep(Duration::from_micros(micros as u64));
             }
         }
+        ("flood", []) => flood(),
         ("hold", &[opened, kept]) => hold_eventfds(opened as usize, kept as usize),
         _ => panic!("no such calls: {kind} {numbers:?}"),
     }
@@ -32,6 +33,12 @@ fn main() {
 fn advise(index: i64) {
     // SAFETY: it takes no pointer, and fails since no such file is open.
     unsafe { libc::posix_fadvise(1000 + (index % 4) as i32, index, 3, libc::POSIX_FADV_NORMAL) };
+}
+
+/// Advises until the next line on stdin, and prints how often.
+fn flood() {
+    let listener = thread::spawn(|| io::stdin().read_line(&mut String::new()));
+    println!("{}", (0..).take_while(|_| !listener.is_finished()).map(advise).count());
 }
 
 /// The kernel makes one `kmalloc` for each eventfd, and frees it at the close.

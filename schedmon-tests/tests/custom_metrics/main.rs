@@ -11,10 +11,10 @@ use schedmon_tests::{
 const CALLS: u64 = 4000;
 
 /// Waits for [`Process::go`]. Gives the selector of its calls, up to the attributes.
-fn caller(times: u64) -> (Process, String) {
+fn caller(arguments: &[&str]) -> (Process, String) {
     let mut command = Command::new(binary("calls"));
-    let process =
-        Process::spawn(command.args(["advise", &times.to_string()]).stdin(Stdio::piped()));
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let process = Process::spawn(&mut command);
     let selector = format!("syscalls:sys_enter_fadvise64/common_pid=={}", process.pid());
     (process, selector)
 }
@@ -34,7 +34,7 @@ fn await_scrape(daemon: &Daemon, what: &str, wanted: impl Fn(&Scrape) -> bool) -
 #[test]
 fn prometheus_scrapes_a_known_workload_s_counter_and_histogram() {
     require!(Root, Program("prometheus"));
-    let (mut calls, event) = caller(CALLS);
+    let (mut calls, event) = caller(&["advise", &CALLS.to_string()]);
     let selector = format!("{event}/alias=advice/key=fd/top-add=len/num=offset/");
     let daemon = Daemon::start(&["-e", &selector]);
     let [classic, native] =
@@ -61,7 +61,7 @@ fn prometheus_scrapes_a_known_workload_s_counter_and_histogram() {
 #[test]
 fn the_file_takes_selectors_and_labels_are_capped_and_faults_counted() {
     require!(Root);
-    let (mut calls, event) = caller(CALLS);
+    let (mut calls, event) = caller(&["advise", &CALLS.to_string()]);
     let config = tempfile::NamedTempFile::new().unwrap();
     let text = format!(
         "[[event]]\nselector = '{event}/alias=wide/key=offset/'\n\
@@ -101,9 +101,8 @@ fn a_hostile_name_stays_a_label() {
 
 #[test]
 fn a_flood_is_shed_and_counted_while_the_scheduler_s_metrics_stay_exact() {
-    const FLOOD: u64 = 4_000_000;
     require!(Root);
-    let (mut calls, event) = caller(FLOOD);
+    let (mut calls, event) = caller(&["flood"]);
     let daemon = Daemon::start(&["-e", &format!("{event}/alias=flood/key=fd/num=offset/")]);
     let mut sleeper = workload("flood-witness", &["sleep", "200", "1000"]);
     let (before, kernel_before) = (daemon.scrape(), Schedstat::of(sleeper.pid()));
@@ -112,10 +111,12 @@ fn a_flood_is_shed_and_counted_while_the_scheduler_s_metrics_stay_exact() {
     assert_eq!(sleeper.read_line(), "done");
     sleeper.await_state('S');
     let runs = Schedstat::of(sleeper.pid()).since(kernel_before).runs as u64;
-    let scrape = await_scrape(&daemon, "every event to be counted or shed", |scrape| {
-        count(scrape, "schedmon_event_flood_total", &[]) + lost(scrape, "custom_shed") == FLOOD
+    await_scrape(&daemon, "events to be shed", |scrape| lost(scrape, "custom_shed") > 0);
+    calls.go();
+    let made: u64 = calls.read_line().parse().unwrap();
+    await_scrape(&daemon, "every event to be counted or shed", |scrape| {
+        count(scrape, "schedmon_event_flood_total", &[]) + lost(scrape, "custom_shed") == made
     });
-    assert!(lost(&scrape, "custom_shed") > 0);
     await_scrape(&daemon, "the witness's runs", |scrape| {
         let labels = [("process", "flood-witness"), ("state", "running")];
         count(&scrape.since(&before), "schedmon_state_duration_seconds_count", &labels) == runs

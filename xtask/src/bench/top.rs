@@ -17,7 +17,7 @@ use super::median;
 
 pub(super) const ENTER: &str = "syscalls:sys_enter_fadvise64";
 pub(super) const EXIT: &str = "syscalls:sys_exit_fadvise64";
-pub(super) const CALLS: u64 = 2_000_000;
+pub(super) const CALLS: u64 = 1_000_000;
 pub(super) const ROUNDS: usize = 5;
 
 pub(super) struct Cost {
@@ -64,7 +64,7 @@ fn memory() -> Result<()> {
         ("top, a key per call", "key=offset"),
         ("top, 20,000 keys, num=", "key=offset%20000/num=offset*offset"),
     ] {
-        let (cost, _) = report(&["top", "-i", "5s", "-e", &format!("{ENTER}//{attributes}/")])?;
+        let (cost, _) = report(&["top", "-i", "3s", "-e", &format!("{ENTER}//{attributes}/")])?;
         println!("{what:36} {:6.1} MiB", cost.peak_mib);
     }
     let (start, end) = (format!("{ENTER}//key=offset/"), format!("{EXIT}/ret==1/key=ret/"));
@@ -89,11 +89,13 @@ pub(super) fn report(arguments: &[&str]) -> Result<(Cost, u64)> {
 fn perf_record(events: &str, folder: &Path) -> Result<(Cost, u64)> {
     let script = format!(
         "mount -t tracefs nodev /sys/kernel/tracing; rm -f perf.data; \
-         exec perf record -a -q -B -N --no-bpf-event -e {events} -- sh -c 'echo; exec sleep 600'"
+         exec perf record -a -o perf.data -q -B -N --no-bpf-event -e {events} -- sh -c 'echo; exec sleep 600'"
     );
     let cost =
         measure(Command::new("unshare").args(["-m", "sh", "-c", &script]).current_dir(folder))?;
-    let totals = output_of(Command::new("perf").args(["report", "--stats"]).current_dir(folder));
+    let totals = output_of(
+        Command::new("perf").args(["report", "-i", "perf.data", "--stats"]).current_dir(folder),
+    );
     let (_, samples) = totals.split_once(" SAMPLE events:").context("perf recorded nothing")?;
     Ok((cost, samples.split_whitespace().next().unwrap_or_default().parse()?))
 }
