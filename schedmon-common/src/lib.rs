@@ -5,6 +5,7 @@
 
 pub mod buckets;
 pub mod cgroup;
+pub mod clock;
 pub mod culprit;
 pub mod layout;
 pub mod ledger;

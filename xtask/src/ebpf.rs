@@ -70,6 +70,8 @@ fn cargo_for_bpf(verb: &str) -> Result<Command> {
     let mut flags = vec![
         format!("-Clinker={}", linker()?.display()),
         "-Cdebuginfo=2".into(),
+        // 32-bit arithmetic and jumps, which every kernel since 5.1 has.
+        "-Ctarget-cpu=v3".into(),
         "-Clink-arg=--btf".into(),
     ];
     // BTF holds source paths and lines, which must not depend on the machine.

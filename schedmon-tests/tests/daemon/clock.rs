@@ -8,12 +8,12 @@ use schedmon_tests::{assert_within, binary, output_of, require};
 use crate::*;
 
 /// Two tracers never see the same instant: each runs in turn at the tracepoint.
-const NANOS_PER_WAIT: f64 = 600.0;
+const SLACK: f64 = 600e-9;
 
-/// The sum and the number of the waits from wakeup to switch-in, in `perf script`'s lines.
-fn woken_waits(script: &str, name: &str) -> (f64, f64) {
+/// The waits from wakeup to switch-in, in `perf script`'s lines.
+fn woken_waits(script: &str, name: &str) -> Vec<f64> {
     let (mut asleep, mut woken) = (HashMap::new(), HashMap::new());
-    let (mut sum, mut count) = (0.0, 0.0);
+    let mut waits = Vec::new();
     for line in script.lines() {
         let field = |key: &str| line.split(' ').find_map(|word| word.strip_prefix(key));
         let time: f64 = line.trim_start().split(':').next().unwrap().parse().unwrap();
@@ -25,10 +25,10 @@ fn woken_waits(script: &str, name: &str) -> (f64, f64) {
             woken.remove(&field("prev_pid="));
         }
         if let Some(since) = field("next_pid=").and_then(|tid| woken.remove(&Some(tid))) {
-            (sum, count) = (sum + time - since, count + 1.0);
+            waits.push(time - since);
         }
     }
-    (sum, count)
+    waits
 }
 
 #[test]
@@ -44,14 +44,19 @@ fn short_waits_agree_with_perf_s_timestamps() {
             .arg(binary("workload"))
             .current_dir(&folder),
     );
-    let ((sum, count), scrape) = (woken_waits(&script, "rally"), daemon.scrape());
-    assert!(count > 10_000.0, "{count}");
-    assert_within("waits", of(&scrape, COUNT, "rally", "woken"), count, 0.002);
-    let ours = of(&scrape, SUM, "rally", "woken");
-    println!(
-        "a wait takes {:.0} ns here and {:.0} ns by perf",
-        ours / count * 1e9,
-        sum / count * 1e9
-    );
-    assert!((ours - sum).abs() / count * 1e9 < NANOS_PER_WAIT);
+    let (waits, scrape) = (woken_waits(&script, "rally"), daemon.scrape());
+    let count = of(&scrape, COUNT, "rally", "woken");
+    assert!(waits.len() > 10_000, "{}", waits.len());
+    assert_within("waits", count, waits.len() as f64, 0.002);
+    // Shares and not sums, since one long wait that perf lost would outweigh all the short ones.
+    let perf_share = |bound: f64| {
+        waits.iter().filter(|&&wait| wait <= bound).count() as f64 / waits.len() as f64
+    };
+    for bucket in scrape.select(BUCKET, &[("state", "woken")]) {
+        let (bound, share): (f64, f64) =
+            (bucket.label("le").parse().unwrap(), bucket.value / count);
+        let allowed = perf_share(bound - SLACK) - 0.02..=perf_share(bound + SLACK) + 0.02;
+        println!("up to {bound} s: {share:.3} here, {:.3} by perf", perf_share(bound));
+        assert!(allowed.contains(&share), "{share} is outside {allowed:?}");
+    }
 }

@@ -12,19 +12,27 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use maps::{Cpu, RECORDS};
 use schedmon_common::culprit::Holder;
+use schedmon_common::layout::ABSENT;
 use schedmon_common::ledger::Interval;
 use schedmon_common::record::{Loss, Record};
 use schedmon_common::{Nanos, State};
 use schedmon_ebpf::kernel::{self, Switch, Task};
 use schedmon_ebpf::sync::barrier;
-use schedmon_ebpf::throttle;
+use schedmon_ebpf::{layout, throttle};
 
 /// Under the run-queue lock, with interrupts off.
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(context: BtfTracePointContext) {
-    let (switch, now, number) = (Switch(&context), kernel::now(), kernel::this_cpu());
+    let (switch, number) = (Switch(&context), kernel::this_cpu());
     let Some(cpu) = maps::cpu(number) else { return };
+    let now = match throttle::run_queue_of(switch.incoming()) {
+        Some(run_queue) => cpu.clock.now(run_queue.field(layout!(rq_clock)), kernel::now),
+        None => kernel::now(),
+    };
     cpu.history.current = with_record(switch.outgoing(), |task, record| {
+        if record.ledger.state() != State::Running {
+            make_up_switch_in(task, record, cpu, number, now);
+        }
         switch_out(task, record, switch.outgoing_state(), now);
     });
     let incoming =
@@ -40,7 +48,13 @@ fn sched_wakeup(context: BtfTracePointContext) {
     let Some(record) = RECORDS.get(task).filter(|record| record.ledger.state().is_asleep()) else {
         return;
     };
-    let now = kernel::now();
+    let now = if let Some(run_queue) = throttle::run_queue_of(task)
+        && let Some(cpu) = maps::cpu(run_queue.field(layout!(rq_cpu)))
+    {
+        cpu.clock.now(run_queue.field(layout!(rq_clock)), kernel::now)
+    } else {
+        kernel::now()
+    };
     change(record, |record| {
         if let Some(sleep) = record.ledger.wake(now) {
             book(record, &sleep);
@@ -84,7 +98,7 @@ fn switch_out(task: Task, record: &mut Record, into: Option<State>, now: Nanos) 
     }
 }
 
-#[inline]
+#[inline(always)]
 fn switch_in(task: Task, record: &mut Record, cpu: &mut Cpu, number: u32, now: Nanos) {
     if record.last_cpu != number + 1 {
         record.totals.migrations =
@@ -104,6 +118,17 @@ fn switch_in(task: Task, record: &mut Record, cpu: &mut Cpu, number: u32, now: N
         }
     }
     book(record, &wait);
+}
+
+/// For a thread whose switch-in went missing. The kernel's own statistics say when that was.
+#[inline(never)]
+fn make_up_switch_in(task: Task, record: &mut Record, cpu: &mut Cpu, number: u32, now: Nanos) {
+    let arrival = layout!(task_last_arrival);
+    if let Some(run_queue) = throttle::run_queue_of(task).filter(|_| arrival != ABSENT) {
+        let ran = run_queue.field::<Nanos>(layout!(rq_clock)).saturating_sub(task.field(arrival));
+        maps::count(Loss::MissedEvent);
+        switch_in(task, record, cpu, number, now.saturating_sub(ran));
+    }
 }
 
 /// Settles the part of a run-queue wait that was spent on `cpu`: first the quota, then whoever

@@ -3,6 +3,7 @@
 use aya_ebpf::btf_maps::{Array, HashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use schedmon_common::Nanos;
+use schedmon_common::clock::Clock;
 use schedmon_common::culprit::{History, Pair};
 use schedmon_common::record::{Loss, Record, Spill};
 use schedmon_ebpf::storage::TaskStorage;
@@ -41,6 +42,7 @@ pub struct Cpu {
     pub run_queue: u64,
     /// When a wait was last shared out in full.
     pub shared_at: Nanos,
+    pub clock: Clock,
     pub history: History,
 }
 
