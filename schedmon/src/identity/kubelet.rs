@@ -13,7 +13,7 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use lru::LruCache;
 
@@ -21,7 +21,7 @@ use crate::text::printable;
 
 /// The links read in a scan, and the containers and pods remembered. A node has a few hundred.
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
-const SCAN_INTERVAL: Duration = Duration::from_millis(250);
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// A folder that has had no link for this long, while pods run, is probably the wrong one.
 const EMPTY_PATIENCE: Duration = Duration::from_secs(20);
 /// The digits of an id that `docker ps` and `crictl ps` show.
@@ -41,9 +41,11 @@ pub struct Links {
     containers: LruCache<String, (PodName, String)>,
     /// By uid.
     pods: LruCache<String, PodName>,
-    first_scan: Option<Instant>,
-    last_scan: Option<Instant>,
-    usable: bool,
+    first_check: Option<Instant>,
+    last_check: Option<Instant>,
+    /// The folder's modification time at each of the last two scans.
+    scanned_at: [Option<SystemTime>; 2],
+    problem: Option<String>,
     warned: bool,
 }
 
@@ -53,9 +55,10 @@ impl Links {
             folder,
             containers: LruCache::new(CAPACITY),
             pods: LruCache::new(CAPACITY),
-            first_scan: None,
-            last_scan: None,
-            usable: true,
+            first_check: None,
+            last_check: None,
+            scanned_at: [None; 2],
+            problem: None,
             warned: false,
         }
     }
@@ -73,27 +76,33 @@ impl Links {
 
     /// Whether the last scan found the folder in order, so that a missing link may yet appear.
     pub fn is_usable(&self) -> bool {
-        self.usable
+        self.problem.is_none()
     }
 
-    /// Reads the folder again, unless that was done a moment ago.
+    /// Reads the folder again if it has changed, unless that was checked a moment ago.
     pub fn refresh(&mut self, now: Instant) {
-        if self.last_scan.is_some_and(|last| now - last < SCAN_INTERVAL) {
+        if self.last_check.is_some_and(|last| now - last < CHECK_INTERVAL) {
             return;
         }
-        self.last_scan = Some(now);
-        let waited = now - *self.first_scan.get_or_insert(now);
-        self.usable = true;
-        let problem = match self.scan() {
-            Err(error) => format!("cannot be read ({error})"),
-            Ok(entries) if entries > CAPACITY.get() => format!("has over {CAPACITY} entries"),
-            Ok(_) if self.containers.is_empty() && waited >= EMPTY_PATIENCE => {
-                "has no links".into()
-            }
-            Ok(_) => return,
-        };
-        self.usable = false;
-        if !std::mem::replace(&mut self.warned, true) {
+        self.last_check = Some(now);
+        let modified = fs::metadata(&self.folder).and_then(|folder| folder.modified()).ok();
+        // A change in the same clock tick as the last leaves the time as it was, so scan twice.
+        if modified.is_none() || self.scanned_at != [modified; 2] {
+            self.scanned_at = [self.scanned_at[1], modified];
+            self.problem = match self.scan() {
+                Err(error) => Some(format!("cannot be read ({error})")),
+                Ok(entries) => {
+                    (entries > CAPACITY.get()).then(|| format!("has over {CAPACITY} entries"))
+                }
+            };
+        }
+        let waited = now - *self.first_check.get_or_insert(now);
+        if self.containers.is_empty() && waited >= EMPTY_PATIENCE {
+            self.problem.get_or_insert_with(|| "has no links".into());
+        }
+        if let Some(problem) = &self.problem
+            && !std::mem::replace(&mut self.warned, true)
+        {
             tracing::warn!(
                 "{} {problem}, so pods are counted under their cgroup's path and container id; \
                  mount the kubelet's folder of container log links there, or name it with --kubelet-links",
@@ -175,10 +184,25 @@ pub mod tests {
         links.refresh(start);
         fs::write(folder.path().join("README"), "").unwrap();
         link(folder.path(), "web", "1", "app", &id(1));
-        links.refresh(start + SCAN_INTERVAL / 2);
+        links.refresh(start + CHECK_INTERVAL / 2);
         assert_eq!(links.containers.len(), 0);
-        links.refresh(start + SCAN_INTERVAL);
+        links.refresh(start + CHECK_INTERVAL);
         assert_eq!((links.containers.len(), links.pods.len(), links.warned), (1, 1, false));
+    }
+
+    #[test]
+    fn an_unchanged_folder_is_scanned_twice_and_then_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut links, start) = (Links::new(folder.path().into()), Instant::now());
+        for round in 0..3 {
+            link(folder.path(), "web", "1", "app", &id(round));
+            fs::File::open(&folder).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+            links.refresh(start + CHECK_INTERVAL * round as u32);
+        }
+        assert_eq!(links.containers.len(), 2);
+        link(folder.path(), "web", "1", "app", &id(3));
+        links.refresh(start + CHECK_INTERVAL * 3);
+        assert_eq!(links.containers.len(), 4);
     }
 
     #[test]
@@ -199,7 +223,7 @@ pub mod tests {
         for round in 0..9 {
             let make = |n| link(folder.path(), "job", &format!("{n}"), "task", &id(n));
             let made: Vec<_> = (1..=1000).map(|n| make(round * 1000 + n)).collect();
-            links.refresh(start + SCAN_INTERVAL * round as u32);
+            links.refresh(start + CHECK_INTERVAL * round as u32);
             made.iter().try_for_each(fs::remove_file).unwrap();
         }
         assert_eq!((links.containers.len(), links.pods.len()), (CAPACITY.get(), CAPACITY.get()));
