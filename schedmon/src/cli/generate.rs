@@ -32,8 +32,25 @@ fn write_all(share: &Path) -> Result<()> {
     for (shell, folder, file) in COMPLETIONS {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut super::Cli::command(), "schedmon", &mut script);
+        let mut script = String::from_utf8(script)?;
+        if shell == Shell::Fish {
+            script = without_dots_in_optspecs(&script);
+        }
         fs::create_dir_all(share.join(folder))?;
         fs::write(share.join(folder).join(file), script)?;
     }
     Ok(())
+}
+
+/// One flag such as `web.listen-address` makes fish's `argparse` refuse the whole list, and then no
+/// command completes. The list serves only to find the command; flags complete from other lines.
+fn without_dots_in_optspecs(script: &str) -> String {
+    let mend = |line: &str| {
+        if line.trim_start().starts_with("string join") {
+            line.replace('.', "-")
+        } else {
+            line.into()
+        }
+    };
+    script.split_inclusive('\n').map(mend).collect()
 }
