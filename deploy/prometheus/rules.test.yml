@@ -90,21 +90,22 @@ tests:
               description: /nfs on a has a task that has been in the state iowait for 5m 0s.
               runbook: docs/runbook.md#schedmontaskstuck
 
-  - name: steady losses alert, and one burst does not
+  - name: steady losses alert, and one burst or a rate limit does not
     interval: 1m
     input_series:
-      - {series: 'schedmon_lost_events_total{node="a", reason="exit"}', values: 0+600x30}
-      - {series: 'schedmon_lost_events_total{node="b", reason="exit"}', values: 0+0x15 9000+0x15}
+      - {series: 'schedmon_lost_events_total{node="a", reason="exit_ring_full"}', values: 0+600x30}
+      - {series: 'schedmon_lost_events_total{node="b", reason="exit_ring_full"}', values: 0+0x15 9000+0x15}
+      - {series: 'schedmon_lost_events_total{node="b", reason="slow_wait_limit"}', values: 0+600x30}
       - {series: 'schedmon_unattributed_seconds_total{node="a"}', values: 0+120x30}
       - {series: 'schedmon_unattributed_seconds_total{node="b"}', values: 0+0x15 900+0x15}
     alert_rule_test:
       - alertname: SchedmonLosingEvents
         eval_time: 18m
         exp_alerts:
-          - exp_labels: {severity: warning, node: a, reason: exit}
+          - exp_labels: {severity: warning, node: a, reason: exit_ring_full}
             exp_annotations:
               summary: schedmon is losing events.
-              description: schedmon on a loses 10 events a second (exit).
+              description: schedmon on a loses 10 events a second (exit_ring_full).
               runbook: docs/runbook.md#schedmonlosingevents
       - alertname: SchedmonTimeUnattributed
         eval_time: 18m
