@@ -139,10 +139,11 @@ fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
     }
     let output = vm.run(
         "trap 'sed \"s/^/# /\" /log' EXIT
+         head -c 1 /dev/random >/dev/null # The guest gathers entropy only for a reader.
          systemctl start schedmon
-         until grep -q serving /log; do systemctl --quiet is-active schedmon; sleep 0.5; done
+         until grep -q serving /log; do systemctl --quiet is-active schedmon; sleep 2; done
          grep -E '^(Uid|CapBnd|Seccomp):' /proc/$(systemctl show --value -p MainPID schedmon)/status | sed 's/^/# /'
-         wget -q -O - http://127.0.0.1:10773/metrics",
+         timeout 120 wget -q -O - http://127.0.0.1:10773/metrics",
     );
     assert!(
         output.contains("CapBnd:\t000000c000000000") && output.contains("Seccomp:\t2"),
