@@ -38,7 +38,7 @@ fn advise(index: i64) {
 /// Advises until the next line on stdin, and prints how often.
 fn flood() {
     let listener = thread::spawn(|| io::stdin().read_line(&mut String::new()));
-    println!("{}", (0..).take_while(|_| !listener.is_finished()).map(advise).count());
+    println!("{}", (0..i64::MAX).take_while(|_| !listener.is_finished()).map(advise).count());
 }
 
 /// The kernel makes one `kmalloc` for each eventfd, and frees it at the close.

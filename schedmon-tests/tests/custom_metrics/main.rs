@@ -103,7 +103,7 @@ fn a_hostile_name_stays_a_label() {
 fn a_flood_is_shed_and_counted_while_the_scheduler_s_metrics_stay_exact() {
     require!(Root);
     let (mut calls, event) = caller(&["flood"]);
-    let daemon = Daemon::start(&["-e", &format!("{event}/alias=flood/key=fd/num=offset/")]);
+    let daemon = Daemon::start(&["-e", &format!("{event}/alias=flood/")]);
     let mut sleeper = workload("flood-witness", &["sleep", "200", "1000"]);
     let (before, kernel_before) = (daemon.scrape(), Schedstat::of(sleeper.pid()));
     calls.go();

@@ -1,6 +1,7 @@
 //! What events are grouped and paired by.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use super::expression::{Expression, Textual};
 use super::{Faults, Mistake, Numeric, Snippet};
@@ -9,7 +10,7 @@ use crate::symbols::Kernel;
 use crate::text::printable;
 
 /// A number, or printable text. It is a struct so that a reused one keeps its buffer.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, Eq, PartialOrd, Ord)]
 pub struct Key {
     /// Empty for a number.
     pub text: String,
@@ -38,6 +39,26 @@ impl Key {
         self.text.clear();
         self.text.push_str(&text[..text.floor_char_boundary(Self::MAX_TEXT)]);
         self.number = None;
+    }
+}
+
+/// The derived one hands two empty strings to `memcmp`, whose masked loads from their dangling
+/// pointers are slow enough to be a quarter of `top`'s time.
+impl PartialEq for Key {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        (self.number, self.text.len()) == (other.number, other.text.len())
+            && (self.text.is_empty() || self.text == other.text)
+    }
+}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        match self.number {
+            Some(number) => hasher.write_u64(number as u64),
+            None => self.text.hash(hasher),
+        }
     }
 }
 

@@ -76,7 +76,7 @@ impl Plan {
             }
         }
         if sides.next().is_some() {
-            let problem = "pair needs starts and ends that are not untraced: -e START -e END";
+            let problem = "pair needs a start and an end to pair: -e START -e END";
             return Err(Snippet::new(lists.last().map_or("", |list| list)).mistake(problem));
         }
         Ok(plan)
