@@ -1,0 +1,46 @@
+//! Installing with stable Cargo alone gives a daemon that works outside the checkout.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use schedmon_tests::{Daemon, checkout, output_of, require};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Kept between runs, and apart from the binaries that the other suites test.
+fn build_folder() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("install")
+}
+
+fn cargo(folder: &Path) -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(folder).env("CARGO_TARGET_DIR", build_folder()).env("CARGO_INCREMENTAL", "0");
+    cargo
+}
+
+fn assert_installs(folder: &Path, source: &[&str]) {
+    output_of(cargo(folder).args(["install", "--debug", "--locked", "--root", "."]).args(source));
+    let daemon = Daemon::start_with(Command::new(folder.join("bin/schedmon")).current_dir("/"));
+    assert!(daemon.scrape().sum("schedmon_state_seconds_total", &[("process", "schedmon"), ("state", "running")]) > 0.0);
+}
+
+#[test]
+fn from_git() {
+    require!(Root);
+    let folder = tempfile::tempdir().unwrap();
+    assert_installs(folder.path(), &["--git", &format!("file://{}", checkout().display()), "schedmon"]);
+}
+
+#[test]
+fn from_the_packages() {
+    require!(Root);
+    output_of(cargo(checkout()).args(["package", "--no-verify", "--allow-dirty", "-p", "schedmon-common", "-p", "schedmon"]));
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["schedmon-common", "schedmon"] {
+        let package = build_folder().join(format!("package/{name}-{VERSION}.crate"));
+        // Fresh times, or Cargo would take an earlier build for this one.
+        output_of(Command::new("tar").arg("-xmf").arg(package).current_dir(&folder));
+    }
+    let unpublished = format!("patch.crates-io.schedmon-common.path='schedmon-common-{VERSION}'");
+    assert_installs(folder.path(), &["--path", &format!("schedmon-{VERSION}"), "--config", &unpublished]);
+}
