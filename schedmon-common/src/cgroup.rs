@@ -25,7 +25,7 @@ impl CgroupId {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Node {
-    /// `NONE` for the root.
+    /// The root is its own. `NONE` until the name is there.
     pub parent: CgroupId,
     /// Its pod's cgroup, or else itself. `NONE` until a task is seen in it.
     pub owner: CgroupId,

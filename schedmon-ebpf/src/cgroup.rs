@@ -4,7 +4,6 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::btf_maps::LruHashMap;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use aya_ebpf::macros::btf_map;
-use bytemuck::Zeroable;
 use schedmon_common::cgroup::{CgroupId, MAX_DEPTH, Node};
 use schedmon_common::layout::ABSENT;
 
@@ -14,6 +13,8 @@ use crate::layout;
 /// User space sizes this, and reads a node when it first meets its id.
 #[btf_map]
 static CGROUPS: LruHashMap<CgroupId, Node, 1> = LruHashMap::new();
+
+static EMPTY: Node = Node { parent: CgroupId::NONE, owner: CgroupId::NONE, name: [0; _] };
 
 #[derive(Clone, Copy)]
 pub struct Cgroup(Object);
@@ -74,11 +75,10 @@ impl Cgroup {
         let (mut directory, mut id) = (self.directory(), self.id());
         let mut owner = id;
         for _ in 0..=MAX_DEPTH {
-            let parent: Object = directory.field(layout!(kn_parent));
-            let mut node = Node::zeroed();
-            if parent.address() != 0 {
-                node.parent = self.id_of(parent);
-            }
+            // A node is filled in place, because the stack has no room for one. Whoever races
+            // with us writes the same bytes.
+            let _ = CGROUPS.insert(id, &EMPTY, BPF_NOEXIST.into());
+            let Some(node) = known(id) else { break };
             let name = directory.field::<Object>(layout!(kn_name)).address() as *const _;
             // SAFETY: it writes no more than the buffer's size.
             let with_nul =
@@ -87,11 +87,13 @@ impl Cgroup {
             if node.is_pod((with_nul as usize).wrapping_sub(1)) && owner == self.id() {
                 owner = id;
             }
-            let _ = CGROUPS.insert(id, &node, BPF_NOEXIST.into());
-            if node.parent == CgroupId::NONE {
+            directory = directory.field(layout!(kn_parent));
+            if directory.address() == 0 {
+                node.parent = id;
                 break;
             }
-            (directory, id) = (parent, node.parent);
+            id = self.id_of(directory);
+            node.parent = id;
         }
         if let Some(node) = known(self.id()) {
             node.owner = owner;

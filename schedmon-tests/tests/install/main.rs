@@ -21,20 +21,36 @@ fn cargo(folder: &Path) -> Command {
 fn assert_installs(folder: &Path, source: &[&str]) {
     output_of(cargo(folder).args(["install", "--debug", "--locked", "--root", "."]).args(source));
     let daemon = Daemon::start_with(Command::new(folder.join("bin/schedmon")).current_dir("/"));
-    assert!(daemon.scrape().sum("schedmon_state_seconds_total", &[("process", "schedmon"), ("state", "running")]) > 0.0);
+    assert!(
+        daemon
+            .scrape()
+            .sum("schedmon_state_seconds_total", &[("process", "schedmon"), ("state", "running")])
+            > 0.0
+    );
 }
 
 #[test]
 fn from_git() {
     require!(Root);
     let folder = tempfile::tempdir().unwrap();
-    assert_installs(folder.path(), &["--git", &format!("file://{}", checkout().display()), "schedmon"]);
+    assert_installs(
+        folder.path(),
+        &["--git", &format!("file://{}", checkout().display()), "schedmon"],
+    );
 }
 
 #[test]
 fn from_the_packages() {
     require!(Root);
-    output_of(cargo(checkout()).args(["package", "--no-verify", "--allow-dirty", "-p", "schedmon-common", "-p", "schedmon"]));
+    output_of(cargo(checkout()).args([
+        "package",
+        "--no-verify",
+        "--allow-dirty",
+        "-p",
+        "schedmon-common",
+        "-p",
+        "schedmon",
+    ]));
     let folder = tempfile::tempdir().unwrap();
     for name in ["schedmon-common", "schedmon"] {
         let package = build_folder().join(format!("package/{name}-{VERSION}.crate"));
@@ -42,5 +58,8 @@ fn from_the_packages() {
         output_of(Command::new("tar").arg("-xmf").arg(package).current_dir(&folder));
     }
     let unpublished = format!("patch.crates-io.schedmon-common.path='schedmon-common-{VERSION}'");
-    assert_installs(folder.path(), &["--path", &format!("schedmon-{VERSION}"), "--config", &unpublished]);
+    assert_installs(
+        folder.path(),
+        &["--path", &format!("schedmon-{VERSION}"), "--config", &unpublished],
+    );
 }

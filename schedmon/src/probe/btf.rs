@@ -33,6 +33,8 @@ mod kind {
 pub struct Btf<'a> {
     /// Type `id` is at `types[id - 1]`.
     types: Vec<Type<'a>>,
+    /// The few kinds that are looked up by name.
+    named: Vec<Type<'a>>,
     strings: &'a [u8],
 }
 
@@ -84,14 +86,17 @@ impl<'a> Btf<'a> {
             bytes.get(start..start + header.word(at + 1) as usize).context("it is cut short")
         };
         let (mut rest, strings) = (section(2)?.as_chunks().0, section(4)?);
-        let mut types = Vec::new();
+        let (mut types, mut named) = (Vec::new(), Vec::new());
         while !rest.is_empty() {
             let (words, after) =
                 rest.split_at_checked(Type(rest).words()).context("it is cut short")?;
             types.push(Type(words));
+            if matches!(Type(words).kind(), kind::STRUCT | kind::ENUM | kind::TYPEDEF) {
+                named.push(Type(words));
+            }
             rest = after;
         }
-        Ok(Self { types, strings })
+        Ok(Self { types, named, strings })
     }
 
     fn is_named(&self, item: Type, name: &str) -> bool {
@@ -100,7 +105,7 @@ impl<'a> Btf<'a> {
     }
 
     fn find(&self, kind: u32, name: &str) -> Option<Type<'a>> {
-        self.types.iter().copied().find(|&found| found.kind() == kind && self.is_named(found, name))
+        self.named.iter().copied().find(|&found| found.kind() == kind && self.is_named(found, name))
     }
 
     /// The type behind any typedefs and qualifiers.

@@ -20,12 +20,12 @@ impl CgroupPaths {
         object.take_map("CGROUPS").map(Self)
     }
 
-    /// The path within its hierarchy, or `None` when its node has been evicted.
+    /// The path within its hierarchy, or `None` when a node has been evicted, or is not yet whole.
     pub fn path(&self, mut id: CgroupId) -> Option<Vec<u8>> {
         let mut path = Vec::new();
         for _ in 0..=MAX_DEPTH {
             let Plain(node) = self.0.get(&Plain(id), 0).ok()?;
-            if node.parent == CgroupId::NONE {
+            if node.parent == id {
                 return Some(if path.is_empty() { b"/".into() } else { path });
             }
             path = [b"/", until_nul(&node.name), &path].concat();
