@@ -6,7 +6,7 @@ mod screen;
 use std::io::Read;
 use std::process::{Command, Stdio};
 
-use schedmon_tests::{Process, binary, output_of, require, schedmon};
+use schedmon_tests::{Process, binary, output_of, pin_to, require, schedmon, workload};
 use serde_json::{Value, json};
 
 const ADVISE: &str = "syscalls:sys_enter_fadvise64";
@@ -41,6 +41,9 @@ fn words(line: &str) -> Vec<&str> {
 #[test]
 fn perf_prof_s_command_lines_run_as_typed() {
     require!(Root);
+    let mut on_cpu_0 = workload("top-duty", &["duty", "100", "10000"]);
+    pin_to(on_cpu_0.pid(), 0);
+    on_cpu_0.go();
     for (line, headings) in [
         ("-e kvm:kvm_exit//key=exit_reason/ -i 1000", "EXIT_REASON KVM_EXIT"),
         ("-e irq:irq_handler_entry//key=irq/ -C 0", "IRQ IRQ_HANDLER_ENTRY"),
