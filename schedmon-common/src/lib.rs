@@ -11,6 +11,7 @@ pub mod layout;
 pub mod ledger;
 pub mod record;
 mod state;
+pub mod waits;
 mod who;
 
 pub use state::{PerState, State};

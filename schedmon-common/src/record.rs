@@ -136,12 +136,21 @@ pub enum Loss {
     MissedEvent,
     /// Wait for a neighbor found the table of pairs full.
     PairTableFull,
+    /// A slow wait was over its group's allowance.
+    SlowWaitLimit,
+    SlowWaitRingFull,
 }
 
 impl Loss {
-    pub const COUNT: usize = 4;
-    pub const ALL: [Self; Self::COUNT] =
-        [Self::ExitRingFull, Self::Allocation, Self::MissedEvent, Self::PairTableFull];
+    pub const COUNT: usize = 6;
+    pub const ALL: [Self; Self::COUNT] = [
+        Self::ExitRingFull,
+        Self::Allocation,
+        Self::MissedEvent,
+        Self::PairTableFull,
+        Self::SlowWaitLimit,
+        Self::SlowWaitRingFull,
+    ];
 
     /// The value of the `reason` label.
     pub const fn name(self) -> &'static str {
@@ -150,6 +159,8 @@ impl Loss {
             Self::Allocation => "record_allocation",
             Self::MissedEvent => "missed_event",
             Self::PairTableFull => "pair_table_full",
+            Self::SlowWaitLimit => "slow_wait_kernel_limit",
+            Self::SlowWaitRingFull => "slow_wait_ring_full",
         }
     }
 }

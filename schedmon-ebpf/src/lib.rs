@@ -13,6 +13,7 @@ pub mod kernel;
 pub mod storage;
 pub mod sync;
 pub mod throttle;
+pub mod waits;
 
 /// Most helpers are only for programs under a GPL-compatible licence.
 #[unsafe(link_section = "license")]

@@ -1,5 +1,7 @@
 //! `schedmon serve`: the daemon.
 
+mod slow;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use anyhow::Result;
 
 use super::{config, duration, select, source, web};
 use crate::events::language::Selector;
+use crate::groups::slow::{Destination, SlowWaits};
 use crate::groups::{Dimension, Monitor, Options};
 use crate::identity::Names;
 use crate::metrics::{Exposition, GroupHistograms, custom};
@@ -39,6 +42,8 @@ pub struct Args {
     #[command(flatten)]
     tasks: select::Tasks,
     #[command(flatten)]
+    slow: slow::Args,
+    #[command(flatten)]
     web: web::Args,
 }
 
@@ -46,20 +51,26 @@ pub fn run(args: Args) -> Result<()> {
     let selection = args.tasks.live()?;
     let custom = custom_metrics(&args.event)?;
     let listener = args.web.listen()?;
-    let monitor = Monitor::attach(Options {
+    let slow_log = args.slow.log.as_deref().map(Destination::new).transpose()?;
+    let options = Options {
         group_by: args.group_by,
         selection,
         max_groups: args.max_groups as usize,
         max_neighbors: args.group_histograms.max_neighbors(),
         expiry: args.group_expiry,
         kubelet_links: args.kubelet_links,
-    })?;
+    };
+    let (monitor, slow_probe) = Monitor::attach_with_slow_waits(options, &args.slow.settings())?;
     crate::os::privileges::keep_only(&[], || monitor.snapshot(Duration::ZERO).is_ok())?;
     crate::os::memory::release_free();
     monitor.keep_up()?;
-    let contributors = custom.map(custom::Reader::start).transpose()?.into_iter().collect();
+    let slow = SlowWaits::start(&args.slow.settings(), slow_log, monitor.clone(), slow_probe)?;
+    let mut contributors = Vec::from_iter(custom.map(custom::Reader::start).transpose()?);
+    contributors.push(slow.clone());
     let exposition = Exposition { histograms: args.group_histograms, contributors };
-    crate::web::serve(listener, monitor, exposition)
+    let outcome = crate::web::serve(listener, monitor, exposition);
+    slow.finish();
+    outcome
 }
 
 /// Opens the events, which takes rights, and starts no thread yet.

@@ -9,6 +9,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use schedmon_common::culprit::Cause;
 use schedmon_common::record::Loss;
+use schedmon_common::waits::slow::Settings;
 use schedmon_common::{Nanos, Tag, Tagging, Who};
 
 use super::counters::{Counters, Delta};
@@ -16,9 +17,10 @@ use super::labels::{Dimension, Labels};
 use super::placement::Placements;
 use super::table::{Group, GroupId, Table};
 use super::threads::{Thread, Threads};
-use crate::identity::{Names, Selection};
+use crate::identity::{Names, Selection, Workload};
 use crate::os::clock;
 use crate::probe::ThreadProbe;
+use crate::probe::waits::SlowProbe;
 
 /// How many tags' time can wait for their cgroups' names. Past that, a path has to do.
 const MOST_HELD: usize = 512;
@@ -69,6 +71,13 @@ impl Snapshot {
     }
 }
 
+pub enum Placed {
+    In(GroupId, Arc<Workload>),
+    /// Its cgroup awaits its name.
+    Later,
+    Unselected,
+}
+
 pub struct Books {
     probe: ThreadProbe,
     threads: Threads,
@@ -90,8 +99,8 @@ struct Accounts {
 }
 
 impl Books {
-    pub fn attach(options: Options) -> Result<Self> {
-        let (probe, paths) = ThreadProbe::attach(&options.tagging()?)?;
+    pub fn attach(options: Options, slow: &Settings) -> Result<(Self, SlowProbe)> {
+        let (probe, paths, slow) = ThreadProbe::attach_with_slow_waits(&options.tagging()?, slow)?;
         let other = Arc::new(Labels::other(&options.group_by));
         let names = Names::new(options.kubelet_links);
         let accounts = Accounts {
@@ -100,7 +109,7 @@ impl Books {
             table: Table::new(options.max_groups, other.clone()),
             held: FxHashMap::default(),
         };
-        Ok(Self {
+        let books = Self {
             probe,
             threads: Threads::default(),
             accounts,
@@ -109,7 +118,8 @@ impl Books {
             expiry: options.expiry.as_nanos() as Nanos,
             unattributed: 0,
             late_exits: 0,
-        })
+        };
+        Ok((books, slow))
     }
 
     pub fn probe(&self) -> &ThreadProbe {
@@ -118,6 +128,19 @@ impl Books {
 
     pub fn threads(&self) -> impl Iterator<Item = &Thread> {
         self.threads.live()
+    }
+
+    /// Where a thread belongs, whether or not a poll has seen it.
+    pub fn place(&mut self, who: &Who, now: Nanos, insist: bool) -> Placed {
+        let Accounts { placements, table, .. } = &mut self.accounts;
+        let Some(placement) = placements.place(who, now, insist) else { return Placed::Later };
+        let Some(group) = placement.join(table, who.cgroup, now) else { return Placed::Unselected };
+        let workload = placements.resolve(who.cgroup, now, insist);
+        workload.map_or(Placed::Later, |(workload, _)| Placed::In(group.id, workload))
+    }
+
+    pub fn labels(&self, tag: Tag) -> Option<Arc<Labels>> {
+        Some(self.accounts.placements.of_tag(tag)?.labels.clone())
     }
 
     pub fn poll(&mut self) -> Result<Snapshot> {

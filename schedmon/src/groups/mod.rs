@@ -9,6 +9,7 @@ mod labels;
 mod monitor;
 mod neighbors;
 mod placement;
+pub mod slow;
 mod table;
 mod threads;
 

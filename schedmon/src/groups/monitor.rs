@@ -8,10 +8,12 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, poll};
 use schedmon_common::Nanos;
+use schedmon_common::waits::slow::Settings;
 
 use super::books::{Books, Options, Snapshot};
 use super::threads::Thread;
 use crate::os::clock;
+use crate::probe::waits::SlowProbe;
 
 /// Unasked polls follow renames and cgroup moves, and empty the kernel's tables. They come as
 /// often as a thousandth of a CPU pays for, within these bounds.
@@ -32,9 +34,16 @@ struct State {
 impl Monitor {
     /// Attaches and takes the first poll. It starts no thread until [`Self::keep_up`].
     pub fn attach(options: Options) -> Result<Arc<Self>> {
-        let mut books = Books::attach(options)?;
+        Ok(Self::attach_with_slow_waits(options, &Settings::OFF)?.0)
+    }
+
+    pub fn attach_with_slow_waits(
+        options: Options,
+        slow: &Settings,
+    ) -> Result<(Arc<Self>, SlowProbe)> {
+        let (mut books, slow) = Books::attach(options, slow)?;
         let latest = Arc::new(books.poll()?);
-        Ok(Arc::new(Self(Mutex::new(State { books, latest, cost: 0 }))))
+        Ok((Arc::new(Self(Mutex::new(State { books, latest, cost: 0 }))), slow))
     }
 
     pub fn keep_up(self: &Arc<Self>) -> Result<()> {
@@ -64,6 +73,10 @@ impl Monitor {
         let state = self.refreshed(max_age)?;
         state.books.threads().filter(|thread| thread.group.is_some()).for_each(visit);
         Ok(state.latest.clone())
+    }
+
+    pub(super) fn with_books<T>(&self, look: impl FnOnce(&mut Books) -> T) -> T {
+        look(&mut self.lock().books)
     }
 
     fn refreshed(&self, max_age: Duration) -> Result<MutexGuard<'_, State>> {

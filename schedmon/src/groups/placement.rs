@@ -114,7 +114,12 @@ impl Placements {
     }
 
     /// The cgroup's workload, and whether that is final.
-    fn resolve(&mut self, id: CgroupId, now: Nanos, insist: bool) -> Option<(Arc<Workload>, bool)> {
+    pub fn resolve(
+        &mut self,
+        id: CgroupId,
+        now: Nanos,
+        insist: bool,
+    ) -> Option<(Arc<Workload>, bool)> {
         let cgroup = self.cgroups.get_or_insert_mut(id, || Cgroup {
             path: None,
             workload: Arc::new(Workload { cgroup: "(unknown)".into(), ..Workload::default() }),

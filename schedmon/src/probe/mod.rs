@@ -7,6 +7,7 @@ mod layout;
 mod object;
 mod pairs;
 mod threads;
+pub mod waits;
 
 pub use cgroups::CgroupPaths;
 pub use threads::ThreadProbe;

@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::BufReader;
+use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapError};
-use aya::programs::{BtfTracePoint, Iter, ProgramError};
+use aya::programs::{BtfTracePoint, FExit, Iter, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use tracing::Level;
@@ -68,6 +69,21 @@ impl Object {
                 .map_err(|error| explain(name, error))?;
         }
         Ok(())
+    }
+
+    /// Loads and attaches the `fexit` program that is named after this kernel function.
+    pub fn attach_exit(&mut self, name: &str) -> Result<()> {
+        let btf = self.btf.as_ref().context("loading is over")?;
+        let program: &mut FExit = program(&mut self.ebpf, name)?;
+        let attached = program.load(name, btf).and_then(|()| program.attach());
+        attached.map(drop).map_err(|error| explain(name, error))
+    }
+
+    /// Loads a raw tracepoint program that user space runs itself.
+    pub fn load_callable(&mut self, name: &str) -> Result<OwnedFd> {
+        let program: &mut RawTracePoint = program(&mut self.ebpf, name)?;
+        program.load().map_err(|error| explain(name, error))?;
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     pub fn load_iterator(&mut self, name: &str) -> Result<()> {

@@ -8,11 +8,13 @@ use aya::maps::{MapData, PerCpuArray, RingBuf};
 use bytemuck::Zeroable;
 use schedmon_common::culprit::Pair;
 use schedmon_common::record::{Record, Sample, Spill, Totals};
+use schedmon_common::waits::slow::Settings;
 use schedmon_common::{Nanos, Tagging};
 
 use super::CgroupPaths;
 use super::object::{Object, Plain, possible_cpus};
 use super::pairs::Pairs;
+use super::waits::SlowProbe;
 
 /// Births come last: no record exists before the programs that keep it are attached.
 const TRACEPOINTS: [&str; 8] = [
@@ -39,18 +41,27 @@ pub struct ThreadProbe {
 impl ThreadProbe {
     /// Threads that exist already get their records at the first [`Self::poll`].
     pub fn attach(tagging: &Tagging) -> Result<(Self, CgroupPaths)> {
+        Self::attach_with_slow_waits(tagging, &Settings::OFF)
+            .map(|(probe, paths, _)| (probe, paths))
+    }
+
+    pub fn attach_with_slow_waits(
+        tagging: &Tagging,
+        slow: &Settings,
+    ) -> Result<(Self, CgroupPaths, SlowProbe)> {
         let mut object = Object::open(
             aya::include_bytes_aligned!("../../bpf/daemon.o"),
-            &[("TAGGING", bytemuck::bytes_of(tagging))],
+            &[("TAGGING", bytemuck::bytes_of(tagging)), ("SLOW", bytemuck::bytes_of(slow))],
             &[("CPUS", possible_cpus()?)],
         )?;
         object.load_iterator("poll")?;
         object.attach(&TRACEPOINTS)?;
+        let slow = SlowProbe::attach(&mut object, slow)?;
         object.done_loading();
         let paths = CgroupPaths::take_from(&mut object)?;
         let (exits, spill) = (object.take_map("EXITS")?, object.take_map("SPILL")?);
         let pairs = Pairs::new(object.take_untyped("PAIRS")?)?;
-        Ok((Self { object, exits, spill, pairs }, paths))
+        Ok((Self { object, exits, spill, pairs }, paths, slow))
     }
 
     /// Visits every live thread, with its totals when they have changed since the last poll.

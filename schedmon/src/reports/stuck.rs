@@ -1,1 +1,77 @@
+//! `stuck`: the tasks in uninterruptible sleep right now, grouped by kernel stack.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use schedmon_common::waits::traced::OpenWait;
+use serde::Serialize;
+
+use super::task_state::{Judge, write_json};
+use crate::identity::{Resolution, Workload};
+use crate::probe::waits::{Task, Tracer, name};
+use crate::symbols::Stacks;
+
+#[derive(Serialize)]
+struct Group {
+    tasks: Vec<Stuck>,
+    #[serde(flatten)]
+    stacks: Stacks,
+}
+
+#[derive(Serialize)]
+struct Stuck {
+    #[serde(flatten)]
+    task: Task,
+    process: String,
+    state: &'static str,
+    #[serde(flatten)]
+    workload: Workload,
+}
+
+pub fn write(out: &mut impl Write, mut tracer: Tracer, mut judge: Judge, json: bool) -> Result<()> {
+    let mut groups = BTreeMap::new();
+    for OpenWait { wait, .. } in tracer.end()? {
+        let identity = &wait.span.identity;
+        if !judge.admits(&mut tracer, identity) {
+            continue;
+        }
+        let (Resolution::Named(workload) | Resolution::Pending(workload)) =
+            judge.resolve(&tracer, identity.cgroup);
+        let group = groups.entry(wait.stack.addresses().to_vec()).or_insert_with(|| {
+            let stacks = Stacks { kernel: tracer.frames.name(&wait.stack), user: Vec::new() };
+            Group { tasks: Vec::new(), stacks }
+        });
+        let (task, state) = (Task::of(&wait.span), wait.span.state().name());
+        group.tasks.push(Stuck { task, process: name(&identity.process), state, workload });
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| Reverse(group.tasks.len()));
+    if groups.is_empty() {
+        tracing::info!("no task is in uninterruptible sleep");
+    }
+    for group in &groups {
+        if json { write_json(out, group) } else { group.write_text(out) }?;
+    }
+    Ok(out.flush()?)
+}
+
+impl Group {
+    fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        let count = self.tasks.len();
+        write!(out, "== {count} task{}\n{}", if count == 1 { "" } else { "s" }, self.stacks)?;
+        writeln!(out, "{:>8} {:>8} {:<16} {:<8} workload", "pid", "tid", "name", "state")?;
+        for Stuck { task: Task { pid, tid, name }, state, workload, .. } in &self.tasks {
+            write!(out, "{pid:>8} {tid:>8} {name:<16} {state:<8} ")?;
+            match workload {
+                Workload { namespace, pod, container, .. } if !pod.is_empty() => {
+                    writeln!(out, "{namespace}/{pod}/{container}")?;
+                }
+                Workload { unit, .. } if !unit.is_empty() => writeln!(out, "{unit}")?,
+                Workload { cgroup, .. } => writeln!(out, "{cgroup}")?,
+            }
+        }
+        writeln!(out)
+    }
+}

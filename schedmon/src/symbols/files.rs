@@ -11,6 +11,7 @@ use schedmon_common::Pid;
 use super::Mapping;
 
 /// A folder that stands for `/`.
+#[derive(Clone)]
 pub struct Root {
     path: PathBuf,
     of_process: bool,

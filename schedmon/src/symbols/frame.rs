@@ -3,13 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::text::printable;
+
 /// A function's printable name, and how far into it an address lies.
 pub type Symbol = (Arc<str>, u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct Frame {
-    /// Written in hex, since JSON readers round numbers past 53 bits.
-    #[serde(serialize_with = "hex")]
+    /// Written in hex, since JSON readers round numbers past 53 bits. Zero when it is withheld.
+    #[serde(serialize_with = "hex", skip_serializing_if = "is_withheld")]
     pub address: u64,
     pub function: Option<Arc<str>>,
     /// From the function's start.
@@ -18,7 +20,18 @@ pub struct Frame {
     pub module: Option<Arc<str>>,
 }
 
+/// A thread's stacks, each innermost frame first.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Stacks {
+    #[serde(rename = "kernel_stack", skip_serializing_if = "Vec::is_empty")]
+    pub kernel: Vec<Frame>,
+    #[serde(rename = "user_stack", skip_serializing_if = "Vec::is_empty")]
+    pub user: Vec<Frame>,
+}
+
 const UNKNOWN: &str = "[unknown]";
+/// The module of code that is in none.
+pub(super) const KERNEL: &str = "[kernel]";
 
 impl Frame {
     pub(super) fn new(address: u64, symbol: Option<Symbol>, module: Option<Arc<str>>) -> Self {
@@ -28,6 +41,17 @@ impl Frame {
 
     pub(super) fn bare(address: u64) -> Self {
         Self::new(address, None, None)
+    }
+
+    /// From the kernel's own `%pB` of an address, such as `xfs_ilock+0x22/0x90 [xfs]`.
+    pub fn from_backtrace_text(address: u64, text: &[u8]) -> Self {
+        let parse = |text: &str| {
+            let (function, rest) = text.split_once("+0x")?;
+            let offset = u64::from_str_radix(rest.split_once('/')?.0, 16).ok()?;
+            let module = rest.split_once(' ').map_or(KERNEL, |(_, module)| module);
+            Some(Self::new(address, Some((function.into(), offset)), Some(module.into())))
+        };
+        parse(&printable(text)).unwrap_or_else(|| Self::bare(address))
     }
 
     /// The function, or `[unknown]`.
@@ -47,9 +71,21 @@ impl fmt::Display for Frame {
     }
 }
 
+/// A frame a line, indented.
+impl fmt::Display for Stacks {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.kernel.iter().chain(&self.user).try_for_each(|frame| writeln!(out, "    {frame}"))
+    }
+}
+
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde's signature")]
 fn hex<S: serde::Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{address:#x}"))
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde's signature")]
+fn is_withheld(address: &u64) -> bool {
+    *address == 0
 }
 
 /// All frames but the first are return addresses. The call is the instruction before, and after a
@@ -62,4 +98,19 @@ pub(super) fn stack(addresses: &[u64], mut name: impl FnMut(u64) -> Frame) -> Ve
         Frame { address, offset, ..frame }
     });
     frames.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_kernel_s_own_names() {
+        let texts = ["schedule+0x22/0x90", "xfs_ilock+0x1/0x9 [xfs]", "0xffffffffc0001000"];
+        let frames = texts.map(|text| Frame::from_backtrace_text(1, text.as_bytes()).to_string());
+        assert_eq!(
+            frames.each_ref().map(|frame| frame.trim_start()),
+            ["1 schedule+0x22 ([kernel])", "1 xfs_ilock+0x1 ([xfs])", "1 [unknown] ([unknown])"]
+        );
+    }
 }

@@ -29,7 +29,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn running() -> Self {
-        let image = "[kernel]".into();
+        let image = frame::KERNEL.into();
         Self { table: OnceLock::new(), anchor: None, slide: OnceLock::new(), image }
     }
 

@@ -13,20 +13,24 @@ mod frame;
 mod kernel;
 mod space;
 mod table;
+mod unwind;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use lru::LruCache;
 use schedmon_common::Pid;
+use schedmon_common::waits::Registers;
 
 use self::binary::Binary;
 use self::files::Root;
-pub use self::frame::Frame;
+pub use self::frame::{Frame, Stacks};
 pub use self::kernel::Kernel;
 pub use self::space::Mapping;
 use self::space::Space;
+pub use self::unwind::Snapshot;
 
 /// Processes whose mappings are remembered.
 const MAX_PROCESSES: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
@@ -122,11 +126,29 @@ impl Symbolizer {
         frame::stack(addresses, |address| self.user(pid, address))
     }
 
+    /// Finds and names the call chain in a copy of one of `pid`'s stacks.
+    pub fn unwind(&mut self, pid: Pid, snapshot: &Snapshot) -> Vec<Frame> {
+        let mut chain = snapshot.unwind(|address| {
+            let mapping = self.mapping(pid, address).filter(|mapping| mapping.is_file())?;
+            self.binary(pid, &mapping)?.rule(mapping.file_offset(address))
+        });
+        // A walk that leaves the code has taken data for a frame.
+        let in_code = chain[1..].iter().take_while(|&&to| self.mapping(pid, to).is_some()).count();
+        chain.truncate(1 + in_code);
+        self.user_stack(pid, &chain)
+    }
+
+    /// The same for a live thread that stays off the CPU, whose stack is read where it is.
+    pub fn unwind_in_place(&mut self, pid: Pid, registers: Registers) -> Vec<Frame> {
+        let memory = self.space(pid).read_stack(registers.sp);
+        self.unwind(pid, &Snapshot { registers, memory: &memory, chain: &[] })
+    }
+
     fn space(&mut self, pid: Pid) -> &mut Space {
         self.spaces.get_or_insert_mut(pid, || Space::new(pid))
     }
 
-    fn mapping(&mut self, pid: Pid, address: u64) -> Option<std::rc::Rc<Mapping>> {
+    fn mapping(&mut self, pid: Pid, address: u64) -> Option<Rc<Mapping>> {
         let live = self.live;
         let space = self.space(pid);
         if live && space.find(address).is_none() {
@@ -140,7 +162,8 @@ impl Symbolizer {
         if !self.binaries.contains(&key) {
             let roots = self.roots(pid);
             let file = if self.live && self.symfs.is_none() {
-                files::open_mapped(pid, mapping, &roots)
+                let (mapping, roots) = (mapping.clone(), roots.clone());
+                self.space(pid).unless_hung(move || files::open_mapped(pid, &mapping, &roots))
             } else {
                 roots.iter().find_map(|root| root.open(&mapping.path))
             };

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
 use std::io::Read;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use procfs::process::Process;
@@ -25,6 +27,10 @@ const MAX_MAPPINGS: usize = 1 << 16;
 const MAX_PERF_MAP_BYTES: u64 = 64 << 20;
 /// Garbage in a stack must not cost a read of a file for each address.
 const REREAD_AFTER: Duration = Duration::from_millis(100);
+/// How much of a stack is read in place.
+const STACK_BYTES: usize = 256 << 10;
+/// How long a process's files and memory may take to answer.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A stretch of code in a process.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +87,7 @@ pub struct Space {
     is_copy: bool,
     /// By start, never overlapping. A child shares its parent's until either changes.
     mappings: Rc<BTreeMap<u64, Rc<Mapping>>>,
+    hung: bool,
     maps_read: Option<Instant>,
     perf_map: Table,
     perf_map_bytes: u64,
@@ -94,6 +101,7 @@ impl Space {
             parent: None,
             is_copy: false,
             mappings: Rc::default(),
+            hung: false,
             maps_read: None,
             perf_map: Table::default(),
             perf_map_bytes: 0,
@@ -145,13 +153,44 @@ impl Space {
             return;
         }
         let read = |pid| fs::read(format!("/proc/{pid}/maps")).ok().filter(|maps| !maps.is_empty());
-        let maps = read(self.pid).or_else(|| read(self.parent.filter(|_| self.is_copy)?));
+        let (pid, original) = (self.pid, self.parent.filter(|_| self.is_copy));
+        let maps = self.unless_hung(move || read(pid).or_else(|| read(original?)));
         let maps = maps.unwrap_or_default();
         for mapping in maps.split(|&byte| byte == b'\n').filter_map(Mapping::from_maps_line) {
             if self.overlapping(&mapping.range).next().is_none() {
                 self.map(mapping);
             }
         }
+    }
+
+    /// As much as can be read from `address` up.
+    pub fn read_stack(&mut self, address: u64) -> Vec<u8> {
+        let path = format!("/proc/{}/mem", self.pid);
+        let read = move || {
+            let mut memory = vec![0; STACK_BYTES];
+            let length = File::open(path).ok()?.read_at(&mut memory, address).ok()?;
+            memory.truncate(length);
+            Some(memory)
+        };
+        self.unless_hung(read).unwrap_or_default()
+    }
+
+    /// The processes worth tracing are those whose memory is locked or whose file system hangs.
+    /// One that makes `read` wait costs a thread and a pause, and is never asked again.
+    pub fn unless_hung<T: Send + 'static>(
+        &mut self,
+        read: impl FnOnce() -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        if self.hung {
+            return None;
+        }
+        let (answer, answered) = mpsc::channel();
+        thread::Builder::new().spawn(move || answer.send(read())).ok()?;
+        answered.recv_timeout(PATIENCE).unwrap_or_else(|_| {
+            tracing::warn!("the files of process {} hang, so its frames get no names", self.pid);
+            self.hung = true;
+            None
+        })
     }
 
     /// The name that a JIT compiler gave to the code at `address`, in `/tmp/perf-PID.map`.
@@ -211,6 +250,15 @@ mod tests {
         });
         let at = |path: &str, offset| Some((PathBuf::from(path), offset));
         assert_eq!(found, [None, at("/old", 99), at("/new", 0), at("/old", 200), None]);
+    }
+
+    #[test]
+    fn a_process_that_hangs_is_given_up_on() {
+        let mut space = Space::new(std::process::id());
+        assert_eq!(space.unless_hung(|| Some(1)), Some(1));
+        let (_never_sent, hangs) = mpsc::channel::<u8>();
+        assert_eq!(space.unless_hung(move || hangs.recv().ok()), None);
+        assert_eq!(space.unless_hung(|| Some(1)), None);
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod culprits;
 mod lifetime;
 mod maps;
 mod poll;
+mod slow;
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
@@ -58,6 +59,7 @@ fn sched_wakeup(context: BtfTracePointContext) {
     change(record, |record| {
         if let Some(sleep) = record.ledger.wake(now) {
             book(record, &sleep);
+            slow::notice(task, record, &sleep);
             throttle::begin_wait(task, &mut record.wait, sleep.end());
         }
     });
@@ -75,6 +77,7 @@ fn sched_migrate_task(context: BtfTracePointContext) {
     {
         let now = kernel::now();
         change(record, |record| {
+            slow::notice_migration(task, record, now);
             end_leg(task, record, from, now);
             throttle::begin_leg_after_migration(
                 task,
@@ -112,12 +115,14 @@ fn switch_in(task: Task, record: &mut Record, cpu: &mut Cpu, number: u32, now: N
             let throttled;
             (throttled, wait) = wait.split_throttled(record.wait.throttled);
             book(record, &throttled);
+            slow::notice(task, record, &throttled);
             if wait.length == 0 {
                 return;
             }
         }
     }
     book(record, &wait);
+    slow::notice(task, record, &wait);
 }
 
 /// For a thread whose switch-in went missing. The kernel's own statistics say when that was.

@@ -8,6 +8,7 @@ use schedmon_common::culprit::{History, Pair};
 use schedmon_common::record::{Loss, Record, Spill};
 use schedmon_ebpf::storage::TaskStorage;
 use schedmon_ebpf::sync::atomic_add;
+pub use schedmon_ebpf::waits::value;
 
 pub const EXITS_BYTES: usize = 4 << 20;
 
@@ -66,10 +67,4 @@ pub fn count(loss: Loss) {
     if let Some(spill) = spill() {
         atomic_add(&mut spill.losses[loss as usize], 1);
     }
-}
-
-#[inline]
-pub fn value<T>(found: Option<*mut T>) -> Option<&'static mut T> {
-    // SAFETY: a preallocated map's values outlive every run of a program.
-    found.map(|value| unsafe { &mut *value })
 }

@@ -1,6 +1,5 @@
 //! The task iterator. It reports every thread, and starts the ledger of those that have none.
 
-use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use bytemuck::Zeroable;
 use schedmon_common::State;
 use schedmon_common::record::{Loss, Record, Sample, Totals};
@@ -8,9 +7,10 @@ use schedmon_ebpf::iter::TaskIter;
 use schedmon_ebpf::kernel::{self, Task};
 use schedmon_ebpf::sync::barrier;
 use schedmon_ebpf::throttle;
+use schedmon_ebpf::waits::copy;
 
-use crate::lifetime;
 use crate::maps::{self, RECORDS};
+use crate::{lifetime, slow};
 
 /// A thread that switches every microsecond tears about one read in five.
 const READ_ATTEMPTS: usize = 12;
@@ -28,6 +28,7 @@ extern "C" fn poll(iter: &TaskIter) -> i32 {
         }
         report(iter, task, record, &mut scratch.totals);
     }
+    slow::notice_stuck(iter.task());
     0
 }
 
@@ -106,17 +107,4 @@ fn read(task: Task, record: &Record, sample: &mut Sample, totals: &mut Totals) -
     }
     barrier();
     (version.is_multiple_of(2) && version == kernel::read_once(&record.version)).then_some(version)
-}
-
-/// The kernel's `memcpy`, which is far faster than a loop in eBPF. A null `from` gives zeroes.
-#[inline]
-fn copy(to: &mut Totals, from: *const Totals) {
-    // SAFETY: it writes exactly the size of `to`, and any bits are valid there.
-    unsafe {
-        bpf_probe_read_kernel(
-            core::ptr::from_mut(to).cast(),
-            size_of::<Totals>() as u32,
-            from.cast(),
-        )
-    };
 }

@@ -1,0 +1,140 @@
+//! What becomes of an interval: a count in a tally, and if it was long, a record of its own.
+
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use schedmon_common::ledger::Interval;
+use schedmon_common::waits::traced::{Loss, Span, Wait};
+use schedmon_common::{Nanos, State};
+use schedmon_ebpf::cgroup::Cgroup;
+use schedmon_ebpf::iter::TaskIter;
+use schedmon_ebpf::kernel::{self, Task};
+use schedmon_ebpf::{throttle, waits};
+
+use crate::maps::{self, RECORDS, Record, SPANS, WAITS};
+use crate::{is_reported, seen, selection, user_stack};
+
+/// `previous` is who had the CPU, when a switch-in ends the interval.
+#[inline]
+pub fn finished(task: Task, record: &mut Record, interval: &Interval, previous: Option<Task>) {
+    let mut flags = core::mem::take(&mut record.flags);
+    if interval.missed_event && flags != Span::PREDATES {
+        maps::count(Loss::MissedEvent);
+    }
+    if !is_reported(interval.state) {
+        return;
+    }
+    match selection::verdict(task, record) {
+        Some(false) => return,
+        Some(true) if flags == Span::PREDATES => {}
+        Some(true) => add_to_tallies(interval.state, interval.length, throttled(record, interval)),
+        None => {
+            flags |= Span::UNJUDGED;
+            publish_cgroup(task, record);
+        }
+    }
+    if flags & Span::UNJUDGED != 0 || setting!(per_thread) != 0 {
+        send_span(task, record, interval, flags);
+    }
+    if interval.state != State::Running && interval.length >= setting!(threshold) {
+        send_wait(task, record, interval, flags, previous);
+    }
+}
+
+#[inline]
+fn throttled(record: &Record, interval: &Interval) -> Nanos {
+    if interval.state.is_runqueue() { record.queue.throttled.min(interval.length) } else { 0 }
+}
+
+#[inline]
+fn add_to_tallies(state: State, length: Nanos, throttled: Nanos) {
+    Span::split(state, length, throttled, add_to_tally);
+}
+
+#[inline(never)]
+fn add_to_tally(state: State, length: Nanos) {
+    if let Some(tally) = maps::tally(state) {
+        tally.add(length);
+    }
+}
+
+#[inline]
+fn publish_cgroup(task: Task, record: &Record) {
+    if record.exiting == 0 {
+        Cgroup::of(task).publish();
+    }
+}
+
+#[inline(never)]
+fn describe(task: Task, record: &Record, interval: &Interval, flags: u32, span: &mut Span) {
+    (span.identity, span.tid, span.pid) =
+        (selection::identity(task, record), task.tid(), task.pid());
+    (span.length, span.throttled) = (interval.length, throttled(record, interval));
+    span.state = interval.state as u32;
+    span.flags = flags | if task.is_kernel_thread() { Span::KERNEL_THREAD } else { 0 };
+}
+
+#[inline(never)]
+fn send_span(task: Task, record: &Record, interval: &Interval, flags: u32) {
+    let Some(mut entry) = SPANS.reserve(0) else { return maps::count(Loss::Span) };
+    describe(task, record, interval, flags, waits::fill(&mut entry));
+    entry.submit(BPF_RB_NO_WAKEUP.into());
+}
+
+#[inline(never)]
+fn send_wait(
+    task: Task,
+    record: &mut Record,
+    interval: &Interval,
+    flags: u32,
+    previous: Option<Task>,
+) {
+    let Some(mut entry) = WAITS.reserve(0) else { return maps::count(Loss::Wait) };
+    let wait = waits::fill(&mut entry);
+    explain(task, record, interval, flags, wait);
+    if let Some(previous) = previous {
+        wait.switch_in = seen(interval.end(), previous);
+    }
+    if setting!(stacks) != 0 {
+        waits::kernel_stack(task, &mut wait.stack);
+        user_stack::ask(task, record, interval.end());
+    }
+    wait.ticket = record.ticket;
+    entry.submit(0);
+}
+
+/// Fills in what finished and open waits have in common, and empties the rest.
+#[inline]
+fn explain(task: Task, record: &Record, interval: &Interval, flags: u32, wait: &mut Wait) {
+    describe(task, record, interval, flags, &mut wait.span);
+    (wait.thread, wait.start, wait.switch_out) = (record.id, interval.start, record.switch_out);
+    (wait.switch_in.time, wait.stack.0[0], wait.ticket) = (0, 0, 0);
+    waits::recall_waking(task, record.switched_in, &mut wait.waking);
+}
+
+/// The waits that are over the threshold and have not ended.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn open_waits(iter: &TaskIter) -> i32 {
+    let Some(task) = iter.task() else { return 0 };
+    let (Some(record), Some(open)) = (RECORDS.get(task), maps::open_wait()) else { return 0 };
+    let now = kernel::now();
+    let interval = record.ledger.open(now);
+    let still_waits = task.present_state().is_some_and(|state| {
+        state != State::Running && state.is_asleep() == interval.state.is_asleep()
+    });
+    if !still_waits
+        || interval.state == State::Running
+        || !is_reported(interval.state)
+        || interval.length < setting!(threshold)
+    {
+        return 0;
+    }
+    publish_cgroup(task, record);
+    explain(task, record, &interval, record.flags | Span::UNJUDGED, &mut open.wait);
+    if interval.state.is_runqueue() {
+        open.wait.span.throttled += throttle::in_leg(task, &record.queue, now);
+    }
+    waits::kernel_stack(task, &mut open.wait.stack);
+    open.registers = user_stack::registers(task);
+    let _ = iter.write(open);
+    0
+}

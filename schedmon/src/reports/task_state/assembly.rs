@@ -1,0 +1,146 @@
+//! Puts a wait together from the records that the kernel sends about it.
+//!
+//! They come in this order: the waker's user stack, the wait, and once the thread runs again, its
+//! own user stack. Either stack may never come.
+
+use std::mem;
+use std::num::NonZeroUsize;
+
+use lru::LruCache;
+use rustc_hash::FxHashMap;
+use schedmon_common::waits::traced::{self, OpenWait, Span, StackHead};
+use schedmon_common::{Nanos, State, ThreadId};
+
+use super::user_frames::UserFrames;
+use super::wait::{Switch, Wait, Wakeup};
+use crate::probe::waits::{Context, Moment, Task, Tracer, Waker, name};
+use crate::symbols::{Frame, Stacks};
+
+/// A waker's stack is needed until its wakee runs.
+const MAX_WAKER_STACKS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+/// A wait whose thread has not run for this long is printed without its user stack.
+const PATIENCE: Nanos = 5_000_000_000;
+
+pub struct Assembly {
+    /// `None` when stacks are off.
+    user_frames: Option<UserFrames>,
+    /// By wakee, each with its ticket.
+    waker_stacks: LruCache<ThreadId, (u64, Vec<Frame>)>,
+    /// A sleep, the run-queue wait after it, or both, and the ticket of the stack that they share.
+    parked: FxHashMap<ThreadId, (u64, Vec<Wait>)>,
+    ready: Vec<Wait>,
+}
+
+impl Assembly {
+    pub fn new(user_frames: Option<UserFrames>) -> Self {
+        Self {
+            user_frames,
+            waker_stacks: LruCache::new(MAX_WAKER_STACKS),
+            parked: FxHashMap::default(),
+            ready: Vec::new(),
+        }
+    }
+
+    pub fn add_wait(&mut self, tracer: &mut Tracer, raw: &traced::Wait) {
+        let mut wait = self.name(tracer, raw, false);
+        wait.lacks_stack = self.user_frames.is_some() && wait.stacks.kernel.is_empty();
+        if raw.ticket == 0 {
+            return self.ready.push(wait);
+        }
+        let (ticket, parked) = self.parked.entry(raw.thread).or_default();
+        if mem::replace(ticket, raw.ticket) != raw.ticket {
+            self.ready.extend(with_user_stack(mem::take(parked), &[]));
+        }
+        parked.push(wait);
+    }
+
+    pub fn add_user_stack(&mut self, head: &StackHead, memory: &[u8]) {
+        let Some(user_frames) = &mut self.user_frames else { return };
+        if head.of_waker != 0 {
+            self.waker_stacks.put(head.thread, (head.ticket, user_frames.name(head, memory)));
+        } else if let Some((ticket, waits)) = self.parked.remove(&head.thread) {
+            let stack = if ticket == head.ticket { user_frames.name(head, memory) } else { vec![] };
+            self.ready.extend(with_user_stack(waits, &stack));
+        }
+    }
+
+    /// Everything that the kernel sent before `time` has been added.
+    pub fn caught_up(&mut self, time: Moment) {
+        let Some(user_frames) = &mut self.user_frames else { return };
+        user_frames.advance_to(time.monotonic);
+        // A ticket is the time at which the wait ended.
+        let overdue = self.parked.extract_if(|_, (ticket, _)| *ticket + PATIENCE < time.monotonic);
+        self.ready.extend(overdue.flat_map(|(_, (_, waits))| with_user_stack(waits, &[])));
+    }
+
+    pub fn take_ready(&mut self) -> Vec<Wait> {
+        mem::take(&mut self.ready)
+    }
+
+    pub fn take_all(&mut self) -> Vec<Wait> {
+        let parked = self.parked.drain().flat_map(|(_, (_, waits))| with_user_stack(waits, &[]));
+        self.ready.drain(..).chain(parked).collect()
+    }
+
+    pub fn name_open(&mut self, tracer: &mut Tracer, open: &OpenWait) -> Wait {
+        let mut wait = self.name(tracer, &open.wait, true);
+        wait.lacks_stack = wait.stacks.kernel.is_empty();
+        if let Some(user_frames) = &mut self.user_frames
+            && !open.wait.span.has(Span::KERNEL_THREAD)
+        {
+            wait.stacks.user = user_frames.name_in_place(wait.task.pid, open.registers);
+        }
+        wait
+    }
+
+    fn name(&mut self, tracer: &mut Tracer, raw: &traced::Wait, open: bool) -> Wait {
+        let (span, start) = (&raw.span, Moment::at(raw.start));
+        let switch = |switch: &traced::Switch| {
+            let (time, cpu) = (start.moved_to(switch.time), switch.cpu as u32);
+            (switch.time != 0).then(|| Switch { time, cpu, other: switch.other.into() })
+        };
+        let woken_at = match span.state() {
+            State::Woken if !span.has(Span::PREDATES) => Some(start),
+            // A sleep that a switch-in ended has lost its wakeup.
+            state if state.is_asleep() && !open && raw.switch_in.time == 0 => {
+                Some(start.moved_to(raw.start + span.length))
+            }
+            _ => None,
+        };
+        Wait {
+            key: raw.key(),
+            task: Task::of(span),
+            process: name(&span.identity.process),
+            state: span.state(),
+            start,
+            length: span.length,
+            throttled: span.throttled,
+            lower_bound: span.has(Span::PREDATES),
+            open,
+            switch_out: switch(&raw.switch_out),
+            wakeup: woken_at.map(|time| Wakeup { time, waker: self.waker(tracer, raw) }),
+            switch_in: switch(&raw.switch_in),
+            stacks: Stacks { kernel: tracer.frames.name(&raw.stack), user: Vec::new() },
+            lacks_stack: false,
+        }
+    }
+
+    fn waker(&mut self, tracer: &mut Tracer, raw: &traced::Wait) -> Option<Waker> {
+        let mut waker = tracer.frames.waker(&raw.waking)?;
+        if let Context::Task(_) = waker.context
+            && let Some((ticket, stack)) = self.waker_stacks.get(&raw.thread)
+            && *ticket == raw.waking.time
+        {
+            waker.stacks.user.clone_from(stack);
+        }
+        Some(waker)
+    }
+}
+
+fn with_user_stack(mut waits: Vec<Wait>, stack: &[Frame]) -> Vec<Wait> {
+    for wait in &mut waits {
+        wait.stacks.user = stack.to_vec();
+        wait.lacks_stack |= stack.is_empty();
+    }
+    waits
+}

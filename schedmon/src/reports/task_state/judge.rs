@@ -1,0 +1,61 @@
+//! Matches names and workloads against the user's globs, on the kernel's behalf.
+
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use schedmon_common::cgroup::CgroupId;
+use schedmon_common::waits::traced::Identity;
+
+use crate::identity::{Names, Resolution, Selection, Workload};
+use crate::probe::waits::{Tracer, name};
+
+/// How soon a container whose names had not appeared is looked up again.
+const RETRY_AFTER: Duration = Duration::from_millis(200);
+
+pub struct Judge {
+    selection: Selection,
+    names: Names,
+    /// With an expiry for those that the kernel was not told.
+    verdicts: FxHashMap<Identity, (bool, Option<Instant>)>,
+}
+
+impl Judge {
+    pub fn new(selection: Selection) -> Self {
+        let names = Names::new(Names::KUBELET_LINKS.into());
+        Self { selection, names, verdicts: FxHashMap::default() }
+    }
+
+    pub fn resolve(&mut self, tracer: &Tracer, cgroup: CgroupId) -> Resolution {
+        match tracer.cgroup_path(cgroup) {
+            Some(path) => self.names.resolve(&path),
+            None => Resolution::Pending(Workload::default()),
+        }
+    }
+
+    pub fn admits(&mut self, tracer: &mut Tracer, identity: &Identity) -> bool {
+        if let Some(&(verdict, expiry)) = self.verdicts.get(identity)
+            && expiry.is_none_or(|expiry| Instant::now() < expiry)
+        {
+            return verdict;
+        }
+        let mut verdict =
+            self.selection.matches_name(&name(&identity.process), &name(&identity.thread));
+        let mut expiry = None;
+        if verdict && self.selection.by_workload() {
+            let workload = match self.resolve(tracer, identity.cgroup) {
+                Resolution::Named(workload) => workload,
+                Resolution::Pending(workload) => {
+                    expiry = Some(Instant::now() + RETRY_AFTER);
+                    workload
+                }
+            };
+            verdict = self.selection.matches_workload(&workload);
+        }
+        if self.verdicts.len() == Identity::CAPACITY {
+            self.verdicts.drain().for_each(|(identity, _)| tracer.set_verdict(&identity, None));
+        }
+        self.verdicts.insert(*identity, (verdict, expiry));
+        tracer.set_verdict(identity, expiry.is_none().then_some(verdict));
+        verdict
+    }
+}

@@ -1,0 +1,207 @@
+//! `task-state`: each wait over a threshold with its stacks and its waker, and a table of all.
+
+mod assembly;
+mod distribution;
+mod flame;
+mod judge;
+mod statistics;
+mod table;
+mod user_frames;
+mod wait;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+use schedmon_common::waits::traced::{OpenWait, Span};
+use schedmon_common::{Nanos, State};
+
+use self::assembly::Assembly;
+pub use self::flame::FlameGraph;
+pub use self::judge::Judge;
+use self::statistics::Statistics;
+use self::table::{Period, Table};
+use self::user_frames::UserFrames;
+use self::wait::Wait;
+use crate::probe::waits::{Message, Moment, Task, Tracer};
+
+/// How long a step waits for something to happen.
+const TICK: Duration = Duration::from_millis(20);
+/// A step takes no more waits than this, so that a flood does not hold up a table or a signal.
+const WAITS_PER_STEP: usize = 1024;
+const SPANS_PER_STEP: usize = 65_536;
+/// The kernel's 32-bit counts are collected at least this often.
+const COLLECT_EVERY: Nanos = 10_000_000_000;
+
+pub struct Options {
+    pub interval: Option<Duration>,
+    pub per_thread: bool,
+    pub print_stacks: bool,
+    pub json: bool,
+    pub flame_graph: Option<FlameGraph>,
+}
+
+pub struct Report<W> {
+    out: W,
+    options: Options,
+    tracer: Tracer,
+    judge: Judge,
+    assembly: Assembly,
+    interval: Table,
+    total: Table,
+    collected: Moment,
+    statistics: Statistics,
+}
+
+impl<W: Write> Report<W> {
+    pub fn new(out: W, options: Options, tracer: Tracer, judge: Judge) -> Result<Self> {
+        let stacks = options.print_stacks || options.flame_graph.is_some();
+        let now = Moment::now();
+        Ok(Self {
+            out,
+            assembly: Assembly::new(stacks.then(UserFrames::new).transpose()?),
+            options,
+            tracer,
+            judge,
+            interval: Table::new(now),
+            total: Table::new(now),
+            collected: now,
+            statistics: Statistics::default(),
+        })
+    }
+
+    /// Prints what has happened, after a short wait if nothing has.
+    pub fn step(&mut self) -> Result<()> {
+        self.tracer.wait(TICK);
+        self.read_rings();
+        let ready = self.assembly.take_ready();
+        self.print(ready)?;
+        let now = Moment::now();
+        let length = self.options.interval.map(|length| length.as_nanos() as Nanos);
+        if length.is_some_and(|length| now.since(self.interval.start) >= length) {
+            self.end_interval(now)?;
+        } else if now.since(self.collected) >= COLLECT_EVERY {
+            self.collect(now)?;
+        }
+        Ok(self.out.flush()?)
+    }
+
+    /// Ends tracing. The graph is written even if the output has been closed.
+    pub fn finish(mut self) -> Result<()> {
+        let printed = self.print_the_rest();
+        self.options.flame_graph.as_ref().map(FlameGraph::write).transpose()?;
+        printed?;
+        self.log_statistics()?;
+        if self.options.json {
+            write_json(&mut self.out, &self.statistics)?;
+        }
+        Ok(self.out.flush()?)
+    }
+
+    pub fn log_statistics(&mut self) -> Result<()> {
+        self.statistics.note_losses(&self.tracer)?;
+        self.statistics.log();
+        Ok(())
+    }
+
+    fn print_the_rest(&mut self) -> Result<()> {
+        let now = Moment::now();
+        let mut open = self.tracer.end()?;
+        // An idle kernel thread waits for nothing.
+        open.retain(|OpenWait { wait, .. }| {
+            !(wait.span.state() == State::Other && wait.span.has(Span::KERNEL_THREAD))
+                && self.judge.admits(&mut self.tracer, &wait.span.identity)
+        });
+        let mut unfinished: FxHashSet<_> = open.iter().map(|open| open.wait.key()).collect();
+        while self.read_rings() {}
+        let mut waits = self.assembly.take_all();
+        for wait in &waits {
+            unfinished.remove(&wait.key);
+        }
+        open.retain(|open| unfinished.contains(&open.wait.key()));
+        open.sort_by_key(|open| open.wait.span.length);
+        waits.extend(open.iter().map(|open| self.assembly.name_open(&mut self.tracer, open)));
+        self.print(waits)?;
+        self.end_interval(now)?;
+        Ok(self.total.write(&mut self.out, Period::Total, now, self.options.json)?)
+    }
+
+    /// False once both rings are empty.
+    fn read_rings(&mut self) -> bool {
+        let began = Moment::now();
+        let spans = (0..SPANS_PER_STEP).all(|_| self.read_span().is_some());
+        let waits = (0..WAITS_PER_STEP).all(|_| self.read_message().is_some());
+        if !waits {
+            self.assembly.caught_up(began);
+        }
+        spans || waits
+    }
+
+    fn read_span(&mut self) -> Option<()> {
+        let span = self.tracer.next_span()?;
+        if self.is_selected(&span) && !span.has(Span::PREDATES) {
+            Span::split(span.state(), span.length, span.throttled, |state, length| {
+                if span.has(Span::UNJUDGED) {
+                    self.interval.row(None, state).add(length);
+                }
+                if self.options.per_thread {
+                    self.interval.row(Some(Task::of(&span)), state).add(length);
+                }
+            });
+        }
+        Some(())
+    }
+
+    fn read_message(&mut self) -> Option<()> {
+        match self.tracer.next_message()? {
+            Message::Wait(wait) if self.is_selected(&wait.span) => {
+                self.assembly.add_wait(&mut self.tracer, &wait);
+            }
+            Message::Wait(_) => {}
+            Message::UserStack(head, memory) => self.assembly.add_user_stack(&head, &memory),
+        }
+        Some(())
+    }
+
+    fn is_selected(&mut self, span: &Span) -> bool {
+        !span.has(Span::UNJUDGED) || self.judge.admits(&mut self.tracer, &span.identity)
+    }
+
+    fn print(&mut self, waits: Vec<Wait>) -> io::Result<()> {
+        if let Some(graph) = &mut self.options.flame_graph {
+            waits.iter().for_each(|wait| graph.add(wait));
+        }
+        for mut wait in waits {
+            self.statistics.note_wait(&wait);
+            if !self.options.print_stacks && !wait.open {
+                wait.drop_stacks();
+            }
+            if self.options.json {
+                write_json(&mut self.out, &wait)?;
+            } else {
+                wait.write_text(&mut self.out)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self, now: Moment) -> Result<()> {
+        self.collected = now;
+        self.tracer.take_tallies(|state, tally| self.interval.row(None, state).add_tally(tally))
+    }
+
+    fn end_interval(&mut self, now: Moment) -> Result<()> {
+        self.collect(now)?;
+        if self.options.interval.is_some() {
+            self.interval.write(&mut self.out, Period::Interval, now, self.options.json)?;
+        }
+        self.total.absorb(std::mem::replace(&mut self.interval, Table::new(now)));
+        Ok(())
+    }
+}
+
+pub(super) fn write_json(out: &mut impl Write, line: &impl serde::Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, line)?;
+    writeln!(out)
+}

@@ -1,0 +1,133 @@
+//! The table of every interval's length, by state and perhaps by thread.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use schedmon_common::{Nanos, State};
+use serde::Serialize;
+
+use super::distribution::Distribution;
+use crate::probe::waits::{Moment, Task};
+
+/// The intervals of any further threads go to rows named [`OVERFLOW`].
+const MAX_ROWS: usize = 100_000;
+const OVERFLOW: &str = "(other)";
+const HEADINGS: [&str; 6] = ["total(us)", "min(us)", "p50(us)", "p95(us)", "p99(us)", "max(us)"];
+
+pub struct Table {
+    pub start: Moment,
+    /// Rows without a thread cover every selected task, and sort first.
+    rows: BTreeMap<(Option<Task>, State), Distribution>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Period {
+    Interval,
+    /// The whole run.
+    Total,
+}
+
+#[derive(Serialize)]
+struct JsonRow<'a> {
+    #[serde(rename = "type")]
+    period: Period,
+    start: Moment,
+    end: Moment,
+    #[serde(flatten)]
+    thread: &'a Option<Task>,
+    state: &'static str,
+    calls: u64,
+    total_seconds: f64,
+    min_seconds: f64,
+    p50_seconds: f64,
+    p95_seconds: f64,
+    p99_seconds: f64,
+    max_seconds: f64,
+}
+
+impl Table {
+    pub fn new(start: Moment) -> Self {
+        Self { start, rows: BTreeMap::new() }
+    }
+
+    pub fn row(&mut self, thread: Option<Task>, state: State) -> &mut Distribution {
+        let mut key = (thread, state);
+        if self.rows.len() >= MAX_ROWS && !self.rows.contains_key(&key) {
+            key.0 = key.0.map(|_| Task { tid: 0, pid: 0, name: OVERFLOW.into() });
+        }
+        self.rows.entry(key).or_default()
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        for ((thread, state), distribution) in other.rows {
+            self.row(thread, state).absorb(distribution);
+        }
+    }
+
+    pub fn write(
+        &self,
+        out: &mut impl Write,
+        period: Period,
+        end: Moment,
+        json: bool,
+    ) -> io::Result<()> {
+        if json { self.write_json(out, period, end) } else { self.write_text(out, period, end) }
+    }
+
+    fn write_text(&self, out: &mut impl Write, period: Period, end: Moment) -> io::Result<()> {
+        let title = match period {
+            Period::Interval => "interval",
+            Period::Total => "whole run",
+        };
+        writeln!(out, "{end} {title}, {:.3} s", end.since(self.start) as f64 / 1e9)?;
+        let per_thread = self.rows.keys().any(|(thread, _)| thread.is_some());
+        if per_thread {
+            write!(out, "{:>8} {:<16} ", "thread", "comm")?;
+        }
+        write!(out, "{:<9} {:>9}", "state", "calls")?;
+        HEADINGS.iter().try_for_each(|heading| write!(out, " {heading:>13}"))?;
+        writeln!(out)?;
+        for ((thread, state), distribution) in &self.rows {
+            match thread {
+                Some(thread) => write!(out, "{:>8} {:<16} ", thread.tid, thread.name)?,
+                None if per_thread => write!(out, "{:>8} {:<16} ", "all", "-")?,
+                None => {}
+            }
+            write!(out, "{:<9} {:>9}", state.name(), distribution.calls)?;
+            for nanos in columns(distribution) {
+                write!(out, " {:>13.1}", nanos as f64 / 1e3)?;
+            }
+            writeln!(out)?;
+        }
+        writeln!(out)
+    }
+
+    fn write_json(&self, out: &mut impl Write, period: Period, end: Moment) -> io::Result<()> {
+        for ((thread, state), distribution) in &self.rows {
+            let [total, min, p50, p95, p99, max] =
+                columns(distribution).map(|nanos| nanos as f64 / 1e9);
+            let row = JsonRow {
+                period,
+                start: self.start,
+                end,
+                thread,
+                state: state.name(),
+                calls: distribution.calls,
+                total_seconds: total,
+                min_seconds: min,
+                p50_seconds: p50,
+                p95_seconds: p95,
+                p99_seconds: p99,
+                max_seconds: max,
+            };
+            super::write_json(out, &row)?;
+        }
+        Ok(())
+    }
+}
+
+fn columns(lengths: &Distribution) -> [Nanos; 6] {
+    let [p50, p95, p99] = [50, 95, 99].map(|percent| lengths.percentile(percent));
+    [lengths.total, lengths.min, p50, p95, p99, lengths.max]
+}

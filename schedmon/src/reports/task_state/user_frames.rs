@@ -1,0 +1,59 @@
+//! Names user stacks by the mappings that their processes had at the time.
+
+use schedmon_common::waits::Registers;
+use schedmon_common::waits::traced::StackHead;
+use schedmon_common::{Nanos, Pid};
+
+use crate::events::stream::{Live, Machine, Source};
+use crate::reports::trace::Stacks;
+use crate::symbols::{Frame, Snapshot, Sources};
+
+pub struct UserFrames {
+    stacks: Stacks,
+    /// Every fork, exec and mapping of code on the machine.
+    changes: Option<Live>,
+    /// The current change is still in the future.
+    holding: bool,
+}
+
+impl UserFrames {
+    pub fn new() -> anyhow::Result<Self> {
+        let changes = Live::task_records().inspect_err(|error| {
+            tracing::warn!("processes that exit soon after a wait will have no names: {error:#}");
+        });
+        let machine = Machine { live: true, ..Machine::default() };
+        let stacks = Stacks::new(&Sources::default(), &machine)?;
+        Ok(Self { stacks, changes: changes.ok(), holding: false })
+    }
+
+    pub fn name(&mut self, head: &StackHead, memory: &[u8]) -> Vec<Frame> {
+        if head.registers.ip == 0 {
+            return Vec::new();
+        }
+        self.advance_to(head.time);
+        let chain = head.chain.addresses();
+        self.stacks
+            .symbolizer
+            .unwind(head.pid, &Snapshot { registers: head.registers, memory, chain })
+    }
+
+    /// For a thread that is still waiting.
+    pub fn name_in_place(&mut self, pid: Pid, registers: Registers) -> Vec<Frame> {
+        if registers.ip == 0 {
+            return Vec::new();
+        }
+        self.stacks.symbolizer.unwind_in_place(pid, registers)
+    }
+
+    pub fn advance_to(&mut self, time: Nanos) {
+        let Some(changes) = &mut self.changes else { return };
+        while self.holding || changes.ready().is_some() {
+            let change = changes.current();
+            self.holding = change.time() > time;
+            if self.holding {
+                return;
+            }
+            self.stacks.observe(&change);
+        }
+    }
+}
