@@ -47,9 +47,21 @@ static FIRST_BUCKET: [[u8; STEPS]; SHIFTS.len()] = {
 /// less than working one out.
 #[inline]
 pub fn index(length: Nanos) -> usize {
-    let look_up = |table: usize| FIRST_BUCKET[table].get((length >> SHIFTS[table]) as usize);
-    let first = look_up(0).or_else(|| look_up(1)).or_else(|| look_up(2)).or_else(|| look_up(3));
-    let first = first.map_or(COUNT - 1, |&bucket| usize::from(bucket) % LONGEST.len());
+    let entry =
+        |table: usize| table * STEPS + (length >> SHIFTS[table]).min(STEPS as u64 - 1) as usize;
+    let fits = |table: usize| length < (STEPS as u64) << SHIFTS[table];
+    let entry = if fits(0) {
+        entry(0)
+    } else if fits(1) {
+        entry(1)
+    } else if fits(2) {
+        entry(2)
+    } else {
+        entry(3)
+    };
+    // The compiler knows that the entry is in range. The verifier needs to see the remainder.
+    let tables = FIRST_BUCKET.as_flattened();
+    let first = usize::from(tables[core::hint::black_box(entry) % tables.len()]) % LONGEST.len();
     first + usize::from(length > LONGEST[first])
 }
 

@@ -9,6 +9,8 @@ use crate::{Nanos, PerState, State, Who, buckets};
 /// Every state but `Other`, which comes last.
 pub const HISTOGRAMS: usize = State::COUNT - 1;
 
+pub const OTHER_POSITION: usize = HISTOGRAMS * buckets::COUNT;
+
 /// One state's finished intervals.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -23,10 +25,10 @@ pub struct Finished {
 #[repr(C)]
 pub struct Totals {
     pub causes: [Nanos; Cause::COUNT],
-    pub migrations: u32,
-    pub other_count: u32,
     pub states: PerState<Finished>,
-    pub buckets: [[u32; buckets::COUNT]; HISTOGRAMS],
+    pub migrations: u32,
+    /// The histograms end to end, and then the one count of `Other`.
+    pub counts: [u32; OTHER_POSITION + 1],
 }
 
 impl Totals {
@@ -37,13 +39,9 @@ impl Totals {
         if interval.length > finished.longest {
             (finished.longest, finished.longest_start) = (interval.length, interval.start);
         }
-        let count = match self.buckets.get_mut(interval.state as usize) {
-            Some(histogram) => histogram.get_mut(buckets::index(interval.length)),
-            None => Some(&mut self.other_count),
-        };
-        if let Some(count) = count {
-            *count = count.wrapping_add(1);
-        }
+        let position = interval.state as usize * buckets::COUNT + buckets::index(interval.length);
+        let count = &mut self.counts[position.min(OTHER_POSITION)];
+        *count = count.wrapping_add(1);
     }
 
     /// Adds the sums and the buckets, which are all that the node's totals have.
@@ -52,9 +50,7 @@ impl Totals {
         for (mine, theirs) in self.states.iter_mut().zip(&other.states) {
             mine.sum += theirs.sum;
         }
-        for (mine, theirs) in
-            self.buckets.as_flattened_mut().iter_mut().zip(other.buckets.as_flattened())
-        {
+        for (mine, theirs) in self.counts.iter_mut().zip(&other.counts) {
             *mine = mine.wrapping_add(*theirs);
         }
     }

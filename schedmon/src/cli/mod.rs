@@ -125,6 +125,10 @@ fn start_logging(verbose: u8) {
         .without_time()
         .log_internal_errors(false)
         .init();
+    if verbose < 2 {
+        // Libraries narrate every relocation.
+        log::set_max_level(log::LevelFilter::Warn);
+    }
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -8,7 +8,7 @@
 use bytemuck::Zeroable;
 use rustc_hash::FxHashMap;
 use schedmon_common::culprit::Cause;
-use schedmon_common::record::{Finished, Record, Sample, Totals};
+use schedmon_common::record::{Finished, OTHER_POSITION, Record, Sample, Totals};
 use schedmon_common::{Nanos, PerState, State, ThreadId, Who, buckets};
 
 use super::counters::{Bucket, Counters, Delta};
@@ -67,10 +67,10 @@ impl Counted {
         }
         delta.migrations = totals.migrations.wrapping_sub(self.migrations).into();
         (self.states, self.migrations, self.other_count) =
-            (totals.states, totals.migrations, totals.other_count);
+            (totals.states, totals.migrations, totals.counts[OTHER_POSITION]);
 
         let mut next = 0;
-        for (position, &count) in (0..).zip(totals.buckets.as_flattened()) {
+        for (position, &count) in (0..).zip(&totals.counts[..OTHER_POSITION]) {
             if self.buckets.get(next).is_none_or(|known| known.position != position) {
                 if count == 0 {
                     continue;
@@ -269,7 +269,7 @@ mod tests {
         let (mut threads, mut node, mut totals) =
             (Threads::default(), Counters::default(), Totals::zeroed());
         for count in [u32::MAX - 1, 0, 0, 5] {
-            totals.buckets[SLEEPING][9] = count;
+            totals.counts[SLEEPING * buckets::COUNT + 9] = count;
             node.add(threads.observe(&sample(State::Running, 0, 0), Some(&totals)).1);
         }
         assert_eq!(node.histograms[SLEEPING].counts[9], (1 << 32) + 5);

@@ -156,10 +156,10 @@ fn book(record: &mut Record, interval: &Interval) {
 /// Changes the record of a task that has one, and tells what that task is to those who wait.
 #[inline]
 fn with_record(task: Task, update: impl FnOnce(Task, &mut Record)) -> Holder {
-    if task.tid() == 0 {
-        return Holder::IDLE;
-    }
-    let Some(record) = RECORDS.get(task) else { return Holder::UNKNOWN };
+    // Nothing ever gives an idle task a record.
+    let Some(record) = RECORDS.get(task) else {
+        return if task.tid() == 0 { Holder::IDLE } else { Holder::UNKNOWN };
+    };
     change(record, |record| update(task, record));
     record.holder
 }
