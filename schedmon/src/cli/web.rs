@@ -2,8 +2,11 @@
 
 use std::io::ErrorKind;
 use std::net::TcpListener;
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
+
+use crate::web::{ConfigFile, Options, Token, Ui};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -16,13 +19,45 @@ pub struct Args {
         default_value = "127.0.0.1:10773"
     )]
     listen_address: String,
+    /// TLS, client certificates and users, in the YAML of Prometheus's exporter toolkit
+    #[arg(long = "web.config.file", value_name = "FILE")]
+    pub config_file: Option<PathBuf>,
+    /// The token for the page and the API [default: a random one, shown on a terminal]
+    #[arg(long = "web.token-file", value_name = "FILE")]
+    token_file: Option<PathBuf>,
     /// Serve only /metrics and the probes: no page and no API
     #[arg(long = "web.disable-ui")]
     disable_ui: bool,
+    /// Keep no history: the page then has totals and no charts
+    #[arg(long = "web.disable-history")]
+    disable_history: bool,
 }
 
 impl Args {
-    pub fn listen(&self) -> Result<TcpListener> {
+    /// Reads the files and takes the port, so that a mistake shows before anything is attached.
+    pub fn open(&self) -> Result<Options> {
+        let config = self.config_file.as_deref().map(|path| {
+            ConfigFile::read(path).map_err(|error| {
+                super::usage(format!("--web.config.file {}: {error:#}", path.display()))
+            })
+        });
+        let config = config.transpose()?.unwrap_or_default();
+        let ui = (!self.disable_ui).then(|| self.token()).transpose()?;
+        let ui = ui.map(|token| Ui { token, history: !self.disable_history });
+        Ok(Options { listener: self.listen()?, config, ui })
+    }
+
+    fn token(&self) -> Result<Token> {
+        let Some(path) = &self.token_file else { return Token::random() };
+        Token::read(path).map_err(|error| {
+            let file = path.display();
+            super::usage(format!(
+                "--web.token-file {file}: {error:#}. Make one with `openssl rand -hex 16 > FILE`"
+            ))
+        })
+    }
+
+    fn listen(&self) -> Result<TcpListener> {
         let address = self.listen_address.trim();
         let whole =
             if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.into() };

@@ -1,40 +1,89 @@
 //! The daemon's HTTP side.
+//!
+//! `server` accepts connections, `access` decides who may ask for what, and `scrape`, `api` and
+//! `page` answer. One thread serves the sockets. Whatever is slow waits its turn in a `lane`, and
+//! whatever is large leaves through an `outbox`, so no crowd of clients costs much more than one.
 
+mod access;
+mod api;
+mod history;
+mod lane;
+mod outbox;
+mod page;
+mod refusal;
 mod scrape;
+mod server;
 
+use std::io::{self, IsTerminal, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
+use axum::{Router, middleware};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::access::{ConfigFile, Token};
+use self::lane::Lane;
+use self::refusal::{Refusal, Refusals};
 use crate::groups::Monitor;
+use crate::groups::slow::SlowWaits;
 use crate::metrics::Exposition;
+
+pub struct Options {
+    pub listener: TcpListener,
+    pub config: ConfigFile,
+    /// `None` turns the page and the API off.
+    pub ui: Option<Ui>,
+}
+
+pub struct Ui {
+    pub token: Token,
+    pub history: bool,
+}
 
 /// Serves until SIGTERM or SIGINT.
 pub fn serve(
-    listener: std::net::TcpListener,
+    options: Options,
     monitor: Arc<Monitor>,
-    exposition: Exposition,
+    slow: Arc<SlowWaits>,
+    mut exposition: Exposition,
 ) -> Result<()> {
-    let routes = Router::new()
+    let Options { listener, config, ui } = options;
+    crate::os::memory::unmap_large_blocks();
+    let config = config.watch()?;
+    exposition.contributors.push(Arc::new(Refusals));
+    let mut routes = Router::new().route("/metrics", scrape::route(monitor.clone(), exposition));
+    if let Some(ui) = &ui {
+        let private =
+            page::routes().nest("/api/v1", api::routes(monitor.clone(), slow, ui.history)?);
+        let gate = middleware::from_fn_with_state(ui.token.clone(), access::require_token);
+        routes = routes.merge(private.route_layer(gate));
+    } else {
+        let off = async || Refusal::not_found("--web.disable-ui is set; only /metrics is served");
+        routes = routes.route("/", get(off));
+    }
+    let routes = routes
+        .fallback(async || Refusal::not_found("there is no such route"))
+        .layer(middleware::from_fn_with_state(config.clone(), access::enforce_config))
+        // A layer covers only the routes before it.
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready).with_state(monitor.clone()))
-        .route("/metrics", scrape::route(monitor, exposition));
+        .route("/readyz", get(ready).with_state((monitor, Lane::default())));
+
+    // One blocking thread for each lane.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(4)
         .build()?;
     let outcome = runtime.block_on(async {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        listener.set_nonblocking(true)?;
-        tracing::info!("serving http://{}/metrics", listener.local_addr()?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        announce(listener.local_addr()?, &config, ui.as_ref());
         tokio::select! {
-            outcome = axum::serve(tokio::net::TcpListener::from_std(listener)?, routes) => Ok(outcome?),
+            outcome = server::run(listener, routes, &config) => outcome,
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
         }
@@ -43,10 +92,32 @@ pub fn serve(
     outcome
 }
 
+fn announce(mut address: SocketAddr, config: &ConfigFile, ui: Option<&Ui>) {
+    let policy = config.policy();
+    let scheme = if policy.tls.is_some() { "https" } else { "http" };
+    tracing::info!("serving {scheme}://{address}/metrics");
+    let Some(Ui { token, .. }) = ui else { return };
+    if address.ip().is_unspecified() {
+        let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
+        address.set_ip(if address.is_ipv4() { v4 } else { v6 });
+    }
+    let page = format!("{scheme}://{address}/");
+    match token.if_random().filter(|_| !policy.always_authenticates()) {
+        None => tracing::info!("the page is at {page}"),
+        // A terminal has a reader. Anything else is a log.
+        Some(token) if io::stderr().is_terminal() => {
+            let _ = writeln!(io::stderr(), "\n  Open {page}?token={token}\n");
+        }
+        Some(_) => tracing::info!(
+            "the page and the API are locked; give --web.token-file, or start on a terminal"
+        ),
+    }
+}
+
 /// The daemon attaches before it serves, so it is ready for as long as its polls succeed.
-async fn ready(State(monitor): State<Arc<Monitor>>) -> (StatusCode, &'static str) {
-    match tokio::task::spawn_blocking(move || monitor.snapshot(Duration::from_secs(30))).await {
-        Ok(Ok(_)) => (StatusCode::OK, "ready\n"),
-        _ => (StatusCode::SERVICE_UNAVAILABLE, "polls are failing; see the log\n"),
+async fn ready(State((monitor, lane)): State<(Arc<Monitor>, Lane)>) -> (StatusCode, &'static str) {
+    match lane.run(move || Ok(monitor.snapshot(Duration::from_secs(30))?)).await {
+        Ok(_) => (StatusCode::OK, "ready\n"),
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "polls are failing; see the log\n"),
     }
 }

@@ -1,24 +1,26 @@
 //! `/metrics`: negotiates the format and the compression, and polls afresh.
 
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
-use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, VARY};
-use axum::http::{HeaderMap, HeaderName, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, HeaderName};
+use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use schedmon_common::Nanos;
-use tokio::sync::Mutex;
+use tokio::sync::OnceCell;
 
+use super::lane::Lane;
+use super::outbox::{Outbox, Parcel};
+use super::refusal::Refusal;
 use crate::groups::Monitor;
 use crate::metrics::{Exposition, Format};
-use crate::os::clock;
+
+const OUTBOX_BYTES: usize = 12 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Form {
@@ -26,42 +28,52 @@ struct Form {
     gzip: bool,
 }
 
+/// The scrapes that have not begun. All who ask for a form meanwhile share one, so a crowd costs
+/// little more than one scraper, and nobody gets numbers from before the request.
+type Pending = Vec<(Form, Weak<OnceCell<Parcel>>)>;
+
 struct Scrapes {
     monitor: Arc<Monitor>,
     exposition: Exposition,
-    /// One scrape is encoded at a time. Those that queued up behind it share the next one, so a
-    /// crowd costs little more time and memory than one scraper.
-    recent: Mutex<Vec<(Form, Nanos, Bytes)>>,
+    pending: Mutex<Pending>,
+    lane: Lane,
+    outbox: Outbox,
 }
 
 pub fn route(monitor: Arc<Monitor>, exposition: Exposition) -> MethodRouter {
-    get(answer).with_state(Arc::new(Scrapes { monitor, exposition, recent: Mutex::default() }))
+    let (pending, lane, outbox) = (Mutex::default(), Lane::default(), Outbox::new(OUTBOX_BYTES));
+    get(answer).with_state(Arc::new(Scrapes { monitor, exposition, pending, lane, outbox }))
 }
 
-async fn answer(State(scrapes): State<Arc<Scrapes>>, headers: HeaderMap) -> Response {
+async fn answer(
+    State(scrapes): State<Arc<Scrapes>>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Refusal> {
     let form = negotiate(&headers);
-    match scrapes.body(form).await {
-        Ok(body) => {
-            let headers =
-                [(CONTENT_TYPE, form.format.content_type()), (VARY, "Accept, Accept-Encoding")];
-            (headers, form.gzip.then_some([(CONTENT_ENCODING, "gzip")]), body).into_response()
-        }
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response(),
-    }
+    let shared = scrapes.join(form);
+    let parcel = shared.get_or_try_init(|| scrapes.take(form)).await?.clone();
+    let headers = [(CONTENT_TYPE, form.format.content_type()), (VARY, "Accept, Accept-Encoding")];
+    Ok((headers, form.gzip.then_some([(CONTENT_ENCODING, "gzip")]), parcel.into_body()))
 }
 
 impl Scrapes {
-    async fn body(self: &Arc<Self>, form: Form) -> Result<Bytes> {
-        let asked = clock::monotonic();
-        let mut recent = self.recent.lock().await;
-        recent.retain(|&(_, polled, _)| polled >= asked);
-        if let Some((_, _, body)) = recent.iter().find(|(known, ..)| *known == form) {
-            return Ok(body.clone());
-        }
-        let (scrapes, polled) = (self.clone(), clock::monotonic());
-        let body = Bytes::from(tokio::task::spawn_blocking(move || scrapes.encode(form)).await??);
-        recent.push((form, polled, body.clone()));
-        Ok(body)
+    fn join(&self, form: Form) -> Arc<OnceCell<Parcel>> {
+        let mut pending = self.pending();
+        let known = pending.extract_if(.., |(known, _)| *known == form).next();
+        let shared = known.and_then(|(_, shared)| shared.upgrade()).unwrap_or_default();
+        pending.push((form, Arc::downgrade(&shared)));
+        shared
+    }
+
+    async fn take(self: Arc<Self>, form: Form) -> Result<Parcel, Refusal> {
+        let turn = self.lane.enter().await?;
+        self.outbox.make_room().await;
+        self.pending().retain(|(known, _)| *known != form);
+        turn.run(move || Ok(self.outbox.post(self.encode(form)?))).await
+    }
+
+    fn pending(&self) -> MutexGuard<'_, Pending> {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn encode(&self, form: Form) -> Result<Vec<u8>> {

@@ -1,0 +1,160 @@
+//! `--web.config.file`: the file of Prometheus's exporter toolkit, and its renewal.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use axum::http::{HeaderMap, HeaderName};
+use regex_lite::Regex;
+use serde::Deserialize;
+use tokio_rustls::rustls::ServerConfig;
+
+use super::users::Users;
+use super::{read_text, tls};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const HEADERS: [&str; 5] = [
+    "Content-Security-Policy",
+    "Strict-Transport-Security",
+    "X-Content-Type-Options",
+    "X-Frame-Options",
+    "X-XSS-Protection",
+];
+
+/// The file, with the content of those that it names.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "keys such as `tls_server_config`")]
+struct Settings {
+    tls_server_config: tls::Settings,
+    http_server_config: Http,
+    basic_auth_users: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Http {
+    http2: bool,
+    headers: BTreeMap<String, String>,
+}
+
+/// What the file demands. The default demands nothing.
+#[derive(Default)]
+pub struct Policy {
+    pub tls: Option<Arc<ServerConfig>>,
+    pub headers: HeaderMap,
+    pub(super) needs_certificate: bool,
+    pub(super) users: Option<Users>,
+    source: Settings,
+}
+
+/// The last good policy. Clones share it.
+#[derive(Clone, Default)]
+pub struct ConfigFile {
+    path: Option<PathBuf>,
+    policy: Arc<RwLock<Arc<Policy>>>,
+}
+
+impl ConfigFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let policy = Policy::new(Settings::read(path)?)?;
+        Ok(Self { path: Some(path.into()), policy: Arc::new(RwLock::new(policy.into())) })
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Starts the thread that takes up changes.
+    pub fn watch(self) -> Result<Self> {
+        if let Some(path) = self.path.clone() {
+            let config = self.clone();
+            thread::Builder::new().name("web-config".into()).spawn(move || config.follow(&path))?;
+        }
+        Ok(self)
+    }
+
+    /// A change counts once two looks agree on it, since a renewal writes several files, and a
+    /// half-written file may lack its users.
+    fn follow(&self, path: &Path) {
+        let mut handled = Ok(self.policy().source.clone());
+        let mut last = handled.clone();
+        loop {
+            thread::sleep(LOOK_EVERY);
+            let seen = Settings::read(path).map_err(|error| format!("{error:#}"));
+            if seen == last && seen != handled {
+                handled.clone_from(&seen);
+                let file = path.display();
+                match handled.clone().map_err(anyhow::Error::msg).and_then(|new| self.renew(new)) {
+                    Ok(()) => tracing::info!("{file}: the change is in effect"),
+                    Err(error) => {
+                        tracing::error!("{file}: {error:#}. The old settings stay in use")
+                    }
+                }
+            }
+            last = seen;
+        }
+    }
+
+    fn renew(&self, settings: Settings) -> Result<()> {
+        let policy = Policy::new(settings)?;
+        let same_scheme = policy.tls.is_some() == self.policy().tls.is_some();
+        ensure!(same_scheme, "turning TLS on or off takes a restart");
+        *self.policy.write().unwrap_or_else(PoisonError::into_inner) = policy.into();
+        Ok(())
+    }
+}
+
+impl Settings {
+    fn read(path: &Path) -> Result<Self> {
+        let text =
+            read_text(path).map_err(|error| anyhow!("{error}; give a readable YAML file"))?;
+        let mut settings = Self::parse(&text)?;
+        settings.tls_server_config.read_files(path.parent().unwrap_or(path))?;
+        Ok(settings)
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        // A file with no settings is a document of `null`.
+        let error = match serde_norway::from_str::<Option<Self>>(text) {
+            Ok(settings) => return Ok(settings.unwrap_or_default()),
+            Err(error) => error.to_string(),
+        };
+        // The parser quotes text that is out of place, which may be a key or a password.
+        let error = Regex::new(r#"string ".*", expected"#)?.replace(&error, "text, expected");
+        let error = error.replace("unknown field", "unsupported key");
+        bail!(error.replace("unknown variant", "unsupported value"))
+    }
+}
+
+impl Policy {
+    fn new(source: Settings) -> Result<Self> {
+        let Settings { tls_server_config: tls, http_server_config: http, .. } = &source;
+        ensure!(!http.http2, "`http2: true` is not supported; remove it, as clients take HTTP/1.1");
+        let mut headers = HeaderMap::new();
+        for (name, value) in http.headers.iter().filter(|(_, value)| !value.is_empty()) {
+            ensure!(
+                HEADERS.iter().any(|known| known.eq_ignore_ascii_case(name)),
+                "unsupported header `{name}`, expected one of {}",
+                HEADERS.join(", ")
+            );
+            let value =
+                value.trim().parse().with_context(|| format!("put `{name}` on one line"))?;
+            headers.insert(HeaderName::try_from(name)?, value);
+        }
+        Ok(Self {
+            tls: tls.build()?,
+            headers,
+            needs_certificate: tls.needs_certificate(),
+            users: Users::new(&source.basic_auth_users)?,
+            source,
+        })
+    }
+
+    /// Whether the token is never needed.
+    pub fn always_authenticates(&self) -> bool {
+        self.needs_certificate || self.users.is_some()
+    }
+}

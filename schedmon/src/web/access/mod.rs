@@ -1,0 +1,72 @@
+//! Who may ask for what.
+//!
+//! What `--web.config.file` demands, it demands on every route but the probes. The page and the
+//! API also need the token, unless a password or a certificate has already vouched for the client.
+
+mod config;
+mod tls;
+mod token;
+mod users;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+pub use self::config::{ConfigFile, Policy};
+pub use self::token::{Token, require_token};
+use super::refusal::{Reason, Refusal};
+
+/// What is known of a client.
+#[derive(Clone, Copy, Default)]
+pub struct Peer {
+    pub tls: bool,
+    /// By a certificate, and after [`enforce_config`] also by a password.
+    pub authenticated: bool,
+}
+
+pub async fn enforce_config(
+    State(config): State<ConfigFile>,
+    Extension(peer): Extension<Peer>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    let policy = config.policy();
+    if policy.needs_certificate && !peer.authenticated {
+        Reason::Credentials.count();
+        return Err(Refusal(StatusCode::FORBIDDEN, "this needs a client certificate".into()));
+    }
+    if let Some(users) = &policy.users {
+        if !users.admit(credentials(request.headers(), "Basic")).await? {
+            let refusal = Refusal::unauthorized("this needs a valid user and password");
+            return Ok(challenge("Basic", refusal));
+        }
+        request.extensions_mut().insert(Peer { authenticated: true, ..peer });
+    }
+    Ok(next.run(request).await)
+}
+
+fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, credentials) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then_some(credentials.trim())
+}
+
+fn challenge(scheme: &str, body: impl IntoResponse) -> Response {
+    Reason::Credentials.count();
+    let header = [(WWW_AUTHENTICATE, format!("{scheme} realm=\"schedmon\""))];
+    (StatusCode::UNAUTHORIZED, header, body).into_response()
+}
+
+/// A small text file, without the byte order mark that some editors add.
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    const MAX_BYTES: usize = 1 << 20;
+    let text = io::read_to_string(File::open(path)?.take(MAX_BYTES as u64 + 1))?;
+    anyhow::ensure!(text.len() <= MAX_BYTES, "it is over 1 MiB");
+    Ok(text.trim_start_matches('\u{feff}').into())
+}

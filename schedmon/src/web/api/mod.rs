@@ -1,0 +1,135 @@
+//! `/api/v1`: the daemon's numbers as JSON. The page uses nothing else.
+
+mod finding;
+mod groups;
+mod json;
+mod query;
+mod steps;
+mod tasks;
+mod waits;
+
+use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::extract::State;
+use axum::http::Uri;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::routing::{MethodRouter, get};
+use nix::unistd::{SysconfVar, gethostname, sysconf};
+use schedmon_common::{Nanos, buckets};
+use serde::Serialize;
+
+use self::json::seconds;
+use self::query::Query;
+use super::history::{self, History, Tracks};
+use super::lane::Lane;
+use super::outbox::Outbox;
+use super::refusal::Refusal;
+use crate::groups::slow::SlowWaits;
+use crate::groups::{Monitor, Snapshot};
+use crate::probe::waits::Moment;
+use crate::text::printable;
+
+const OUTBOX_BYTES: usize = 4 << 20;
+/// An answer may be as old as this many times the cost of a poll, within these bounds. However
+/// many pages are open, their polls then take a hundredth of a CPU at most.
+const AGE_PER_COST: u32 = 100;
+const MAX_AGE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(20));
+
+struct Api {
+    monitor: Arc<Monitor>,
+    slow: Arc<SlowWaits>,
+    history: Option<Arc<History>>,
+    started: Nanos,
+    lane: Lane,
+    outbox: Outbox,
+}
+
+pub fn routes(monitor: Arc<Monitor>, slow: Arc<SlowWaits>, with_history: bool) -> Result<Router> {
+    let api = Api {
+        started: monitor.latest().at,
+        history: with_history.then(|| History::start(monitor.clone())).transpose()?,
+        monitor,
+        slow,
+        lane: Lane::default(),
+        outbox: Outbox::new(OUTBOX_BYTES),
+    };
+    Ok(Router::new()
+        .route("/status", route(status))
+        .route("/groups", route(groups::answer))
+        .route("/tasks", route(tasks::answer))
+        .route("/waits", route(waits::answer))
+        .route("/history", route(steps::answer))
+        .with_state(Arc::new(api)))
+}
+
+fn route<T: Serialize + 'static>(
+    answer: fn(&Api, Query) -> Result<T, Refusal>,
+) -> MethodRouter<Arc<Api>> {
+    get(async move |State(api): State<Arc<Api>>, uri: Uri| {
+        let query = Query::of(&uri)?;
+        let turn = api.lane.enter().await?;
+        api.outbox.make_room().await;
+        let encode = move || {
+            let mut text = serde_json::to_vec(&answer(&api, query)?).context("no JSON")?;
+            text.push(b'\n');
+            Ok(api.outbox.post(text))
+        };
+        let headers = [
+            (CONTENT_TYPE, "application/json"),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (CACHE_CONTROL, "no-store"),
+        ];
+        Ok::<_, Refusal>((headers, turn.run(encode).await?.into_body()))
+    })
+}
+
+impl Api {
+    fn max_age(&self) -> Duration {
+        (self.monitor.poll_cost() * AGE_PER_COST).clamp(MAX_AGE.0, MAX_AGE.1)
+    }
+
+    fn snapshot(&self) -> Result<Arc<Snapshot>> {
+        self.monitor.snapshot(self.max_age())
+    }
+
+    fn tracks(&self) -> Result<MutexGuard<'_, Tracks>, Refusal> {
+        let off = || Refusal::not_found("there is no history, as --web.disable-history is set");
+        Ok(self.history.as_ref().ok_or_else(off)?.up_to(self.snapshot()?))
+    }
+}
+
+#[derive(Serialize)]
+struct Status {
+    version: &'static str,
+    hostname: String,
+    cpus: Option<i64>,
+    started: Moment,
+    history: Option<HistoryStatus>,
+    /// The upper bound of each bucket but the last, which has none.
+    bucket_bounds: Vec<f64>,
+}
+
+#[derive(Serialize)]
+struct HistoryStatus {
+    seconds: f64,
+    bytes: usize,
+}
+
+fn status(api: &Api, query: Query) -> Result<Status, Refusal> {
+    query.finish()?;
+    let history = api.history.as_ref().map(|history| HistoryStatus {
+        seconds: seconds(history::SPAN),
+        bytes: history.up_to(api.monitor.latest()).bytes(),
+    });
+    Ok(Status {
+        version: env!("CARGO_PKG_VERSION"),
+        hostname: printable(gethostname().unwrap_or_default().as_encoded_bytes()).into(),
+        cpus: sysconf(SysconfVar::_NPROCESSORS_ONLN).unwrap_or_default(),
+        started: Moment::at(api.started),
+        history,
+        bucket_bounds: (0..buckets::COUNT - 1).map(buckets::bound).collect(),
+    })
+}

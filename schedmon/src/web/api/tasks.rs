@@ -1,0 +1,114 @@
+//! `/api/v1/tasks`: each live thread's ledger.
+
+use schedmon_common::{Pid, State, Tid};
+use serde::Serialize;
+
+use super::Api;
+use super::json::{ByState, WAITING, seconds};
+use super::query::{Key, Page, Query};
+use crate::groups::{GroupId, Thread};
+use crate::probe::waits::Moment;
+use crate::text::{printable, until_nul};
+use crate::web::refusal::Refusal;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sort {
+    Waiting,
+    Longest,
+    Tid,
+    Name,
+    Time(State),
+}
+
+#[derive(Serialize)]
+pub struct Task {
+    tid: Tid,
+    pid: Pid,
+    name: String,
+    process: String,
+    group: Option<GroupId>,
+    state: &'static str,
+    /// How long it has been in `state`.
+    open: f64,
+    states: ByState<Ledger>,
+}
+
+/// One state's account. The open interval is part of the total and may be the longest, but is not
+/// counted until it ends.
+#[derive(Serialize)]
+struct Ledger {
+    total: f64,
+    count: u64,
+    longest: f64,
+    /// When the longest began. For an open interval it is early by up to the length of a poll.
+    when: Option<Moment>,
+}
+
+pub fn answer(api: &Api, mut query: Query) -> Result<Page<Task>, Refusal> {
+    let filter = query.tasks()?;
+    let mut sorts = vec![
+        ("waiting", Sort::Waiting),
+        ("longest", Sort::Longest),
+        ("tid", Sort::Tid),
+        ("name", Sort::Name),
+    ];
+    sorts.extend(State::ALL.map(|state| (state.name(), Sort::Time(state))));
+    let sort = query.choice("sort", &sorts)?.unwrap_or(Sort::Waiting);
+    let mut pager = query.finish_paged(matches!(sort, Sort::Tid | Sort::Name))?;
+
+    let snapshot = api.monitor.threads(api.max_age(), |thread| {
+        let who = &thread.who;
+        if filter.admits(thread.group, who.pid, who.tid, thread.state) {
+            let (name, process) =
+                (printable(until_nul(&who.thread)), printable(until_nul(&who.process)));
+            if filter.search.finds([&*name, &*process]) {
+                let task = describe(thread, name.into(), process.into());
+                pager.offer(sort.key(&task), who.id.0, (task, thread.state, thread.open));
+            }
+        }
+    })?;
+    // Only now is the time of the poll known, and with it the start of the open interval.
+    Ok(pager.page(snapshot.at, |(mut task, state, open)| {
+        let ledger = &mut task.states.0[state as usize];
+        if seconds(open) >= ledger.longest {
+            ledger.when = Some(Moment::at(snapshot.at.saturating_sub(open)));
+        }
+        task
+    }))
+}
+
+fn describe(thread: &Thread, name: String, process: String) -> Task {
+    let ledger = |state| {
+        let finished = thread.finished(state);
+        let open = if state == thread.state { thread.open } else { 0 };
+        Ledger {
+            total: seconds(thread.time(state)),
+            count: thread.count(state),
+            longest: seconds(finished.longest.max(open)),
+            when: (finished.longest > 0).then(|| Moment::at(finished.longest_start)),
+        }
+    };
+    Task {
+        tid: thread.who.tid,
+        pid: thread.who.pid,
+        name,
+        process,
+        group: thread.group,
+        state: thread.state.name(),
+        open: seconds(thread.open),
+        states: ByState::new(ledger),
+    }
+}
+
+impl Sort {
+    fn key(self, task: &Task) -> Key {
+        let waits = WAITING.iter().map(|&state| &task.states.0[state as usize]);
+        Key::Number(match self {
+            Self::Waiting => waits.map(|ledger| ledger.total).sum(),
+            Self::Longest => waits.map(|ledger| ledger.longest).fold(0.0, f64::max),
+            Self::Time(state) => task.states.0[state as usize].total,
+            Self::Tid => task.tid.into(),
+            Self::Name => return Key::Text(task.name.to_lowercase()),
+        })
+    }
+}

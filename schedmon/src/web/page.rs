@@ -1,0 +1,60 @@
+//! The page's files, from inside the binary.
+
+use axum::Router;
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::response::IntoResponse;
+use axum::routing::get;
+
+/// The browser loads nothing from elsewhere, and runs no script that a task's name brought in.
+const POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; \
+                      base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+
+macro_rules! files {
+    ($($name:literal),+ $(,)?) => {
+        [$((concat!("/", $name), include_str!(concat!("page/", $name)))),+]
+    };
+}
+
+pub fn routes() -> Router {
+    let files = files![
+        "api.js",
+        "charts.js",
+        "dom.js",
+        "format.js",
+        "machine.js",
+        "main.js",
+        "parts.js",
+        "place.js",
+        "style.css",
+        "uplot/uPlot.iife.min.js",
+        "uplot/uPlot.min.css",
+        "workload.js",
+    ];
+    let files = files.into_iter().chain([("/", include_str!("page/index.html"))]);
+    files.fold(Router::new(), |routes, (path, text)| {
+        routes.route(path, get(async move || file(path, text)))
+    })
+}
+
+/// What stands in for the page until the token is given.
+pub fn locked() -> impl IntoResponse {
+    file("/", include_str!("page/locked.html"))
+}
+
+fn file(path: &str, text: &'static str) -> impl IntoResponse + use<> {
+    let kind = match path.rsplit('.').next() {
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        _ => "text/html; charset=utf-8",
+    };
+    let headers = [
+        (CONTENT_TYPE, kind),
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (REFERRER_POLICY, "no-referrer"),
+        (CACHE_CONTROL, "no-cache"),
+    ];
+    (headers, text)
+}

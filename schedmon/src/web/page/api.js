@@ -1,0 +1,96 @@
+// The daemon's API, and the shapes of its answers.
+
+/**
+ * @typedef {"running" | "woken" | "preempted" | "throttled" | "sleeping" | "blocked" | "iowait" | "other"} State
+ * @typedef {Record<State, number>} ByState
+ * @typedef {{count: number, total: number, p50: number | null, p99: number | null, buckets?: number[]}} Intervals
+ * @typedef {{name: string, place: string, labels: Record<string, string>}} Named
+ * @typedef {{cause: string, group: Named | null, seconds: number, share: number}} Culprit
+ * @typedef {{total: number, count: number, longest: number, when: string | null}} Ledger
+ * @typedef {{start: string, seconds: number, time: ByState, runqueue: Intervals}} Step
+ * @typedef {{function: string | null, offset: number, module: string | null}} Frame
+ */
+
+/**
+ * @typedef {object} Numbers
+ * @property {number} id
+ * @property {{kind: string, text: string}} finding
+ * @property {number} seconds
+ * @property {ByState} time
+ * @property {ByState} threads
+ * @property {Intervals} runqueue
+ * @property {Culprit[]} culprits
+ * @property {Record<State, Intervals | null>} [histograms]
+ * @typedef {Named & Numbers} Group
+ */
+
+/**
+ * @typedef {object} Task
+ * @property {number} tid
+ * @property {string} name
+ * @property {State} state
+ * @property {number} open
+ * @property {Record<State, Ledger>} states
+ */
+
+/**
+ * @typedef {object} Wait
+ * @property {string} start
+ * @property {number} tid
+ * @property {string} name
+ * @property {State} state
+ * @property {number} duration_seconds
+ * @property {boolean} open
+ * @property {boolean} lower_bound
+ * @property {Frame[]} [kernel_stack]
+ * @property {{name?: string, tid?: number, handler?: string, kernel_stack?: Frame[]}} [waker]
+ * @property {{cause: string, seconds: number, process?: string, pod?: string, cgroup?: string}[]} [culprits]
+ */
+
+/**
+ * @typedef {object} Status
+ * @property {string} version
+ * @property {string} hostname
+ * @property {number | null} cpus
+ * @property {{seconds: number} | null} history
+ * @property {number[]} bucket_bounds
+ */
+
+/**
+ * @template Item
+ * @typedef {{at: string, total: number, offset: number, items: Item[]}} Page
+ */
+
+/** @typedef {{status: Status, groups: Page<Group>, tasks: Page<Task>, waits: Page<Wait>, history: Page<Step>}} Routes */
+
+const TIMEOUT_MILLIS = 15_000;
+
+/** The daemon answered, and said no. */
+export class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} reason
+   */
+  constructor(status, reason) {
+    super(reason);
+    this.status = status;
+  }
+}
+
+/**
+ * @template {keyof Routes} Route
+ * @param {Route} route
+ * @param {Record<string, string | number | null>} parameters Those that are null are left out.
+ * @returns {Promise<Routes[Route]>}
+ */
+export async function get(route, parameters = {}) {
+  // The page's own address may hold a user and a password, which `fetch` refuses.
+  const url = new URL(`api/v1/${route}`, location.origin + location.pathname);
+  for (const [name, value] of Object.entries(parameters)) {
+    if (value !== null) url.searchParams.set(name, String(value));
+  }
+  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MILLIS) });
+  const answer = await response.json();
+  if (!response.ok) throw new Refusal(response.status, answer.error);
+  return answer;
+}

@@ -1,0 +1,131 @@
+//! Connections, and the limits on them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::Router;
+use axum::body::HttpBody;
+use axum::extract::Request;
+use axum::http::header::CONNECTION;
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+use tokio_rustls::TlsAcceptor;
+use tower::ServiceExt;
+
+use super::access::{ConfigFile, Peer, Policy};
+use super::refusal::{Reason, Refusal};
+use crate::os::clock;
+
+/// Past this, a new connection closes the one whose last request is the oldest. Refusing the new
+/// one instead would let idle clients lock the scrapers out.
+const MAX_CONNECTIONS: usize = 256;
+/// For a handshake, for a request's head, and for a client that has stopped reading.
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEAD_BYTES: usize = 32 << 10;
+/// What the kernel queues for a client that does not read. It is megabytes otherwise, and is
+/// charged to the daemon's cgroup.
+const MAX_UNSENT_BYTES: u32 = 64 << 10;
+
+struct Connection {
+    routes: Router,
+    config: ConfigFile,
+    /// As it was when the client connected.
+    policy: Arc<Policy>,
+    asked_at: AtomicU64,
+}
+
+pub async fn run(
+    listener: std::net::TcpListener,
+    routes: Router,
+    config: &ConfigFile,
+) -> Result<()> {
+    listener.set_nonblocking(true)?;
+    // Accepted sockets inherit these.
+    let socket = SockRef::from(&listener);
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_notsent_lowat(MAX_UNSENT_BYTES)?;
+    socket.set_tcp_user_timeout(Some(TIMEOUT))?;
+    socket.listen(2 * MAX_CONNECTIONS as i32)?;
+    let listener = TcpListener::from_std(listener)?;
+
+    let mut open: Vec<(Arc<Connection>, JoinHandle<()>)> = Vec::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of descriptors or memory, which passes.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        open.retain(|(_, task)| !task.is_finished());
+        if open.len() >= MAX_CONNECTIONS {
+            Reason::Connections.count();
+            open.sort_by_key(|(connection, _)| connection.asked_at.load(Relaxed));
+            open.remove(0).1.abort();
+        }
+        let connection = Arc::new(Connection {
+            routes: routes.clone(),
+            config: config.clone(),
+            policy: config.policy(),
+            asked_at: clock::monotonic().into(),
+        });
+        open.push((connection.clone(), tokio::spawn(connection.serve(stream))));
+    }
+}
+
+impl Connection {
+    async fn serve(self: Arc<Self>, stream: TcpStream) {
+        let Some(tls) = self.policy.tls.clone() else {
+            return self.speak_http(stream, Peer::default()).await;
+        };
+        match tokio::time::timeout(TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await {
+            Ok(Ok(stream)) => {
+                // The handshake fails on a certificate that does not verify.
+                let authenticated = stream.get_ref().1.peer_certificates().is_some();
+                self.speak_http(stream, Peer { tls: true, authenticated }).await;
+            }
+            Ok(Err(error)) => {
+                Reason::Handshake.count();
+                tracing::debug!("a TLS handshake failed: {error}");
+            }
+            Err(_) => Reason::Handshake.count(),
+        }
+    }
+
+    async fn speak_http(&self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
+        let service =
+            service_fn(|request| async move { anyhow::Ok(self.answer(request, peer).await) });
+        // An error here is the client's, and hyper has answered it if it could.
+        let _ = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), service)
+            .await;
+    }
+
+    async fn answer(&self, mut request: Request<Incoming>, peer: Peer) -> Response {
+        self.asked_at.store(clock::monotonic(), Relaxed);
+        if !request.body().is_end_stream() {
+            let reason = "no route takes a request body";
+            return Refusal(StatusCode::PAYLOAD_TOO_LARGE, reason.into()).into_response();
+        }
+        request.extensions_mut().insert(peer);
+        let Ok(mut response) = self.routes.clone().oneshot(request).await;
+        let policy = self.config.policy();
+        response.headers_mut().extend(policy.headers.clone());
+        if !Arc::ptr_eq(&policy, &self.policy) {
+            // The next request gets a new handshake, under the new certificates.
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+}
