@@ -2,6 +2,7 @@
 //!
 //! Everything here panics when it fails, as a test should, and cleans up when it is dropped.
 
+mod browser;
 mod cgroup;
 mod daemon;
 pub mod deploy;
@@ -16,6 +17,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+pub use browser::Browser;
 pub use cgroup::Cgroup;
 pub use daemon::Daemon;
 pub use need::{Need, find_program};

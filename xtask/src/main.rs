@@ -4,6 +4,7 @@ mod bench;
 mod deploy;
 mod dist;
 mod ebpf;
+mod page;
 mod shell;
 mod tools;
 
@@ -88,5 +89,6 @@ fn lint() -> Result<()> {
         .args(scripts.lines())
         .current_dir(schedmon_tests::checkout())
         .run()?;
+    page::lint()?;
     deploy::lint()
 }

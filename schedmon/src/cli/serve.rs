@@ -50,7 +50,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let selection = args.tasks.live()?;
     let custom = custom_metrics(&args.event)?;
-    let listener = args.web.listen()?;
+    let web = args.web.open()?;
     let slow_log = args.slow.log.as_deref().map(Destination::new).transpose()?;
     let options = Options {
         group_by: args.group_by,
@@ -61,14 +61,18 @@ pub fn run(args: Args) -> Result<()> {
         kubelet_links: args.kubelet_links,
     };
     let (monitor, slow_probe) = Monitor::attach_with_slow_waits(options, &args.slow.settings())?;
-    crate::os::privileges::keep_only(&[], || monitor.snapshot(Duration::ZERO).is_ok())?;
+    // A renewed key may belong to another user.
+    let reads = args.web.config_file.as_ref().map(|_| caps::Capability::CAP_DAC_READ_SEARCH);
+    crate::os::privileges::keep_only(reads.as_slice(), || {
+        monitor.snapshot(Duration::ZERO).is_ok()
+    })?;
     crate::os::memory::release_free();
     monitor.keep_up()?;
     let slow = SlowWaits::start(&args.slow.settings(), slow_log, monitor.clone(), slow_probe)?;
     let mut contributors = Vec::from_iter(custom.map(custom::Reader::start).transpose()?);
     contributors.push(slow.clone());
     let exposition = Exposition { histograms: args.group_histograms, contributors };
-    let outcome = crate::web::serve(listener, monitor, exposition);
+    let outcome = crate::web::serve(web, monitor, slow.clone(), exposition);
     slow.finish();
     outcome
 }

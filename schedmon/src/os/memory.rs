@@ -9,3 +9,13 @@ pub fn release_free() {
         libc::malloc_trim(0);
     }
 }
+
+/// Has large blocks go back to the kernel as soon as they are freed. Once glibc has seen one
+/// scrape's body freed, it would otherwise keep room for several in each thread's arena.
+pub fn unmap_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a threshold of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}

@@ -112,7 +112,7 @@ fn with_crowd(threads: usize, groups: usize) -> Result<()> {
 }
 
 /// In seconds, of all its threads, those that have ended too.
-fn cpu_time(daemon: &Daemon) -> Result<f64> {
+pub fn cpu_time(daemon: &Daemon) -> Result<f64> {
     let clock =
         nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(daemon.process.pid() as i32))?;
     Ok(Duration::from(clock.now()?).as_secs_f64())
