@@ -165,7 +165,7 @@ pub enum Loss {
     Span,
     /// A thread got no ledger.
     Allocation,
-    /// A switch or a wakeup went missing, and its time stayed in the state before it.
+    /// A switch or a wakeup went missing.
     MissedEvent,
 }
 

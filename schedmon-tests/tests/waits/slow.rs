@@ -113,6 +113,17 @@ fn a_run_queue_wait_names_its_culprit_and_a_throttled_one_blames_no_one() {
 }
 
 #[test]
+fn a_wait_for_the_disk_is_iowait() {
+    require!(Root);
+    let logging = Logging::start("", "--slow.iowait 1us --filter wt-reader");
+    let file = binary("waiter");
+    let mut reader = workload("wt-reader", &["direct-read", "50", file.to_str().unwrap()]);
+    reader.go();
+    let line = logging.await_line(&reader, |line| line["state"] == "iowait");
+    assert!(has_frame(&line["kernel_stack"], "read"), "{line:#}");
+}
+
+#[test]
 fn a_flood_is_limited_in_the_kernel_and_in_the_log_and_the_worst_wait_is_kept() {
     require!(Root);
     let logging = Logging::start("", "--slow.blocked 1ms --slow.limit 4 --filter wt-flood");

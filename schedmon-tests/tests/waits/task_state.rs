@@ -32,9 +32,10 @@ fn a_nap_has_its_length_its_frames_and_an_interrupt_for_a_waker() {
     for process in [&bystander, &napper] {
         pin_to(process.pid(), 0);
     }
-    bystander.go();
     let mut tracer = Tracer::start(&format!("-p {} -SD --than 20ms -g --json", napper.pid()));
+    bystander.go();
     let by_its_clock = play(&mut napper);
+    drop(bystander);
     let lines = json_lines(&tracer.finish());
 
     let naps = waits_in(&lines, "waiter::take_a_nap");

@@ -85,9 +85,10 @@ pub fn run(args: Args) -> Result<()> {
     };
     let out = BufWriter::new(io::stdout().lock());
     let mut report = Report::new(out, options, Tracer::start(&plan)?, Judge::new(selection))?;
-    match &mut command {
-        Some(command) => command.release()?,
-        None => tracing::info!("tracing; press Ctrl-C to stop"),
+    if let Some(command) = &mut command {
+        command.release()?;
+    } else {
+        tracing::info!("tracing; press Ctrl-C to stop");
     }
 
     let deadline = args.duration.map(|duration| Instant::now() + duration);

@@ -19,7 +19,9 @@ mod user_stack;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use maps::{RECORDS, Record};
-use schedmon_common::waits::{Waking, traced};
+use schedmon_common::ledger::Ledger;
+use schedmon_common::waits::Waking;
+use schedmon_common::waits::traced::{self, Loss, Span};
 use schedmon_common::{Nanos, State};
 use schedmon_ebpf::kernel::{self, Switch, Task};
 use schedmon_ebpf::{throttle, waits};
@@ -55,6 +57,13 @@ fn seen(now: Nanos, other: Task) -> traced::Switch {
 fn switch_out(task: Task, record: &mut Record, into: State, now: Nanos) {
     if record.ticket != 0 {
         user_stack::left_unsent(task, record, into);
+    }
+    if record.ledger.state() != State::Running {
+        // Its switch-in went missing, so where its wait ended is not known. Drop it, and say so.
+        if record.flags != Span::PREDATES {
+            maps::count(Loss::MissedEvent);
+        }
+        (record.ledger, record.flags) = (Ledger::new(State::Running, now), Span::PREDATES);
     }
     let run = record.ledger.switch_out(now, into);
     report::finished(task, record, &run, None);

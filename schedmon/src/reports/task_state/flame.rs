@@ -16,6 +16,8 @@ use crate::symbols::{Frame, Stacks};
 /// Past this much text, the time of new stacks goes to one frame named [`OVERFLOW`].
 const MAX_BYTES: usize = 64 << 20;
 const OVERFLOW: &str = "(other)";
+/// What `inferno` calls the frame under all others.
+const ROOT: &str = "";
 /// Between a sleeper's frames and its waker's.
 const SEAM: &str = "--";
 /// The marks that `flamegraph.pl` knows.
@@ -74,7 +76,7 @@ impl FlameGraph {
 
     fn draw(&self, lines: &[String]) -> io::Result<()> {
         let mut palette = PaletteMap::default();
-        for frame in self.weights.keys().flat_map(|stack| stack.split(';')) {
+        for frame in self.weights.keys().flat_map(|stack| stack.split(';')).chain([ROOT]) {
             palette.insert(frame, color(frame));
         }
         let mut options = Options::default();
@@ -141,7 +143,7 @@ fn label(frame: &Frame, mark: &str) -> String {
 
 fn color(frame: &str) -> Color {
     let (r, g, b) = match frame {
-        SEAM => (160, 160, 160),
+        ROOT | SEAM => (160, 160, 160),
         _ if frame.ends_with(WAKER_MARK) => (120, 200, 160),
         _ if frame.ends_with(KERNEL_MARK) => (170, 155, 215),
         _ => (120, 170, 215),

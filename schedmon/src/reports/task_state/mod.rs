@@ -24,13 +24,14 @@ use self::statistics::Statistics;
 use self::table::{Period, Table};
 use self::user_frames::UserFrames;
 use self::wait::Wait;
+use crate::os::clock;
 use crate::probe::waits::{Message, Moment, Task, Tracer};
 
 /// How long a step waits for something to happen.
 const TICK: Duration = Duration::from_millis(20);
-/// A step takes no more waits than this, so that a flood does not hold up a table or a signal.
-const WAITS_PER_STEP: usize = 1024;
-const SPANS_PER_STEP: usize = 65_536;
+/// A step reads each ring for no longer than this, so that a flood does not hold up a table or a
+/// signal.
+const READ_FOR: Nanos = 50_000_000;
 /// The kernel's 32-bit counts are collected at least this often.
 const COLLECT_EVERY: Nanos = 10_000_000_000;
 
@@ -52,6 +53,8 @@ pub struct Report<W> {
     total: Table,
     collected: Moment,
     statistics: Statistics,
+    /// The last step left records in a ring.
+    behind: bool,
 }
 
 impl<W: Write> Report<W> {
@@ -68,13 +71,16 @@ impl<W: Write> Report<W> {
             total: Table::new(now),
             collected: now,
             statistics: Statistics::default(),
+            behind: false,
         })
     }
 
     /// Prints what has happened, after a short wait if nothing has.
     pub fn step(&mut self) -> Result<()> {
-        self.tracer.wait(TICK);
-        self.read_rings();
+        if !self.behind {
+            self.tracer.wait(TICK);
+        }
+        self.behind = self.read_rings();
         let ready = self.assembly.take_ready();
         self.print(ready)?;
         let now = Moment::now();
@@ -89,7 +95,7 @@ impl<W: Write> Report<W> {
 
     /// Ends tracing. The graph is written even if the output has been closed.
     pub fn finish(mut self) -> Result<()> {
-        let printed = self.print_the_rest();
+        let printed = self.print_the_rest().and_then(|()| Ok(self.out.flush()?));
         self.options.flame_graph.as_ref().map(FlameGraph::write).transpose()?;
         printed?;
         self.log_statistics()?;
@@ -130,12 +136,23 @@ impl<W: Write> Report<W> {
     /// False once both rings are empty.
     fn read_rings(&mut self) -> bool {
         let began = Moment::now();
-        let spans = (0..SPANS_PER_STEP).all(|_| self.read_span().is_some());
-        let waits = (0..WAITS_PER_STEP).all(|_| self.read_message().is_some());
-        if !waits {
+        let spans_ended = self.read_all(Self::read_span);
+        let waits_ended = self.read_all(Self::read_message);
+        if waits_ended {
             self.assembly.caught_up(began);
         }
-        spans || waits
+        !(spans_ended && waits_ended)
+    }
+
+    /// False when the time ran out first.
+    fn read_all(&mut self, read: fn(&mut Self) -> Option<()>) -> bool {
+        let deadline = clock::monotonic() + READ_FOR;
+        while read(self).is_some() {
+            if clock::monotonic() > deadline {
+                return false;
+            }
+        }
+        true
     }
 
     fn read_span(&mut self) -> Option<()> {
@@ -170,7 +187,9 @@ impl<W: Write> Report<W> {
 
     fn print(&mut self, waits: Vec<Wait>) -> io::Result<()> {
         if let Some(graph) = &mut self.options.flame_graph {
-            waits.iter().for_each(|wait| graph.add(wait));
+            for wait in &waits {
+                graph.add(wait);
+            }
         }
         for mut wait in waits {
             self.statistics.note_wait(&wait);

@@ -50,7 +50,7 @@ impl Statistics {
             ),
             (
                 self.events_missed,
-                "switches or wakeups were not seen; their time stayed in the state before",
+                "switches or wakeups were not seen, so the waits around them are dropped or longer",
             ),
             (self.threads_untraced, "threads were not traced, for lack of kernel memory"),
         ] {
