@@ -10,6 +10,8 @@ image:
 groupBy: [namespace, pod, container, unit]
 groupHistograms: runqueue
 maxGroups: 512
+# Each slow wait goes to the pod's log as a JSON line, with its kernel stack.
+slowLog: true
 # More flags for `schedmon serve`.
 extraArgs: []
 
@@ -29,9 +31,9 @@ web:
   tls: false
 
 # The kernel's record of each thread is charged to this container. The limit holds a node with
-# 25,000 threads; add 8 MiB for each 1,000 more. Set no CPU limit: it would only delay scrapes.
+# 50,000 threads; add 4 MiB for each 1,000 more. Set no CPU limit: it would only delay scrapes.
 resources:
-  requests: {cpu: 10m, memory: 96Mi}
+  requests: {cpu: 10m, memory: 64Mi}
   limits: {memory: 256Mi}
 
 securityContext:

@@ -46,6 +46,7 @@ spec:
             - --group-by=namespace,pod,container,unit
             - --group-histograms=runqueue
             - --max-groups=512
+            - --slow.log=-
             - --web.disable-ui
           ports:
             - name: metrics
@@ -70,7 +71,7 @@ spec:
               memory: 256Mi
             requests:
               cpu: 10m
-              memory: 96Mi
+              memory: 64Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

@@ -50,6 +50,9 @@ spec:
             - --group-by={{ join "," .Values.groupBy }}
             - --group-histograms={{ .Values.groupHistograms }}
             - --max-groups={{ int .Values.maxGroups }}
+            {{- if .Values.slowLog }}
+            - --slow.log=-
+            {{- end }}
             {{- if $web.tokenSecret }}
             - --web.token-file=/etc/schedmon/token/token
             {{- end }}
