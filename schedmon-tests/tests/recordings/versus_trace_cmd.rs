@@ -16,7 +16,7 @@ const RECORD: &str = r#"
     mount -t tracefs nodev /sys/kernel/tracing
     grep -E ' [tT] (_*schedule|do_nanosleep|hrtimer_nanosleep)' /proc/kallsyms >/tmp/kallsyms
     mount --bind /tmp/kallsyms /proc/kallsyms
-    echo 'for cpus in 1 2; do taskset $cpus seq 20000 | cat >/dev/null; done; sleep 0.2' >/tmp/load
+    echo 'for cpus in 1 2; do taskset $cpus seq 10000 | cat >/dev/null; done; sleep 0.2' >/tmp/load
     cd /tmp
     record() { name=$1; shift; trace-cmd record -o /out/$name "$@" sh /tmp/load; }
     record v6 --file-version 6 -e sched

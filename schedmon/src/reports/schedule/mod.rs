@@ -164,7 +164,8 @@ impl<O: Observer> Schedule<'_, O> {
         let cpu = &mut self.cpus[event.cpu as usize];
         let displaced = cpu.current.replace(key);
         if let Some(displaced) = displaced {
-            self.coverage.missing_switches += 1;
+            // Other events may have been turned on before switches were.
+            self.coverage.missing_switches += u64::from(cpu.last_switch.is_some());
             cpu.whole_since = event.time;
             if let Some(task) = self.tasks.find(displaced).filter(|task| runs_on(task, event.cpu)) {
                 discard(task, event.time);
