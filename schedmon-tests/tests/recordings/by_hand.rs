@@ -244,6 +244,16 @@ fn analyze_opens_with_the_worst_waits_and_their_culprits() {
 }
 
 #[test]
+fn a_task_that_still_holds_the_cpu_is_blamed_when_another_cpu_ends_the_wait() {
+    let script = "
+        0    0 switch a:1 R hog:2
+        900  1 migrate idle:0 a:1 0 1
+        1000 1 switch idle:0 R a:1";
+    let analysis = run("analyze", trace(script).path());
+    assert!(analysis.text().contains("CPU held by hog[2] 90%, <idle> 10%"), "{}", analysis.text());
+}
+
+#[test]
 fn tasks_and_cpus_can_be_selected() {
     let tids = |flags| -> Vec<_> {
         let tasks = run(&format!("analyze --json {flags}"), trace(STORY).path()).json("task");

@@ -14,7 +14,7 @@ use crate::{run, squeezed};
 /// The pause is too long for an event's header. Most of kallsyms is hidden to keep the files small.
 const RECORD: &str = r#"
     mount -t tracefs nodev /sys/kernel/tracing
-    grep -E ' [tT] (_*schedule|do_nanosleep|hrtimer_nanosleep)' /proc/kallsyms >/tmp/kallsyms
+    grep -E ' [tT] (__schedule|schedule|do_nanosleep|hrtimer_nanosleep|.*raw_event_sched_switch)$' /proc/kallsyms >/tmp/kallsyms
     mount --bind /tmp/kallsyms /proc/kallsyms
     echo 'for cpus in 1 2; do taskset $cpus seq 10000 | cat >/dev/null; done; sleep 0.2' >/tmp/load
     cd /tmp
@@ -99,7 +99,7 @@ fn check(kernel: Kernel) {
     assert!(run("timehist", &twice).stderr.contains("choose with --instance"));
 
     let stacks = run("timehist --filter sleep,sh", &files.join("stacks"));
-    assert!(stacks.text().contains(" do_nanosleep <- hrtimer_nanosleep"), "{}", stacks.text());
+    assert!(stacks.text().contains("    do_nanosleep <- hrtimer_nanosleep"), "{}", stacks.text());
 
     for name in ["v6", "v7", "v7-zstd"] {
         let (file, bytes) = (files.join(name), fs::read(files.join(name)).unwrap());

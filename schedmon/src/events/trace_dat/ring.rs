@@ -92,6 +92,8 @@ impl Ring {
                 Err(error) => {
                     let page = self.next_page.saturating_sub(self.page_size) as u64;
                     let within = if self.compression.is_some() { 0 } else { page };
+                    let is_cut = !self.unread.is_empty() && self.unread.start >= store.length;
+                    let error = if is_cut { store.ends() } else { error };
                     self.damage.get_or_insert((self.origin + within, error));
                     self.page = Page::default();
                     if !after_loss {
@@ -130,7 +132,7 @@ impl Ring {
         let unread = std::mem::take(&mut self.unread);
         (self.origin, self.next_page) = (unread.start, 0);
         self.pages.clear();
-        ensure!(unread.start < store.length, "the file ends at byte {}", store.length);
+        ensure!(unread.start < store.length, store.ends());
         let size = if let Some(compression) = self.compression {
             let sizes = store.read(unread.start, 8)?;
             let size = |offset| u64::from(store.abi.endian.u32(&sizes, offset).unwrap_or(0));
@@ -154,8 +156,12 @@ impl Ring {
 }
 
 impl Store {
+    fn ends(&self) -> anyhow::Error {
+        anyhow::anyhow!("the file is cut short at byte {}", self.length)
+    }
+
     fn read(&self, offset: u64, size: u64) -> Result<Vec<u8>> {
-        ensure!(offset + size <= self.length, "the file ends at byte {}", self.length);
+        ensure!(offset + size <= self.length, self.ends());
         ensure!(size <= self.allowance, "a page or chunk claims {size} bytes");
         let mut bytes = vec![0; size as usize];
         self.file.read_exact_at(&mut bytes, offset).context("cannot read the file")?;

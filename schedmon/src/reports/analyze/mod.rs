@@ -101,16 +101,19 @@ pub fn report(recording: Recording, options: &Options, mut out: impl Write) -> R
 }
 
 impl Analyzer {
-    fn book_on_cpu(&mut self, run: Interval, task: &Task<Account>) -> Result<()> {
-        if self.cpus.len() <= task.cpu as usize {
-            self.cpus.resize(task.cpu as usize + 1, Default::default());
+    fn cpu(&mut self, cpu: u32) -> &mut (CpuStats, History) {
+        if self.cpus.len() <= cpu as usize {
+            self.cpus.resize(cpu as usize + 1, Default::default());
         }
-        let (stats, history) = &mut self.cpus[task.cpu as usize];
-        stats.has_events = true;
+        &mut self.cpus[cpu as usize]
+    }
+
+    fn book_on_cpu(&mut self, run: Interval, task: &Task<Account>) -> Result<()> {
+        let (stats, history) = self.cpu(task.cpu);
+        history.end(run, &task.who);
         if run.length == 0 {
             return Ok(());
         }
-        history.push(run, &task.who);
         if task.who.is_idle() {
             stats.idle.add(run);
         } else if self.shown_cpus.contains(task.cpu)
@@ -188,6 +191,13 @@ impl Observer for Analyzer {
         Ok(())
     }
 
+    #[inline]
+    fn arrive(&mut self, since: Nanos, task: &Task<Account>) {
+        let (stats, history) = self.cpu(task.cpu);
+        stats.has_events = true;
+        history.begin(since, &task.who);
+    }
+
     fn migration(&mut self, migration: &Migration, task: &mut Task<Account>) -> Result<()> {
         task.account.moved = Some((migration.event.time, migration.from));
         Ok(())
@@ -223,7 +233,8 @@ impl Observer for Analyzer {
     fn aside(&mut self, record: &Record) -> Result<()> {
         if let Record::Lost { cpu, count, .. } = *record {
             self.analysis.lost.add(count);
-            if let Some((stats, _)) = self.cpus.get_mut(cpu as usize) {
+            if let Some((stats, history)) = self.cpus.get_mut(cpu as usize) {
+                history.forget_open();
                 stats.lost.add(count);
             }
         }

@@ -55,17 +55,30 @@ impl Worst {
     }
 }
 
-/// One CPU's latest runs, the idle task's included.
+/// One CPU's latest runs, the idle task's included. The last may have no end yet.
 #[derive(Clone, Default)]
 pub struct History(VecDeque<(Range<Nanos>, Rc<Who>)>);
 
 impl History {
     #[inline]
-    pub fn push(&mut self, run: Interval, who: &Rc<Who>) {
+    pub fn begin(&mut self, since: Nanos, who: &Rc<Who>) {
+        self.forget_open();
         if self.0.len() == RUNS_KEPT {
             self.0.pop_front();
         }
-        self.0.push_back((run.start..run.end(), Rc::clone(who)));
+        self.0.push_back((since..Nanos::MAX, Rc::clone(who)));
+    }
+
+    /// The task may have taken another name since it began.
+    #[inline]
+    pub fn end(&mut self, run: Interval, who: &Rc<Who>) {
+        if let Some(last) = self.0.back_mut().filter(|last| last.1.serial == who.serial) {
+            *last = (run.start..run.end(), Rc::clone(who));
+        }
+    }
+
+    pub fn forget_open(&mut self) {
+        self.0.pop_back_if(|(run, _)| run.end == Nanos::MAX);
     }
 }
 

@@ -142,7 +142,10 @@ impl<O: Observer> Schedule<'_, O> {
             }
             Decoded::Migrate { task, from, to } if let Some(key) = Key::of_thread(task.tid) => {
                 let task = self.tasks.named(key, task, false);
-                task.cpu = to;
+                // A task that seems to be running has left its CPU unseen.
+                if !runs_on(task, task.cpu) {
+                    task.cpu = to;
+                }
                 self.observer.migration(&Migration { event, mover: &who, from, to }, task)
             }
             Decoded::Fork { parent, child } if let Some(key) = Key::of_thread(child.tid) => {
@@ -176,6 +179,7 @@ impl<O: Observer> Schedule<'_, O> {
         // With no switch since the CPU's events began, it has been running all that time.
         let since = self.coverage.start.max(cpu.whole_since).max(task.forgotten);
         (task.ledger, task.cpu) = (Some(Ledger::new(State::Running, since)), event.cpu);
+        self.observer.arrive(since, task);
     }
 
     #[inline]
@@ -206,22 +210,25 @@ impl<O: Observer> Schedule<'_, O> {
         let (now, key) = (event.time, Key::new(next.tid, event.cpu));
         self.cpus[event.cpu as usize].current = Some(key);
         let task = self.tasks.named(key, next, true);
-        let Some(mut ledger) = task.ledger else {
-            task.ledger = Some(Ledger::new(State::Running, now));
-            (task.cpu, task.priority) = (event.cpu, Some(priority));
-            return Ok(());
-        };
-        // A wakeup that began before the switch-out ended the sleep at once.
-        if task.wakeup.is_some()
-            && let Some(sleep) = ledger.wake(ledger.open(now).start)
-        {
-            book(self.observer, task, sleep)?;
+        let mut wait = None;
+        if let Some(mut ledger) = task.ledger {
+            // A wakeup that began before the switch-out ended the sleep at once.
+            if task.wakeup.is_some()
+                && let Some(sleep) = ledger.wake(ledger.open(now).start)
+            {
+                book(self.observer, task, sleep)?;
+            }
+            wait = Some(ledger.switch_in(now));
         }
-        let mut wait = ledger.switch_in(now);
-        // A recording with no wakeups at all cannot tell a sleep from the wait that follows it.
-        wait.missed_event &= self.coverage.has_wakeups || !wait.state.is_asleep();
-        (task.ledger, task.cpu, task.priority) = (Some(ledger), event.cpu, Some(priority));
-        book(self.observer, task, wait)
+        task.ledger = Some(Ledger::new(State::Running, now));
+        (task.cpu, task.priority) = (event.cpu, Some(priority));
+        if let Some(mut wait) = wait {
+            // A recording with no wakeups cannot tell a sleep from the wait that follows it.
+            wait.missed_event &= self.coverage.has_wakeups || !wait.state.is_asleep();
+            book(self.observer, task, wait)?;
+        }
+        self.observer.arrive(now, task);
+        Ok(())
     }
 
     #[inline]
@@ -274,8 +281,7 @@ impl<O: Observer> Schedule<'_, O> {
 
     fn finish(&mut self) -> Result<()> {
         let mut tasks: Vec<_> = self.tasks.drain().collect();
-        // The runs come first, since they explain the waits.
-        tasks.sort_by_key(|task| (!runs_on(task, task.cpu), task.who.serial));
+        tasks.sort_by_key(|task| task.who.serial);
         for mut task in tasks {
             if let Some(open) = task.ledger.map(|ledger| ledger.open(self.coverage.end))
                 && open.length > 0

@@ -38,6 +38,9 @@ pub trait Observer {
     /// `prev` still describes the run that ends here.
     fn switch(&mut self, switch: &Switch, prev: &mut Task<Self::Account>) -> Result<()>;
 
+    /// The task is on `task.cpu` from this time on.
+    fn arrive(&mut self, _since: Nanos, _task: &Task<Self::Account>) {}
+
     fn migration(&mut self, migration: &Migration, task: &mut Task<Self::Account>) -> Result<()>;
 
     fn wakeup(&mut self, _wakeup: &Wakeup, _task: &Who) -> Result<()> {

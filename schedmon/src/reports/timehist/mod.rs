@@ -30,8 +30,9 @@ use crate::events::stream::Record;
 use crate::symbols::Frame;
 use crate::text::printable;
 
-/// Every switch has two of these at the top of its stack, so they are recorded and not shown.
-const SCHEDULER_FRAMES: [&str; 3] = ["__schedule", "schedule", "preempt_schedule"];
+/// A switch has two of these at the top of its stack, and in a trace.dat the last as well.
+const SCHEDULER_FRAMES: [&str; 4] =
+    ["__schedule", "schedule", "preempt_schedule", "trace_event_raw_event_sched_switch"];
 
 #[derive(clap::Args)]
 #[group(id = "timehist")]
