@@ -66,7 +66,7 @@ impl Recording {
     fn compare(&self, flags: &str, same: impl Fn(&str, &str) -> bool) -> usize {
         let (ours, perfs) = (self.ours(flags), self.perfs(flags));
         for (ours, perfs) in ours.lines().zip(perfs.lines()) {
-            let agree = ours == perfs || same(ours, perfs);
+            let agree = ours == perfs || names_the_unnamed(ours, perfs) || same(ours, perfs);
             assert!(agree, "with {flags:?}:\nschedmon {ours:?}\nperf     {perfs:?}");
         }
         assert_eq!(ours.lines().count(), perfs.lines().count(), "with {flags:?}");
@@ -135,6 +135,13 @@ fn all_delay(row: &str) -> String {
 
 fn differs_in_delay(ours: &str, perfs: &str) -> bool {
     ours == all_delay(perfs)
+}
+
+/// perf has only `:TID` for a task that `/proc` did not show it, though the event has the name.
+fn names_the_unnamed(ours: &str, perfs: &str) -> bool {
+    let Some((before, rest)) = perfs.split_once("ed: :") else { return false };
+    let (tid, after) = rest.split_at(rest.find(' ').unwrap_or(rest.len()));
+    ours.starts_with(before) && ours.ends_with(&format!("[{tid}]{after}"))
 }
 
 /// The tid in a row's or a summary's name.

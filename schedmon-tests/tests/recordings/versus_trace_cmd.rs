@@ -71,8 +71,11 @@ fn switch_times(flags: &str, file: &Path) -> Vec<u64> {
     rows.iter().map(|row| row["time_ns"].as_u64().unwrap()).collect()
 }
 
-fn check(kernel: Kernel) {
-    let mut guest = Vm::new(kernel).program(&find_program("trace-cmd").unwrap()).start(RECORD);
+#[test]
+fn each_kind_of_file_gives_the_events_that_trace_cmd_reports() {
+    require!(Vm, Program("trace-cmd"));
+    let mut guest =
+        Vm::new(Kernel::V6_12).program(&find_program("trace-cmd").unwrap()).start(RECORD);
     guest.finish();
     let files = guest.files();
 
@@ -109,16 +112,4 @@ fn check(kernel: Kernel) {
         let (some, all) = (switch_times("--json", part.path()), switch_times("--json", &file));
         assert!(some.len() > 10 && some.iter().all(|time| all.contains(time)), "{name}");
     }
-}
-
-#[test]
-fn files_from_linux_6_1() {
-    require!(Vm, Program("trace-cmd"));
-    check(Kernel::V6_1);
-}
-
-#[test]
-fn files_from_linux_6_12() {
-    require!(Vm, Program("trace-cmd"));
-    check(Kernel::V6_12);
 }

@@ -19,6 +19,9 @@ pub const EPOCH: u64 = 100_000_000_000;
 pub const PAGE: usize = 512;
 const CPUS: usize = 2;
 
+/// An event's name in a script, its real name, and its fields with their sizes.
+type Kind = (&'static str, &'static str, Vec<(&'static str, usize)>);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub version: u8,
@@ -63,8 +66,7 @@ impl Shape {
         [&self.int(bytes.as_ref().len(), width), bytes.as_ref()].concat()
     }
 
-    /// Each event's name in a script, its real name, and its fields with their sizes.
-    fn events(self) -> [(&'static str, &'static str, Vec<(&'static str, usize)>); 7] {
+    fn events(self) -> [Kind; 7] {
         let wake = vec![("comm", 16), ("pid", 4), ("target_cpu", 4)];
         let prev =
             [("prev_comm", 16), ("prev_pid", 4), ("prev_prio", 4), ("prev_state", self.long)];

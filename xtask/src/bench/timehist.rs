@@ -12,9 +12,9 @@ use tempfile::TempDir;
 use super::median;
 use crate::shell::Run;
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 /// This many round trips make a recording of about 400 MB.
-const LOOPS: u32 = 500_000;
+const LOOPS: u32 = 720_000;
 const LEAST_BYTES: u64 = 300_000_000;
 
 pub fn run() -> Result<()> {
@@ -24,6 +24,8 @@ pub fn run() -> Result<()> {
     for loops in [LOOPS / 10, LOOPS] {
         let file = folder.path().join("perf.data");
         record(&file, loops)?;
+        // Writeback would compete with the first rounds.
+        fs::File::open(&file)?.sync_all()?;
         let bytes = fs::metadata(&file)?.len();
         ensure!(
             bytes * u64::from(LOOPS / loops) >= LEAST_BYTES,

@@ -65,7 +65,7 @@ impl Stats {
         self.migrations += u64::from(self.last_cpu.replace(cpu).is_some_and(|last| last != cpu));
         match self.place(cpu) {
             Ok(place) => {
-                self.by_cpu[place].1 = self.by_cpu[place].1.saturating_add(interval.length)
+                self.by_cpu[place].1 = self.by_cpu[place].1.saturating_add(interval.length);
             }
             Err(place) => self.by_cpu.insert(place, (cpu, interval.length)),
         }

@@ -67,6 +67,9 @@ impl Timeline {
         arrow: Option<u64>,
     ) -> Result<()> {
         let Interval { state, start, length, .. } = interval;
+        if length == 0 && arrow.is_none() {
+            return Ok(());
+        }
         let arrow = arrow.map_or(String::new(), |id| format!(r#","bind_id":{id},"flow_in":true"#));
         let cpu =
             if state.is_asleep() { String::new() } else { format!(r#","args":{{"cpu":{cpu}}}"#) };

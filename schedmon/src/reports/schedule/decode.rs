@@ -5,6 +5,7 @@ use regex_lite::Regex;
 use schedmon_common::{State, Tid};
 
 use crate::events::stream::{Field, Format, MAX_CPUS, Request};
+use crate::text::until_nul;
 
 /// The kernel's `PID_MAX_LIMIT`.
 pub const TID_LIMIT: Tid = 1 << 22;
@@ -28,7 +29,14 @@ pub fn requests(live: bool, max_stack: u16) -> Vec<Request> {
 #[derive(Clone, Copy)]
 pub struct Party<'a> {
     pub tid: Tid,
-    pub name: &'a [u8],
+    /// Its name, and whatever follows the NUL.
+    pub comm: &'a [u8],
+}
+
+impl<'a> Party<'a> {
+    pub fn name(self) -> &'a [u8] {
+        until_nul(self.comm)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -148,7 +156,7 @@ impl Decoder {
             u32::try_from(field.integer(payload)?).ok().filter(|&value| value < limit)
         };
         let party = |named: &Named| {
-            Some(Party { tid: below(&named.tid, TID_LIMIT)?, name: named.name.text(payload)? })
+            Some(Party { tid: below(&named.tid, TID_LIMIT)?, comm: named.name.bytes(payload)? })
         };
         let decoded = match &self.kind {
             Kind::Switch { prev, next, state, flags, priorities: [out, into] } => {

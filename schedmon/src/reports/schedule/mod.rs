@@ -6,6 +6,7 @@
 
 mod decode;
 mod observer;
+mod table;
 mod tasks;
 
 use std::rc::Rc;
@@ -17,7 +18,8 @@ use schedmon_common::{Nanos, State};
 use self::decode::{Decoded, Decoder, Party, WakeKind};
 pub use self::decode::{TID_LIMIT, requests};
 pub use self::observer::{Coverage, Cpus, Migration, Observer, Recording, Switch};
-use self::tasks::{Key, Tasks};
+use self::table::Key;
+use self::tasks::Tasks;
 pub use self::tasks::{Task, Wakeup, Wanted, Who};
 use crate::events::stream::{Event, MAX_CPUS, Record, Source, UNKNOWN};
 
@@ -55,6 +57,7 @@ pub fn follow(
     let formats = source.formats();
     ensure!(formats.iter().any(|format| format.is("sched", "sched_switch")), NO_SWITCHES);
     let decoders = formats.iter().map(|format| Decoder::new(format)).collect::<Result<Vec<_>>>()?;
+    let mut needs_pids = !wanted.selection.pids.is_empty();
     let mut schedule = Schedule {
         observer,
         tasks: Tasks::new(wanted),
@@ -67,6 +70,11 @@ pub fn follow(
     let failure = loop {
         match source.next() {
             Ok(Some(Record::Event(event))) => {
+                if std::mem::take(&mut needs_pids) && event.pid == UNKNOWN {
+                    tracing::warn!(
+                        "the recording has no pids, so -p finds only main threads; use -t"
+                    );
+                }
                 let Some(decoder) = &decoders[event.index] else { continue };
                 match decoder.decode(event.payload).filter(|_| event.cpu < MAX_CPUS) {
                     Some((running, decoded)) => {
@@ -110,7 +118,7 @@ impl<O: Observer> Schedule<'_, O> {
                 self.fork(key, pid, parent_tid)?;
             }
             Record::Exit { tid, .. } if let Some(key) = thread(tid) => {
-                self.tasks.find(key).into_iter().for_each(|task| task.exited = true);
+                self.tasks.table.get_mut(key).into_iter().for_each(|task| task.exited = true);
             }
             _ => {}
         }
@@ -170,7 +178,9 @@ impl<O: Observer> Schedule<'_, O> {
             // Other events may have been turned on before switches were.
             self.coverage.missing_switches += u64::from(cpu.last_switch.is_some());
             cpu.whole_since = event.time;
-            if let Some(task) = self.tasks.find(displaced).filter(|task| runs_on(task, event.cpu)) {
+            if let Some(task) =
+                self.tasks.table.get_mut(displaced).filter(|task| runs_on(task, event.cpu))
+            {
                 discard(task, event.time);
             }
         }
@@ -200,7 +210,7 @@ impl<O: Observer> Schedule<'_, O> {
             .take_if(|wakeup| wakeup.time <= early || wakeup.cpu == cpu || !into.is_asleep());
         if state.is_none() && prev.tid != 0 {
             task.exited = true;
-            self.tasks.remove(key).map_or(Ok(()), |task| self.observer.retire(task))?;
+            self.tasks.table.remove(key).map_or(Ok(()), |task| self.observer.retire(task))?;
         }
         Ok(())
     }
@@ -268,7 +278,7 @@ impl<O: Observer> Schedule<'_, O> {
     /// The lost events may have woken, run or moved any task that was not busy elsewhere.
     fn lose(&mut self, now: Nanos, lost_on: u32) {
         let is_hit = |cpu: u32| cpu == lost_on || lost_on == UNKNOWN;
-        for task in self.tasks.iter_mut() {
+        for task in self.tasks.table.values_mut() {
             if is_hit(task.cpu) || !(runs_on(task, task.cpu) || task.who.is_idle()) {
                 discard(task, now);
                 (task.left, task.ready, task.priority) = (None, None, None);
@@ -280,9 +290,8 @@ impl<O: Observer> Schedule<'_, O> {
     }
 
     fn finish(&mut self) -> Result<()> {
-        let mut tasks: Vec<_> = self.tasks.drain().collect();
-        tasks.sort_by_key(|task| task.who.serial);
-        for mut task in tasks {
+        for key in self.tasks.table.keys() {
+            let mut task = self.tasks.table.remove(key).expect("it was just listed");
             if let Some(open) = task.ledger.map(|ledger| ledger.open(self.coverage.end))
                 && open.length > 0
                 // A sleep that an early wakeup may have ended is neither one thing nor the other.
@@ -290,7 +299,7 @@ impl<O: Observer> Schedule<'_, O> {
             {
                 self.observer.interval(open, true, &mut task)?;
             }
-            self.observer.retire(*task)?;
+            self.observer.retire(task)?;
         }
         Ok(())
     }

@@ -2,17 +2,14 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
 use schedmon_common::ledger::Ledger;
-use schedmon_common::{Nanos, Pid, State, Tid};
+use schedmon_common::{Comm, Nanos, Pid, State, Tid};
 
-use super::decode::{Party, TID_LIMIT};
+use super::decode::Party;
+use super::table::{Key, Table};
 use crate::events::stream::{Event, UNKNOWN};
 use crate::identity::Selection;
 use crate::text::printable;
-
-/// The kernel's `TASK_COMM_LEN`.
-const NAME_LIMIT: usize = 16;
 
 /// A task as it was known at one time. A new name makes a new one of these.
 #[derive(serde::Serialize)]
@@ -74,6 +71,8 @@ pub struct Task<Account> {
 #[derive(Clone, Default)]
 struct Facts {
     name: Vec<u8>,
+    /// An event's field that is known to agree with `name`.
+    checked: Option<Comm>,
     pid: Option<Pid>,
     /// Its pid and tid as the recorder saw them, which differ in a pid namespace.
     sampled: Option<(Pid, Tid)>,
@@ -97,28 +96,9 @@ impl Wanted {
     }
 }
 
-/// A tid, or an id past all tids for an idle task, since those share tid 0.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key(u32);
-
-impl Key {
-    #[inline]
-    pub fn new(tid: Tid, cpu: u32) -> Self {
-        Self(if tid == 0 { TID_LIMIT + cpu } else { tid })
-    }
-
-    pub fn of_thread(tid: Tid) -> Option<Self> {
-        (1..TID_LIMIT).contains(&tid).then_some(Self(tid))
-    }
-
-    fn tid(self) -> Tid {
-        if self.0 < TID_LIMIT { self.0 } else { 0 }
-    }
-}
-
 /// At most one entry per tid and one per CPU. A task leaves at its last switch.
 pub struct Tasks<Account> {
-    table: FxHashMap<Key, Box<Task<Account>>>,
+    pub table: Table<Task<Account>>,
     wanted: Wanted,
     serials: u64,
     /// The recorder was in a pid namespace. Tracepoints have the host's ids even so, but its
@@ -128,89 +108,97 @@ pub struct Tasks<Account> {
 
 impl<Account: Default> Tasks<Account> {
     pub fn new(wanted: Wanted) -> Self {
-        Self { table: FxHashMap::default(), wanted, serials: 0, in_namespace: false }
-    }
-
-    #[inline]
-    pub fn find(&mut self, key: Key) -> Option<&mut Task<Account>> {
-        self.table.get_mut(&key).map(Box::as_mut)
+        Self { table: Table::new(), wanted, serials: 0, in_namespace: false }
     }
 
     /// Finds a task, or adds it.
     #[inline]
     pub fn get(&mut self, key: Key) -> &mut Task<Account> {
-        if !self.table.contains_key(&key) {
+        if self.table.get(key).is_none() {
             self.add(key, Facts::default());
         }
-        self.find(key).expect("it was just added")
-    }
-
-    pub fn remove(&mut self, key: Key) -> Option<Task<Account>> {
-        self.table.remove(&key).map(|task| *task)
-    }
-
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Task<Account>> {
-        self.table.values_mut().map(Box::as_mut)
-    }
-
-    pub fn drain(&mut self) -> impl Iterator<Item = Box<Task<Account>>> {
-        self.table.drain().map(|(_, task)| task)
+        self.table.get_mut(key).expect("it was just added")
     }
 
     /// A switch or a fork is `sure` of the name. Other events may race with a rename.
     #[inline]
     pub fn named(&mut self, key: Key, party: Party, sure: bool) -> &mut Task<Account> {
-        let known = &self.get(key).facts.name;
-        // `/proc` adds what a worker is doing to its name.
-        let stale = || !(party.name.starts_with(b"kworker/") && known.starts_with(party.name));
-        if party.tid != 0 && known != party.name && (known.is_empty() || sure && stale()) {
-            self.rename(key, UNKNOWN, party.name);
+        let facts = &self.get(key).facts;
+        let is_checked =
+            facts.checked.is_some() && facts.checked.as_ref() == party.comm.first_chunk();
+        if party.tid != 0 && !is_checked && (sure || facts.name.is_empty()) {
+            self.check_name(key, party);
         }
         self.get(key)
+    }
+
+    #[cold]
+    fn check_name(&mut self, key: Key, party: Party) {
+        let (name, known) = (party.name(), &self.get(key).facts.name);
+        // `/proc` adds what a worker is doing to its name.
+        if known != name && !(name.starts_with(b"kworker/") && known.starts_with(name)) {
+            self.rename(key, UNKNOWN, name);
+        }
+        self.get(key).facts.checked = party.comm.first_chunk().copied();
     }
 
     pub fn rename(&mut self, key: Key, pid: Pid, name: &[u8]) {
         self.change(key, |facts| {
-            facts.name = name[..name.len().min(NAME_LIMIT)].to_vec();
-            facts.pid = known(pid).or(facts.pid);
+            facts.name = name[..name.len().min(size_of::<Comm>())].to_vec();
+            (facts.pid, facts.checked) = (known(pid).or(facts.pid), None);
         });
     }
 
-    /// The task that caused `event`, which tells its pid.
+    /// The task that caused `event`, which may tell more about it.
     #[inline]
     pub fn running(&mut self, key: Key, event: &Event) -> &mut Task<Account> {
-        let (tid, facts) = (key.tid(), &self.get(key).facts);
+        let facts = &self.get(key).facts;
         let ids = known(event.pid).zip(known(event.tid)).filter(|&ids| Some(ids) != facts.sampled);
-        let name = facts.name.is_empty().then(|| event.names.get(tid)).flatten();
-        if tid != 0 && (ids.is_some() || name.is_some_and(|name| !name.is_empty())) {
-            self.in_namespace |= ids.is_some_and(|(_, sampled)| sampled != tid);
-            let pid = known(event.pid).filter(|_| !self.in_namespace);
-            self.change(key, |facts| {
-                (facts.pid, facts.sampled) = (pid, ids.or(facts.sampled));
-                facts.name.extend(name.unwrap_or_default());
-            });
+        if key.tid() != 0 && (ids.is_some() || facts.name.is_empty()) {
+            self.learn(key, ids, event.names.get(key.tid()));
         }
         self.get(key)
+    }
+
+    #[cold]
+    fn learn(&mut self, key: Key, ids: Option<(Pid, Tid)>, name: Option<&[u8]>) {
+        // A task outside the recorder's namespace has zeros.
+        let sampled = ids.filter(|&(_, tid)| tid != 0);
+        if sampled.is_some_and(|(_, tid)| tid != key.tid()) && !self.in_namespace {
+            self.in_namespace = true;
+            for key in self.table.keys() {
+                self.change(key, |facts| *facts = Facts::default());
+            }
+        }
+        let trusted = !self.in_namespace;
+        self.change(key, |facts| {
+            facts.pid = sampled.filter(|_| trusted).map(|(pid, _)| pid).or(facts.pid);
+            facts.sampled = ids.or(facts.sampled);
+            if trusted && facts.name.is_empty() {
+                facts.name.extend(name.unwrap_or_default());
+            }
+        });
     }
 
     /// Begins a new task. Up to three records tell of one fork, so one that has done nothing yet
     /// stays. Any other had its tid before, and is returned.
     pub fn fork(&mut self, key: Key, pid: Pid, parent: Tid) -> Option<Task<Account>> {
         let is_new = |task: &Task<_>| task.ledger.is_none() && task.forgotten == 0 && !task.exited;
-        let former = match self.find(key) {
+        let former = match self.table.get_mut(key) {
             Some(task) if is_new(task) && task.parent.is_some() => {
                 task.parent = Some(parent);
                 return None;
             }
-            _ => self.remove(key),
+            _ => self.table.remove(key),
         };
-        let inherited = Key::of_thread(parent).and_then(|parent| self.table.get(&parent));
+        let inherited = Key::of_thread(parent).and_then(|parent| self.table.get(parent));
         let inherited = inherited.map(|parent| parent.facts.clone()).unwrap_or_default();
         self.add(key, Facts { pid: known(pid), sampled: None, ..inherited });
         self.get(key).parent = Some(parent);
         former
     }
 
+    #[cold]
     fn add(&mut self, key: Key, mut facts: Facts) {
         self.serials += 1;
         let task = Task {
@@ -218,7 +206,7 @@ impl<Account: Default> Tasks<Account> {
             account: Account::default(),
             parent: None,
             exited: false,
-            cpu: key.0.saturating_sub(TID_LIMIT),
+            cpu: 0,
             left: None,
             ready: None,
             priority: None,
@@ -228,7 +216,7 @@ impl<Account: Default> Tasks<Account> {
             forgotten: 0,
             facts,
         };
-        self.table.insert(key, Box::new(task));
+        self.table.insert(key, task);
     }
 
     fn change(&mut self, key: Key, change: impl FnOnce(&mut Facts)) {
@@ -258,11 +246,13 @@ impl<Account: Default> Tasks<Account> {
     fn selects(&mut self, tid: Tid, name: &str, facts: &mut Facts) -> bool {
         let Wanted { selection, command, in_workload } = &mut self.wanted;
         // The user's ids are the recorder's.
-        let (pid, tid) = facts.sampled.unwrap_or((facts.pid.unwrap_or(tid), tid));
+        let own = if self.in_namespace { (0, 0) } else { (facts.pid.unwrap_or(tid), tid) };
+        let (pid, tid) = facts.sampled.unwrap_or(own);
         facts.under_command |= *command == Some(pid);
         facts.in_workload =
             !selection.by_workload() || in_workload(tid).unwrap_or(facts.in_workload);
-        let leader = facts.pid.filter(|_| pid != tid).and_then(|pid| self.table.get(&Key(pid)));
+        let leader =
+            facts.pid.filter(|_| pid != tid).and_then(|pid| self.table.get(Key::of_thread(pid)?));
         (command.is_none() || facts.under_command)
             && facts.in_workload
             && selection.matches_id(pid, tid)

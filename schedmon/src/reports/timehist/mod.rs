@@ -30,9 +30,10 @@ use crate::events::stream::Record;
 use crate::symbols::Frame;
 use crate::text::printable;
 
-/// A switch has two of these at the top of its stack, and in a trace.dat the last as well.
-const SCHEDULER_FRAMES: [&str; 4] =
-    ["__schedule", "schedule", "preempt_schedule", "trace_event_raw_event_sched_switch"];
+/// Every switch has two of these at the top of its stack, so they are recorded and not shown.
+const SCHEDULER_FRAMES: [&str; 3] = ["__schedule", "schedule", "preempt_schedule"];
+/// In a trace.dat, this and at most one more come before those.
+const FTRACE_FRAME: &str = "trace_event_raw_event_sched_switch";
 
 #[derive(clap::Args)]
 #[group(id = "timehist")]
@@ -69,7 +70,7 @@ pub struct Options {
     time: Option<Window>,
     /// Show this many frames of each stack
     #[arg(long, value_name = "N", default_value_t = 5)]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..=125))]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=123))]
     max_stack: u16,
     /// Print JSON Lines
     #[arg(long)]
@@ -79,7 +80,7 @@ pub struct Options {
 impl Options {
     /// How many frames to ask the source for.
     pub fn stack_depth(&self) -> u16 {
-        if self.summary_only && !self.idle_hist { 0 } else { self.max_stack + 2 }
+        if self.summary_only && !self.idle_hist { 0 } else { self.max_stack + 4 }
     }
 
     fn has_summary(&self) -> bool {
@@ -149,6 +150,11 @@ impl<W: Write> Timehist<'_, W> {
             return Vec::new();
         }
         let mut frames = self.stacks.frames(switch.event);
+        if frames.first().is_some_and(|frame| frame.name() == FTRACE_FRAME) {
+            frames
+                .drain(..frames.iter().position(|frame| frame.name() == "__schedule").unwrap_or(0));
+        }
+        frames.truncate(usize::from(self.options.max_stack) + 2);
         frames.retain(|frame| !SCHEDULER_FRAMES.contains(&frame.name()));
         frames
     }
@@ -229,7 +235,7 @@ impl<W: Write> Observer for Timehist<'_, W> {
             return Ok(());
         }
         let shows_next = self.options.next || self.options.json;
-        let next_name = if shows_next { printable(switch.next.name) } else { "".into() };
+        let next_name = if shows_next { printable(switch.next.name()) } else { "".into() };
         let run = Run {
             task: &prev.who,
             times,
