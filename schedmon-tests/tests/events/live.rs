@@ -103,7 +103,9 @@ fn each_selector_picks_its_tasks_and_no_others() {
 fn a_task_that_hops_between_cpus_keeps_its_order() {
     require!(Root);
     let mut calls = Command::new(binary("calls"));
-    let mut calls = Process::spawn(calls.args(["sleep", "2000", "50"]).stdin(Stdio::piped()));
+    let mut calls = Process::spawn(
+        calls.args(["sleep", "2000", "50"]).stdin(Stdio::piped()).stderr(Stdio::null()),
+    );
     let pid = calls.pid().to_string();
     let tracer =
         Tracer::start(&["trace", "--json", "-e", "syscalls:sys_enter_fadvise64", "-p", &pid]);

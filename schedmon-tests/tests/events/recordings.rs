@@ -99,7 +99,7 @@ fn perfs_files_give_the_fields_that_perf_script_gives() {
 fn perf_reads_what_record_writes() {
     require!(Root, Program("perf"));
     let folder = Folder::new();
-    let mut sleeper = workload("sleeper", &["sleep", "40", "1000"]);
+    let mut sleeper = workload("sleeper", &["sleep", "40", "5000"]);
     let recorder = Tracer::start(&["record", "-g", "-o", &folder.path("perf.data")]);
     sleeper.go();
     sleeper.read_line();

@@ -242,6 +242,7 @@ fn an_endpoint_that_cannot_be_had_is_an_error_and_no_file() {
         (format!("push={port}"), "Address already in use"),
         ("push=99999".into(), "no [ADDRESS:]PORT"),
         ("push='/dev/schedmon-test-none'".into(), "no such device"),
+        ("push='/dev/full'".into(), "No space left"),
         ("pull=schedmon-test-none".into(), "No such file"),
         (
             format!("pull={port}/vm=00000000-0000-0000-0000-000000000000"),

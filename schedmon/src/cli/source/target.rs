@@ -9,7 +9,7 @@ use procfs::process::Process;
 
 use super::Args;
 use crate::cli::usage;
-use crate::events::stream::{Event, Options, Predicate, Request, Target, host};
+use crate::events::stream::{Event, Options, Predicate, Request, Target, UNKNOWN, host};
 use crate::identity::{Names, Resolution, Selection};
 use crate::text::printable;
 
@@ -61,14 +61,16 @@ pub fn predicate(
         requests.iter().map(|it| it.everywhere || live && !it.pull.is_empty()).collect();
     let (tasks, cpus) = (tasks.clone(), cpus.map(Vec::from));
     let keep = move |event: &Event| {
+        // A trace.dat does not know processes, so `-p` finds their main threads.
+        let pid = if event.pid == UNKNOWN { event.tid } else { event.pid };
         let name = |tid| printable(event.names.get(tid).unwrap_or_default());
         let in_place = || {
-            tasks.matches_id(event.pid, event.tid)
+            tasks.matches_id(pid, event.tid)
                 && cpus.as_ref().is_none_or(|it| it.contains(&event.cpu))
         };
         exempt[event.index]
             || (live || in_place())
-                && (!tasks.by_name() || tasks.matches_name(&name(event.pid), &name(event.tid)))
+                && (!tasks.by_name() || tasks.matches_name(&name(pid), &name(event.tid)))
     };
     needed.then(|| Box::new(keep) as Predicate)
 }

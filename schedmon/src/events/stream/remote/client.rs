@@ -76,6 +76,11 @@ pub fn hung_up(sink: &impl AsFd) -> bool {
     poll(&mut [PollFd::new(sink.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
 }
 
+/// Whether a write failed because the other end has gone. A pty says that with `EIO`.
+pub fn is_departure(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EPIPE | libc::ECONNRESET | libc::EIO))
+}
+
 fn write_some(mut sink: &File, bytes: &[u8]) -> io::Result<usize> {
     match sink.write(bytes) {
         Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {

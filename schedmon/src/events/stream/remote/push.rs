@@ -1,6 +1,7 @@
 //! Sends copies of a source's events to its endpoints, and never waits for a receiver.
 
 use std::fs::{self, File};
+use std::io;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
@@ -8,11 +9,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use nix::poll::{PollFd, PollFlags, poll};
 use rustc_hash::FxHashSet;
 
-use super::client::{Client, hung_up};
+use super::client::{Client, hung_up, is_departure};
 use super::endpoint::{Endpoint, open_device};
 use crate::events::stream::perf::Encoder;
 use crate::events::stream::{
@@ -154,7 +155,7 @@ impl Outlet {
                 }
             },
         }
-        outlet.admit(source.machine());
+        outlet.admit(source.machine())?;
         Ok(outlet)
     }
 
@@ -165,7 +166,7 @@ impl Outlet {
             Record::Tick { time } => {
                 self.encoder.horizon(time, machine);
                 self.broadcast(false)?;
-                self.admit(machine);
+                self.admit(machine)?;
             }
             _ if self.clients.is_empty() => {}
             Record::Event(ref event) => {
@@ -240,23 +241,24 @@ impl Outlet {
     }
 
     /// Lets in whoever has come. The batch is empty.
-    fn admit(&mut self, machine: &Machine) {
+    fn admit(&mut self, machine: &Machine) -> Result<()> {
         for _ in 0..MAX_CLIENTS {
             let Some(client) = self.door.knock(self.clients.is_empty()) else { break };
             let name = client.name.clone();
-            let greeted = if self.clients.len() < MAX_CLIENTS {
-                self.greet(client, machine)
-            } else {
-                Err(anyhow!("{MAX_CLIENTS} clients are attached already"))
-            };
-            match greeted {
+            if self.clients.len() == MAX_CLIENTS {
+                tracing::warn!("{name} is turned away, since {MAX_CLIENTS} are attached");
+                continue;
+            }
+            match self.greet(client, machine) {
                 Ok(()) => tracing::info!("{name} has attached"),
-                Err(error) => tracing::warn!("{name} is turned away: {error}"),
+                Err(error) if is_departure(&error) => break,
+                Err(error) => return Err(error).context(format!("cannot write to {name}")),
             }
         }
+        Ok(())
     }
 
-    fn greet(&mut self, mut client: Client, machine: &Machine) -> Result<()> {
+    fn greet(&mut self, mut client: Client, machine: &Machine) -> io::Result<()> {
         self.encoder.pipe_header(machine);
         self.encoder.horizon(self.time, machine);
         client.send(&std::mem::take(&mut self.encoder.out.bytes))?;
