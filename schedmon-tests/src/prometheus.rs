@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::TcpListener;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -25,11 +26,15 @@ impl Prometheus {
     }
 
     pub fn start(config: &str, flags: &[&str]) -> Self {
+        Self::start_program("prometheus".as_ref(), config, flags)
+    }
+
+    pub fn start_program(program: &Path, config: &str, flags: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("prometheus.yml"), config).unwrap();
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let process = Process::spawn(
-            Command::new("prometheus")
+            Command::new(program)
                 .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
                 .arg(format!("--web.listen-address={address}"))
                 .args(flags)

@@ -62,9 +62,10 @@ fn run(arguments: &[String]) -> Result<()> {
 fn test(arguments: &[String]) -> Result<()> {
     tools::for_tests()?;
     ebpf::check()?;
+    // This leaves a static binary in the place of the usual one, which the build puts back.
+    deploy::prepare_tests()?;
     // The suites run the binaries, which `cargo test` alone would not build.
     cargo(["build", "--locked"]).run()?;
-    deploy::prepare_tests()?;
     let mut test = cargo(["test", "--locked", "--no-fail-fast"]);
     if !shell::is_root() {
         test.args(["--config", r#"target."cfg(all())".runner = ["sudo", "-E"]"#]);

@@ -90,7 +90,7 @@ fn the_tarball_has_a_static_binary_with_its_manual_completions_and_licences() {
         fs::read_to_string(tree.path().join("share/doc/schedmon/licenses/THIRD-PARTY")).unwrap();
     let listed = |name: &str| notice.lines().any(|line| line.starts_with(&format!("{name} v")));
     assert!(listed("aya") && listed("aya-ebpf") && !listed("proptest"));
-    assert!(notice.contains("Permission is hereby granted"));
+    assert!(notice.contains("Permission is hereby granted") && notice.contains("\nuPlot"));
 }
 
 #[test]

@@ -40,25 +40,40 @@ impl Classic {
     }
 }
 
+/// One side of a native histogram: its buckets from the first in use to the last, as differences.
+pub struct Span {
+    place: (i32, u32),
+    deltas: Vec<i64>,
+}
+
+impl Span {
+    /// `offset` is Prometheus's index of `counts[0]`.
+    pub fn new(offset: i32, counts: &[u64]) -> Self {
+        let first = counts.iter().position(|&count| count > 0).unwrap_or(0);
+        let end = counts.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
+        let used = &counts[first..end];
+        let steps = used.iter().zip([0].iter().chain(used));
+        Self {
+            place: (offset + first as i32, used.len() as u32),
+            deltas: steps.map(|(&count, &before)| count as i64 - before as i64).collect(),
+        }
+    }
+
+    pub fn buckets(&self) -> NativeHistogramBuckets<'_> {
+        let spans = if self.deltas.is_empty() { &[] } else { std::slice::from_ref(&self.place) };
+        NativeHistogramBuckets { spans, deltas: &self.deltas }
+    }
+}
+
 pub fn encode(series: &mut MetricEncoder, histogram: &Histogram, classic: Classic) -> fmt::Result {
-    // One span from the first used bucket to the last. The first bucket is the zero bucket.
-    let counts = &histogram.counts;
-    let first = (1..buckets::COUNT).find(|&bucket| counts[bucket] > 0).unwrap_or(1);
-    let last = counts.iter().rposition(|&count| count > 0).unwrap_or(0).max(first);
-    let mut previous = 0;
-    let deltas: Vec<i64> = counts[first..=last]
-        .iter()
-        .map(|&count| count as i64 - std::mem::replace(&mut previous, count as i64))
-        .collect();
+    // The first bucket is the zero bucket.
+    let positive = Span::new(buckets::FIRST_INDEX + 1, &histogram.counts[1..]);
     let native = NativeHistogram {
         schema: buckets::SCHEMA,
         zero_threshold: buckets::bound(0),
-        zero_count: counts[0],
+        zero_count: histogram.counts[0],
         negative: NativeHistogramBuckets { spans: &[], deltas: &[] },
-        positive: NativeHistogramBuckets {
-            spans: &[(buckets::FIRST_INDEX + first as i32, deltas.len() as u32)],
-            deltas: &deltas,
-        },
+        positive: positive.buckets(),
         created: None,
     };
     let (sum, classic) = (seconds(histogram.sum), classic.buckets(histogram));

@@ -1,4 +1,4 @@
-//! The licences of the crates that are linked into the binary or into its eBPF objects.
+//! The licences of the libraries in the binary, its eBPF objects and its page.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -25,7 +25,7 @@ const ACCEPTED: &[&str] = &[
 ];
 
 const PREAMBLE: &str = "\
-The schedmon binary contains the Rust crates listed below, the Rust standard
+The schedmon binary contains the libraries listed below, the Rust standard
 library (MIT OR Apache-2.0), and, when it is static, the GNU C Library of the
 machine that built it (LGPL-2.1-or-later) and GCC's runtime (GPL-3.0-or-later
 WITH GCC-exception-3.1). To link it with another C library, build it from source.
@@ -63,7 +63,12 @@ pub fn notice() -> Result<String> {
 }
 
 fn accepted_crates() -> Result<Vec<Crate>> {
-    let crates = linked_crates()?;
+    let mut crates = linked_crates()?;
+    crates.push(Crate {
+        title: "uPlot (JavaScript, in the page)".into(),
+        license: "MIT".into(),
+        folder: schedmon_tests::checkout().join("schedmon/src/web/page/uplot"),
+    });
     let refused = crates.iter().filter(|each| !is_accepted(&each.license));
     let refused: Vec<_> =
         refused.map(|each| format!("{} ({})", each.title, each.license)).collect();

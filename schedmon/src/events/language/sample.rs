@@ -33,7 +33,7 @@ impl Sample {
         let mut payload = vec![0; 40];
         payload.extend(b"bash\0old\x00\x50\x01\xbb\0\0\0\0\x3c\0\x05\0/etc\0");
         let mut sample = Self { format, payload, names: TaskNames::default() };
-        sample.names.set(100, 101, b"worker");
+        sample.names.set(101, b"worker");
         for (name, value) in [
             ("common_pid", 101),
             ("s8", -3),

@@ -1,4 +1,4 @@
-//! Each task's name and process, kept current as records pass.
+//! Each task's name, kept current as records pass.
 
 use std::collections::VecDeque;
 
@@ -19,7 +19,6 @@ pub struct TaskNames {
 
 #[derive(Clone, Copy)]
 struct Task {
-    pid: u32,
     name: [u8; 16],
     exited: bool,
 }
@@ -33,14 +32,8 @@ impl TaskNames {
         }
     }
 
-    /// The process that a thread belongs to.
-    #[inline]
-    pub fn pid(&self, tid: u32) -> Option<u32> {
-        self.tasks.get(&tid).map(|task| task.pid)
-    }
-
-    pub fn set(&mut self, pid: u32, tid: u32, name: &[u8]) {
-        let mut task = Task { pid, name: [0; 16], exited: false };
+    pub fn set(&mut self, tid: u32, name: &[u8]) {
+        let mut task = Task { name: [0; 16], exited: false };
         let length = name.len().min(task.name.len());
         task.name[..length].copy_from_slice(&name[..length]);
         if tid < TID_LIMIT {
@@ -48,9 +41,9 @@ impl TaskNames {
         }
     }
 
-    pub fn fork(&mut self, pid: u32, tid: u32, parent_tid: u32) {
+    pub fn fork(&mut self, tid: u32, parent_tid: u32) {
         match self.tasks.get(&parent_tid).copied() {
-            Some(parent) => self.set(pid, tid, &parent.name),
+            Some(parent) => self.set(tid, &parent.name),
             None => _ = self.tasks.remove(&tid),
         }
     }
@@ -75,13 +68,13 @@ mod tests {
     #[test]
     fn churn_forgets_the_long_dead_but_not_a_reused_tid() {
         let mut names = TaskNames::default();
-        names.set(1, 1, b"init");
-        names.fork(2, 2, 1);
+        names.set(1, b"init");
+        names.fork(2, 1);
         names.exit(2);
         assert_eq!(names.get(2), Some(&b"init"[..]));
-        names.set(2, 2, b"reused");
+        names.set(2, b"reused");
         for tid in 3..50_000 {
-            names.fork(tid, tid, 1);
+            names.fork(tid, 1);
             names.exit(tid);
         }
         assert_eq!(names.get(2), Some(&b"reused"[..]));

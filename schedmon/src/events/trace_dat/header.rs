@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::input::{Bytes, Compression, Input};
 use crate::events::stream::{
-    Abi, Endian, Field, Format, MAX_CPUS, Machine, TRACE_DAT_MAGIC as MAGIC, TaskNames, UNKNOWN,
+    Abi, Endian, Field, Format, MAX_CPUS, Machine, TRACE_DAT_MAGIC as MAGIC, TaskNames,
 };
 use crate::text::{printable, until_nul};
 
@@ -147,7 +147,7 @@ impl Header {
             let mut words = line.splitn(2, |&byte| byte == b' ');
             let tid = words.next().and_then(|tid| str::from_utf8(tid).ok()?.parse().ok());
             if let Some((tid, name)) = tid.zip(words.next()) {
-                self.names.set(UNKNOWN, tid, name);
+                self.names.set(tid, name);
             }
         }
     }

@@ -193,7 +193,7 @@ impl TraceDat {
             && let Some((tid, name)) = integer(tid).zip(name.text(&self.payload))
             && self.header.names.get(tid).is_none()
         {
-            self.header.names.set(UNKNOWN, tid, name);
+            self.header.names.set(tid, name);
         }
         Some((kind.index, kind.tid.as_ref().and_then(integer).unwrap_or(UNKNOWN)))
     }

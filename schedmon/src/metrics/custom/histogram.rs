@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use prometheus_client::encoding::{
-    MetricEncoder, NativeHistogram, NativeHistogramBuckets, NoLabelSet,
-};
+use prometheus_client::encoding::{MetricEncoder, NativeHistogram, NoLabelSet};
 use schedmon_common::buckets::SCHEMA;
+
+use crate::metrics::histogram::Span;
 
 /// The classic bounds are 0, and the powers of 4 up to this one: about 1.1 × 10¹².
 const LAST_POWER: usize = 20;
@@ -50,7 +50,7 @@ impl Histogram {
     pub fn encode(&self, encoder: &mut MetricEncoder) -> fmt::Result {
         let classic = self.classic();
         let count = classic.iter().map(|(_, count)| count).sum();
-        let (positive, negative) = (Sparse::new(&self.positive), Sparse::new(&self.negative));
+        let (positive, negative) = (Span::new(0, &self.positive), Span::new(0, &self.negative));
         let native = NativeHistogram {
             schema: SCHEMA,
             zero_threshold: f64::MIN_POSITIVE,
@@ -66,32 +66,6 @@ impl Histogram {
             None,
             native,
         )
-    }
-}
-
-/// One side as Prometheus sends it: a span from the first bucket in use, and its differences.
-struct Sparse {
-    span: Option<(i32, u32)>,
-    deltas: Vec<i64>,
-}
-
-impl Sparse {
-    fn new(counts: &[u64]) -> Self {
-        let first = counts.iter().position(|&count| count > 0);
-        let used = &counts[first.unwrap_or(0)..];
-        let before = [0].iter().chain(used);
-        Self {
-            span: first.map(|first| (first as i32, used.len() as u32)),
-            deltas: used
-                .iter()
-                .zip(before)
-                .map(|(&count, &before)| count as i64 - before as i64)
-                .collect(),
-        }
-    }
-
-    fn buckets(&self) -> NativeHistogramBuckets<'_> {
-        NativeHistogramBuckets { spans: self.span.as_slice(), deltas: &self.deltas }
     }
 }
 

@@ -90,7 +90,7 @@ impl ConfigFile {
                 match handled.clone().map_err(anyhow::Error::msg).and_then(|new| self.renew(new)) {
                     Ok(()) => tracing::info!("{file}: the change is in effect"),
                     Err(error) => {
-                        tracing::error!("{file}: {error:#}. The old settings stay in use")
+                        tracing::error!("{file}: {error:#}. The old settings stay in use");
                     }
                 }
             }

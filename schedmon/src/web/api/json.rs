@@ -118,8 +118,8 @@ mod tests {
         let median = quantile(&histogram, 0.5).unwrap();
         assert!(buckets::bound(9) < median && median < buckets::bound(10));
         assert_eq!(
-            [0.98, 0.99, 1.0].map(|share| quantile(&histogram, share).unwrap()),
-            [0.840_896_415, 1.0, 64.0]
+            [0.98, 0.99, 1.0].map(|share| quantile(&histogram, share)),
+            [0.840_896_415, 1.0, 64.0].map(Some)
         );
     }
 }

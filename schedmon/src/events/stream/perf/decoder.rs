@@ -185,7 +185,7 @@ impl Decoder {
             }
             kind::COMM => {
                 let (pid, tid) = (body.u32()?, body.u32()?);
-                self.names.set(pid, tid, until_nul(body.rest));
+                self.names.set(tid, until_nul(body.rest));
                 keep_text(body);
                 Record::Name { time, pid, tid, name: b"", exec: flags & misc::COMM_EXEC != 0 }
             }
@@ -196,7 +196,7 @@ impl Decoder {
                     self.names.exit(tid);
                     return Some(Record::Exit { time, pid, tid });
                 }
-                self.names.fork(pid, tid, parent_tid);
+                self.names.fork(tid, parent_tid);
                 Record::Fork { time, pid, tid, parent_pid, parent_tid }
             }
             _ => {

@@ -54,7 +54,7 @@ fn recording(endian: Endian, pipe: bool) -> (Vec<u8>, Vec<String>) {
         expected.extend(describe(record));
     };
     let mut names = TaskNames::default();
-    names.set(10, 12, b"worker");
+    names.set(12, b"worker");
     write(Record::Name { time: 0, pid: 10, tid: 11, name: b"worker", exec: true });
     write(Record::Map(Map {
         time: 1,

@@ -48,7 +48,7 @@ impl Vm {
         };
         for (vcpu, tid) in threads {
             vm.threads.insert(vcpu, (tid, pinned_cpu(tid).unwrap_or(UNKNOWN)));
-            vm.names.set(vm.pid, tid, &host::thread_name(vm.pid, tid).unwrap_or_default());
+            vm.names.set(tid, &host::thread_name(vm.pid, tid).unwrap_or_default());
         }
         Ok(vm)
     }
