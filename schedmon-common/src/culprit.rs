@@ -203,7 +203,7 @@ mod tests {
             }
             if round % 1000 == 0 {
                 history.share(now, 3_000_000, 3, |holder, share| {
-                    blamed[holder.tag.0 as usize] += share
+                    blamed[holder.tag.0 as usize] += share;
                 });
             }
         }

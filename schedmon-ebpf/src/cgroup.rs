@@ -77,6 +77,7 @@ impl Cgroup {
         for _ in 0..=MAX_DEPTH {
             // A node is filled in place, because the stack has no room for one. Whoever races
             // with us writes the same bytes.
+            #[expect(clippy::needless_borrows_for_generic_args)]
             let _ = CGROUPS.insert(id, &EMPTY, BPF_NOEXIST.into());
             let Some(node) = known(id) else { break };
             let name = directory.field::<Object>(layout!(kn_name)).address() as *const _;

@@ -6,6 +6,7 @@
 #![no_std]
 #![feature(asm_experimental_arch, core_intrinsics)]
 #![expect(internal_features, reason = "the BPF target has no stable atomic add")]
+#![expect(clippy::needless_pass_by_value, reason = "aya passes a program its context by value")]
 
 pub mod cgroup;
 pub mod iter;

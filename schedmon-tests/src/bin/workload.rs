@@ -88,11 +88,11 @@ fn ping_pong(times: &str) {
     thread::scope(|scope| {
         scope.spawn(|| {
             repeat(times, || {
-                ping.read_exact(&mut theirs).and_then(|()| to_pong.write_all(&theirs)).unwrap()
-            })
+                ping.read_exact(&mut theirs).and_then(|()| to_pong.write_all(&theirs)).unwrap();
+            });
         });
         repeat(times, || {
-            to_ping.write_all(&ours).and_then(|()| pong.read_exact(&mut ours)).unwrap()
+            to_ping.write_all(&ours).and_then(|()| pong.read_exact(&mut ours)).unwrap();
         });
     });
 }

@@ -3,7 +3,9 @@
 use std::process::Command;
 use std::time::Instant;
 
-use schedmon_tests::{Daemon, assert_within, eventually, output_of, require, vm, workload};
+use schedmon_tests::{
+    Daemon, Schedstat, assert_within, eventually, output_of, require, vm, workload,
+};
 
 use crate::*;
 
@@ -24,11 +26,9 @@ fn threads_that_predate_the_daemon_start_in_their_true_state() {
     race(&mut stopped, 0);
     let mut busy = [spinner("old-busy", 0), spinner("old-busy", 0)];
     busy.iter_mut().for_each(Process::go);
-    busy.iter().for_each(|task| {
-        drop(eventually("it to spin", || {
-            (schedmon_tests::Schedstat::of(task.pid()).running > 0.1).then_some(())
-        }))
-    });
+    for task in &busy {
+        eventually("it to spin", || (Schedstat::of(task.pid()).running > 0.1).then_some(()));
+    }
 
     let started = Instant::now();
     let scrape = watching("old-*").scrape();

@@ -2,6 +2,8 @@
 //!
 //! `kernels` runs this same program, and the same daemon, on Debian's kernels in QEMU.
 
+#![expect(clippy::float_cmp, reason = "Prometheus has counts as floats, and they are exact")]
+
 mod clock;
 mod culprits;
 mod faults;

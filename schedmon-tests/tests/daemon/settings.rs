@@ -60,7 +60,7 @@ fn a_bad_file_is_refused_with_the_cause_and_the_remedy() {
         (b"group-by = 'pid'\ngroup_by = 'tid'", "set twice"),
         (b"\ngroup-by = cgroup", "line 2"),
         (b"\xff\xfeg\0", "saved as UTF-8"),
-        (&[b'#'; 2 << 20], "over 1 MiB"),
+        (&vec![b'#'; 2 << 20], "over 1 MiB"),
     ] {
         let config = file(content);
         let output = schedmon().arg("--config").arg(config.path()).output().unwrap();

@@ -159,7 +159,9 @@ fn a_yield_is_a_preemption() {
         };
         tasks.iter().map(|task| status(task).nonvoluntary_ctxt_switches.unwrap()).sum()
     };
-    yielders.iter().for_each(|yielder| pin_to(yielder.pid(), 0));
+    for yielder in &yielders {
+        pin_to(yielder.pid(), 0);
+    }
     let (before, kernel_before) = (daemon.scrape(), involuntary(&yielders));
     yielders.iter_mut().for_each(Process::go);
     for yielder in &mut yielders {
@@ -181,7 +183,8 @@ fn only_real_sleeps_count_as_sleeps() {
     let daemon = watching("flicker");
     let (mut flicker, mut hog) =
         (workload("flicker", &["sleep", "20000", "1"]), workload("hog", &["duty", "200", "100"]));
-    [&flicker, &hog].map(|task| pin_to(task.pid(), 0));
+    pin_to(flicker.pid(), 0);
+    pin_to(hog.pid(), 0);
     std::fs::write(format!("/proc/{}/timerslack_ns", flicker.pid()), "1").unwrap();
     hog.go();
     let status = procfs::process::Process::new(flicker.pid() as i32).unwrap();

@@ -2,6 +2,7 @@
 
 #![no_std]
 #![no_main]
+#![expect(clippy::needless_pass_by_value, reason = "aya passes a program its context by value")]
 
 mod culprits;
 mod lifetime;
@@ -101,6 +102,7 @@ fn switch_out(task: Task, record: &mut Record, into: Option<State>, now: Nanos) 
     }
 }
 
+#[expect(clippy::inline_always, reason = "it runs at every switch, and has two callers")]
 #[inline(always)]
 fn switch_in(task: Task, record: &mut Record, cpu: &mut Cpu, number: u32, now: Nanos) {
     if record.last_cpu != number + 1 {

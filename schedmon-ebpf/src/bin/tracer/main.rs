@@ -3,6 +3,7 @@
 
 #![no_std]
 #![no_main]
+#![expect(clippy::needless_pass_by_value, reason = "aya passes a program its context by value")]
 
 /// A field of the [`Settings`](schedmon_common::waits::traced::Settings).
 macro_rules! setting {

@@ -90,7 +90,8 @@ pub fn send_waker_s(context: &impl EbpfContext, wakee: ThreadId, now: Nanos) {
     }
 }
 
-/// User space notices a stack that found the ring full, and counts it as missing.
+/// If the ring is full, user space counts a sleeper's stack as missing. It cannot tell a waker's
+/// from one that was never taken.
 #[inline]
 fn send(thread: ThreadId, ticket: u64, of_waker: bool, fill: impl FnOnce(&mut UserStack)) {
     let Some(mut entry) = WAITS.reserve_untyped::<UserStack>(0) else { return };
