@@ -1,5 +1,22 @@
 # `cargo xtask deploy` writes this from the chart. Change it with a kustomize patch.
 ---
+# Source: schedmon/templates/resourcequota.yaml
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: schedmon
+  namespace: "schedmon"
+  labels:
+    app.kubernetes.io/name: schedmon
+    app.kubernetes.io/instance: "schedmon"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+
+---
 # Source: schedmon/templates/daemonset.yaml
 apiVersion: apps/v1
 kind: DaemonSet

@@ -96,6 +96,7 @@ tests:
       - {series: 'schedmon_lost_events_total{node="a", reason="exit_ring_full"}', values: 0+600x30}
       - {series: 'schedmon_lost_events_total{node="b", reason="exit_ring_full"}', values: 0+0x15 9000+0x15}
       - {series: 'schedmon_lost_events_total{node="b", reason="slow_wait_limit"}', values: 0+600x30}
+      - {series: 'schedmon_lost_events_total{node="b", reason="slow_wait_kernel_limit"}', values: 0+600x30}
       - {series: 'schedmon_unattributed_seconds_total{node="a"}', values: 0+120x30}
       - {series: 'schedmon_unattributed_seconds_total{node="b"}', values: 0+0x15 900+0x15}
     alert_rule_test:

@@ -96,9 +96,9 @@ groups:
 
   - name: schedmon.health
     rules:
-      # The slow waits' rate limit is meant to drop lines, and their time is still counted.
+      # The slow waits' rate limits are meant to drop lines, and their time is still counted.
       - alert: SchedmonLosingEvents
-        expr: rate(schedmon_lost_events_total{reason!="slow_wait_limit"}[5m]) > 1
+        expr: rate(schedmon_lost_events_total{reason!~"slow_wait_(kernel_)?limit"}[5m]) > 1
         for: 15m
         labels: {severity: warning}
         annotations:

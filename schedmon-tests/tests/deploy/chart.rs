@@ -34,7 +34,7 @@ fn the_chart_lints_and_has_every_optional_object() {
     output_of(helm.args(["lint", "--strict", "--set", ALL]).arg(deploy::path("helm")));
     let objects = render(ALL);
     let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
-    assert_eq!(objects.len(), 5);
+    assert_eq!(objects.len(), 6);
     assert_eq!(of_kind("ConfigMap")["data"].as_object().unwrap().len(), deploy::DASHBOARDS.len());
     let alert = &of_kind("PrometheusRule")["spec"]["groups"][1]["rules"][0];
     assert_eq!(
@@ -48,7 +48,8 @@ fn the_defaults_are_lean_and_unprivileged() {
     if !has_helm() {
         return;
     }
-    let [set] = &render("")[..] else { panic!("the defaults make more than a DaemonSet") };
+    let [quota, set] = &render("")[..] else { panic!("the defaults make other objects") };
+    assert_eq!([&quota["kind"], &set["kind"]], ["ResourceQuota", "DaemonSet"]);
     let pod = &set["spec"]["template"]["spec"];
     let container = &pod["containers"][0];
     assert_eq!(container["image"], format!("{}:{}", deploy::IMAGE, env!("CARGO_PKG_VERSION")));
