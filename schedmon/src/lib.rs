@@ -6,10 +6,12 @@
 //! 2. `web`, `reports`
 //! 3. `metrics`
 //! 4. `groups`
-//! 5. `identity`, `symbols`, `probe`, `events`
-//! 6. `os`, `text`
+//! 5. `identity`, `probe`, `events`
+//! 6. `symbols`
+//! 7. `os`, `text`, `duration`
 
 mod cli;
+mod duration;
 mod events;
 mod groups;
 mod identity;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::source::refuse_to_overwrite;
 use super::timehist::Input;
 use crate::reports::analyze;
 
@@ -16,8 +17,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let Args { options, mut input } = args;
     let recording = input.open(analyze::STACK_DEPTH, false)?;
-    if let Some(timeline) = &options.timeline {
-        input.source.refuse_to_overwrite_input(timeline)?;
+    if let (Some(file), Some(timeline)) = (&input.source.input, &options.timeline) {
+        refuse_to_overwrite(file, timeline)?;
     }
     analyze::report(recording, &options, input.source.output()?)
 }

@@ -1,4 +1,4 @@
-//! Durations as people type them: `20ms`, `1.5s`, `500µs`, `2m 30s`, or a bare number.
+//! Durations in flags, where a bare number has the unit that the reference tool gives it.
 
 use std::time::Duration;
 
@@ -17,24 +17,10 @@ pub fn or_seconds(text: &str) -> Result<Duration, String> {
     positive(parse(text, "s")?)
 }
 
-/// Keeps every sum of a duration and a timestamp within 64 bits of nanoseconds.
-const LONGEST: Duration = Duration::from_hours(10 * 366 * 24);
-
 fn parse(text: &str, bare_unit: &str) -> Result<Duration, String> {
-    // Keyboards give either the micro sign or the Greek letter.
-    let mut text = text.trim().replace(['\u{b5}', '\u{3bc}'], "u");
-    if text.starts_with('.') {
-        text.insert(0, '0');
-    }
-    if text.parse::<f64>().is_ok() {
-        text.push_str(bare_unit);
-    }
-    let duration = humantime::parse_duration(&text)
-        .map_err(|error| format!("{error}; write a duration such as 20ms, 1.5s or 500us"))?;
-    if duration > LONGEST {
-        return Err("that is over ten years; give a shorter duration".into());
-    }
-    Ok(duration)
+    let text = text.trim();
+    let unit = if text.parse::<f64>().is_ok() { bare_unit } else { "" };
+    crate::duration::parse(&format!("{text}{unit}"))
 }
 
 fn positive(duration: Duration) -> Result<Duration, String> {
@@ -69,7 +55,9 @@ mod tests {
 
     #[test]
     fn refuses_the_rest() {
-        for text in ["", "fast", "-1s", "1,5s", "inf", "20 parsecs", "999y"] {
+        for text in
+            ["", "fast", "-1s", "1,5s", "inf", "20 parsecs", "999y", "18446744073709551615s 1000ms"]
+        {
             assert!(or_nanos(text).is_err(), "{text}");
         }
         assert!(or_millis("0").is_err());

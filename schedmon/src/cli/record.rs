@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::source::{self, Opened, Scope};
 use super::{trace, usage};
 use crate::events::language::{Attribute, Usage};
-use crate::events::stream::{Record, Request, Source, Writer, create_recording, host};
+use crate::events::stream::{Copies, Record, Request, Source, Writer, create_recording, host};
 
 const USAGE: Usage =
     Usage { command: "record", attributes: &[Attribute::Stack, Attribute::MaxStack] };
@@ -39,7 +39,9 @@ pub struct Args {
 #[expect(clippy::needless_pass_by_value, reason = "every command takes its flags whole")]
 pub fn run(args: Args) -> Result<()> {
     let path = args.source.output.as_deref().unwrap_or(Path::new("perf.data"));
-    args.source.refuse_to_overwrite_input(path)?;
+    if let Some(input) = &args.source.input {
+        source::refuse_to_overwrite(input, path)?;
+    }
     let Opened { mut source, requests, .. } = open(&args)?;
     let events = source.formats().iter().cloned().zip(requests.iter().map(|it| it.max_stack > 0));
     let cannot_write = || format!("cannot write {}", path.display());
@@ -101,8 +103,11 @@ fn copy(source: &mut dyn Source, requests: &[Request], writer: &mut Writer) -> R
     if source.machine().live && requests.iter().any(|request| request.max_stack > 0) {
         host::describe_code(|map| writer.write(map)).context(CANNOT_WRITE)?;
     }
-    let mut events = 0;
+    let (mut events, copies) = (0, Copies::among(source.formats(), requests, |_| true));
     while let Some(record) = source.next()? {
+        if matches!(&record, Record::Event(event) if copies.is_spare(event)) {
+            continue;
+        }
         events += u64::from(matches!(record, Record::Event(_)));
         writer.write(record).context(CANNOT_WRITE)?;
     }

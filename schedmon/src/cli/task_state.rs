@@ -2,12 +2,14 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use procfs::ProcError;
+use procfs::process::Process;
 use schedmon_common::State;
 
 use super::duration;
@@ -60,7 +62,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let selection = args.tasks.live()?;
     let flame_graph = args.flame_graph.as_deref().map(FlameGraph::new).transpose()?;
-    let mut command = Child::hold(&args.command)?;
+    let mut command = Child::hold(&args.command, false)?;
     let statistics_wanted = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(signal_hook::consts::SIGUSR1, statistics_wanted.clone())?;
     stop::catch_signals();
@@ -109,7 +111,12 @@ pub fn run(args: Args) -> Result<()> {
 /// Whether tasks were chosen by id, and all of those are gone.
 fn have_exited(plan: &Plan) -> bool {
     let mut ids = plan.pids.iter().chain(&plan.tids).peekable();
-    ids.peek().is_some() && ids.all(|id| !Path::new(&format!("/proc/{id}")).exists())
+    let is_gone = |&id: &u32| match Process::new(id as i32).and_then(|task| task.stat()) {
+        // A leader is a zombie while its other threads live on.
+        Ok(stat) => stat.state == 'Z' && stat.num_threads == 1,
+        Err(error) => matches!(error, ProcError::NotFound(_)),
+    };
+    ids.peek().is_some() && ids.all(is_gone)
 }
 
 impl Args {

@@ -89,7 +89,7 @@ fn count_events(args: &Args) -> Result<()> {
 
 fn rank_groups(args: &Args) -> Result<()> {
     let mut selection = args.source.tasks.live()?;
-    let mut command = Child::hold(&args.source.command)?;
+    let mut command = Child::hold(&args.source.command, false)?;
     if !args.source.all_cpus && !selection.by_id() {
         selection.pids.extend(command.as_ref().map(Child::pid));
     }

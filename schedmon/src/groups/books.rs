@@ -157,6 +157,7 @@ impl Books {
         self.unattributed += spilled.time.iter().sum::<u128>();
         self.accounts.release_held(now);
         self.accounts.table.expire(now.saturating_sub(self.expiry));
+        self.accounts.table.polled_at = now;
         self.count_threads();
         self.blame_neighbors(now)?;
 

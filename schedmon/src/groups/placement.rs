@@ -132,7 +132,7 @@ impl Placements {
             cgroup.path = cgroup.path.take().or_else(|| self.paths.path(id));
             match cgroup.path.as_deref().map(|path| self.names.resolve(path)) {
                 Some(Resolution::Named(workload)) => {
-                    (cgroup.workload, cgroup.progress) = (workload.into(), Progress::Named)
+                    (cgroup.workload, cgroup.progress) = (workload.into(), Progress::Named);
                 }
                 Some(Resolution::Pending(workload)) => cgroup.workload = workload.into(),
                 None => {}

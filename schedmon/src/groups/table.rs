@@ -34,12 +34,16 @@ pub struct Group {
     /// The age of its oldest open interval in each state.
     pub longest_open: PerState<Nanos>,
     pub neighbors: Neighbors,
+    /// The last poll before it appeared, or zero.
+    pub born_at: Nanos,
     /// The cgroup whose thread made it.
     founder: CgroupId,
     used_at: Nanos,
 }
 
 pub struct Table {
+    /// When the last finished poll began.
+    pub polled_at: Nanos,
     groups: BTreeMap<GroupId, Box<Group>>,
     ids: HashMap<Arc<Labels>, GroupId>,
     founded: FxHashMap<CgroupId, usize>,
@@ -53,6 +57,7 @@ impl Table {
         // A task that names itself `(other)` must not make a second series with those labels.
         let ids = HashMap::from([(other.clone(), GroupId::OTHER)]);
         Self {
+            polled_at: 0,
             groups: BTreeMap::new(),
             ids,
             founded: FxHashMap::default(),
@@ -83,6 +88,7 @@ impl Table {
                 threads: [0; _],
                 longest_open: [0; _],
                 neighbors: Neighbors::default(),
+                born_at: self.polled_at,
                 founder: cgroup,
                 used_at: now,
             })

@@ -50,11 +50,11 @@ impl Counted {
         if let Some(totals) = totals {
             self.advance_finished(totals, delta);
         }
-        for state in 0..State::COUNT {
+        for (state, &open) in open.iter().enumerate() {
             // An open wait can turn out shorter, or more throttled, than it looked. What was
             // reported then stands, and the state has to grow past it.
             delta.time[state] =
-                raise(&mut self.time[state], self.states[state].sum.saturating_add(open[state]));
+                raise(&mut self.time[state], self.states[state].sum.saturating_add(open));
         }
     }
 
@@ -126,7 +126,7 @@ impl Thread {
 
 #[derive(Default)]
 pub struct Threads {
-    threads: FxHashMap<ThreadId, Box<Thread>>,
+    by_id: FxHashMap<ThreadId, Box<Thread>>,
     /// What has been read of each CPU's spill.
     spills: Vec<Counted>,
     /// Spilled, and not yet released.
@@ -149,7 +149,7 @@ impl Threads {
     pub fn observe(&mut self, sample: &Sample, totals: Option<&Totals>) -> (&mut Thread, &Delta) {
         let has = |flag| sample.flags & flag != 0;
         let mut is_new = false;
-        let thread = self.threads.entry(sample.who.id).or_insert_with(|| {
+        let thread = self.by_id.entry(sample.who.id).or_insert_with(|| {
             is_new = true;
             let counted = Counted::default();
             Box::new(Thread {
@@ -181,7 +181,7 @@ impl Threads {
 
     /// A dead thread's last growth. `None` when it comes so late that the thread was forgotten.
     pub fn bury(&mut self, record: &Record) -> Option<&Delta> {
-        let mut counted = match self.threads.remove(&record.who.id) {
+        let mut counted = match self.by_id.remove(&record.who.id) {
             Some(thread) => thread.counted,
             None if record.sent == Record::NEVER_SENT => Counted::default(),
             None => return None,
@@ -193,7 +193,7 @@ impl Threads {
     /// Ends a poll, once the ring is drained. It gives the spilled time that is surely uncounted.
     pub fn end_poll(&mut self, now: Nanos) -> Counters {
         let (mut absent, mut forgotten) = (Counters::default(), Counters::default());
-        self.threads.retain(|_, thread| {
+        self.by_id.retain(|_, thread| {
             if std::mem::take(&mut thread.seen) {
                 return true;
             }
@@ -201,8 +201,8 @@ impl Threads {
             thread.counted.add_to(if keep { &mut absent } else { &mut forgotten });
             keep
         });
-        if self.threads.capacity() > 4 * self.threads.len() {
-            self.threads.shrink_to_fit();
+        if self.by_id.capacity() > 4 * self.by_id.len() {
+            self.by_id.shrink_to_fit();
         }
         self.spilled.subtract(&forgotten);
         let mut released = self.spilled.clone();
@@ -213,7 +213,7 @@ impl Threads {
 
     /// Those that the last poll saw, and that have not died since.
     pub fn live(&self) -> impl Iterator<Item = &Thread> {
-        self.threads.values().map(Box::as_ref).filter(|thread| thread.missing_since.is_none())
+        self.by_id.values().map(Box::as_ref).filter(|thread| thread.missing_since.is_none())
     }
 }
 
@@ -288,6 +288,6 @@ mod tests {
             node.merge(&threads.end_poll(seconds * SECOND));
             assert_eq!((node.time[SLEEPING], node.histograms[SLEEPING].count()), (127, 3));
         }
-        assert!(threads.threads.is_empty());
+        assert!(threads.by_id.is_empty());
     }
 }

@@ -47,6 +47,10 @@ impl<'a> Layout<'a> {
     }
 
     fn of_host(path: &'a str) -> Self {
+        // CRI-O keeps each container's monitor outside its pod by default. They are one workload.
+        if path.contains("/crio-conmon-") {
+            return Self::Host { unit: Some("crio-conmon"), container: None };
+        }
         let mut outside_containers =
             path.split('/').take_while(|part| container_id(part).is_none());
         Self::Host {
@@ -142,6 +146,7 @@ mod tests {
                 Some("user@7.service"),
                 None,
             ),
+            ("/system.slice/crio-conmon-ID.scope", Some("crio-conmon"), None),
             ("/docker/ID", None, Some(ID)),
             ("/system.slice/docker-ID.scope/system.slice/cron.service", None, Some(ID)),
             ("/libpod_parent/libpod-ID", None, Some(ID)),

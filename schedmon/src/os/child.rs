@@ -9,7 +9,7 @@ use std::{ptr, thread};
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::{ForkResult, Pid, dup2_stdout, fork};
 
 /// How long a command may take over its SIGTERM before schedmon leaves without it.
 const TERM_PATIENCE: Duration = Duration::from_secs(1);
@@ -26,7 +26,8 @@ pub struct Child {
 impl Child {
     /// `command` is a program and its arguments; `None` comes back when it is empty. Call this on
     /// a thread that outlives the command, since the kernel ties the parting SIGTERM to the thread.
-    pub fn hold(command: &[OsString]) -> Result<Option<Self>> {
+    /// Where our stdout carries a stream, the command's goes to stderr.
+    pub fn hold(command: &[OsString], stdout_is_taken: bool) -> Result<Option<Self>> {
         let Some(program) = command.first() else { return Ok(None) };
         let words = command.iter().map(|word| CString::new(word.as_bytes()));
         let words = words.collect::<Result<Vec<_>, _>>()?;
@@ -37,6 +38,9 @@ impl Child {
         match unsafe { fork() }.context("cannot start the command")? {
             ForkResult::Child => {
                 drop(opener);
+                if stdout_is_taken {
+                    let _ = dup2_stdout(io::stderr());
+                }
                 exec_when_released(&argv, gate, reporter)
             }
             ForkResult::Parent { child } => Ok(Some(Self {

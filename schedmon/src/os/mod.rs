@@ -3,5 +3,6 @@
 pub mod child;
 pub mod clock;
 pub mod memory;
+pub mod namespace;
 pub mod privileges;
 pub mod stop;

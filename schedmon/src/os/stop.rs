@@ -1,9 +1,9 @@
-//! SIGINT and SIGTERM end a run gracefully, so that its last report still prints.
+//! SIGINT, SIGTERM and SIGHUP end a run gracefully, so that its last report still prints.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::low_level;
 
 use super::clock::monotonic;
@@ -14,17 +14,23 @@ const GRACE_NANOS: u64 = 1_000_000_000;
 /// When the first signal came, or zero.
 static REQUESTED_AT: AtomicU64 = AtomicU64::new(0);
 
-/// From now on the two signals only make [`requested`] true, and interrupt a `poll`.
+/// From now on those signals only make [`requested`] true, and interrupt a `poll`.
 pub fn catch_signals() {
     static CATCH: Once = Once::new();
     CATCH.call_once(|| {
-        for signal in [SIGINT, SIGTERM] {
+        for signal in [SIGINT, SIGTERM].into_iter().chain(heeds_hangup().then_some(SIGHUP)) {
             // SAFETY: the handler reads a clock, uses an atomic and may raise the signal, all of
             // which are async-signal-safe.
             unsafe { low_level::register(signal, move || on_signal(signal)) }
-                .expect("SIGINT and SIGTERM can be caught");
+                .expect("these signals can be caught");
         }
     });
+}
+
+/// False under `nohup`.
+fn heeds_hangup() -> bool {
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    status.is_ok_and(|status| status.sigign & 1 << (SIGHUP - 1) == 0)
 }
 
 pub fn requested() -> bool {

@@ -114,7 +114,7 @@ impl<'a> Btf<'a> {
             let found = *self.types.get(id.checked_sub(1)? as usize)?;
             match found.kind() {
                 kind::TYPEDEF | kind::VOLATILE | kind::CONST | kind::RESTRICT | kind::TYPE_TAG => {
-                    id = found.word(2)
+                    id = found.word(2);
                 }
                 _ => return Some(found),
             }

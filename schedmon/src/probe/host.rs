@@ -1,6 +1,5 @@
 //! Whether this machine can run the eBPF programs, and what to change when it cannot.
 
-use std::os::unix::fs::MetadataExt;
 use std::{fmt, fs};
 
 use anyhow::{Result, bail};
@@ -10,10 +9,7 @@ use schedmon_common::layout::{ABSENT, Layout};
 use serde::Serialize;
 
 use super::layout::{self, BTF_PATH};
-
-/// The inode numbers of the initial namespaces are part of the kernel's ABI.
-const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
-const HOST_USER_NAMESPACE: u64 = 0xefff_fffd;
+use crate::os::namespace;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -109,12 +105,8 @@ fn btf(layout: &Result<Layout>) -> Finding {
 }
 
 /// A kernel without that kind of namespace has only the host's.
-fn is_in_host(kind: &str, inode: u64) -> bool {
-    !fs::metadata(format!("/proc/self/ns/{kind}")).is_ok_and(|namespace| namespace.ino() != inode)
-}
-
 fn capabilities() -> Finding {
-    if !is_in_host("user", HOST_USER_NAMESPACE) {
+    if !namespace::has_host_users() {
         let remedy = "Run it in the host's: as real root, not in a rootless container, and with `hostUsers: true` in Kubernetes.";
         return Finding::failure(
             "capabilities",
@@ -149,7 +141,7 @@ fn lockdown() -> Finding {
 }
 
 fn pid_namespace() -> Finding {
-    if is_in_host("pid", HOST_PID_NAMESPACE) {
+    if namespace::has_host_pids() {
         return Finding::ok("pid namespace", "the host's");
     }
     Finding::failure(

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{Input, Symbolizer};
@@ -25,6 +26,8 @@ const DEBUG_FOLDER: &str = "/usr/lib/debug";
 pub struct Binary {
     file: File,
     image: Mmap,
+    /// As the file was when it was mapped.
+    stamp: Option<(u64, SystemTime)>,
     path: PathBuf,
     roots: Vec<Root>,
     /// Looked for when the binary's own symbols first fail.
@@ -42,6 +45,7 @@ impl Binary {
     /// `path` is the file's own under one of `roots`, where its debug file may be too.
     pub fn new(file: File, path: &Path, roots: Vec<Root>) -> Option<Self> {
         Some(Self {
+            stamp: stamp(&file),
             image: map(&file)?,
             file,
             path: path.into(),
@@ -51,6 +55,11 @@ impl Binary {
             symbols: Answers::default(),
             rules: Answers::default(),
         })
+    }
+
+    /// A `cp` over a program that has exited does that. Its image may then end before our mapping.
+    pub fn was_rewritten(&self) -> bool {
+        stamp(&self.file) != self.stamp
     }
 
     pub fn symbol(&mut self, offset: u64) -> Option<Symbol> {
@@ -121,8 +130,13 @@ impl Binary {
     }
 }
 
+fn stamp(file: &File) -> Option<(u64, SystemTime)> {
+    let metadata = file.metadata().ok()?;
+    Some((metadata.len(), metadata.modified().ok()?))
+}
+
 fn map(file: &File) -> Option<Mmap> {
-    // SAFETY: it is only parsed, as untrusted bytes, and no binary in use is rewritten in place.
+    // SAFETY: it is only parsed, as untrusted bytes, and is dropped once it has been rewritten.
     unsafe { Mmap::map(file) }.ok()
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use schedmon_common::Pid;
 
-use super::Mapping;
+use super::{FileId, Mapping};
 
 /// A folder that stands for `/`.
 #[derive(Clone)]
@@ -45,7 +45,7 @@ impl Root {
 /// The very file that a live process mapped, even if it was since deleted or replaced; or, once
 /// the process is gone, a file with that path and inode.
 pub fn open_mapped(pid: Pid, mapping: &Mapping, roots: &[Root]) -> Option<File> {
-    let Mapping { range, path, inode, .. } = mapping;
+    let Mapping { range, path, file: FileId { inode, .. }, .. } = mapping;
     let is_it = |file: &File| *inode == 0 || file.metadata().is_ok_and(|its| its.ino() == *inode);
     let link = format!("/proc/{pid}/map_files/{:x}-{:x}", range.start, range.end);
     let mapped = locate(Path::new(&link)).and_then(|found| regular(&found));

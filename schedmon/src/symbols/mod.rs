@@ -26,16 +26,19 @@ use schedmon_common::waits::Registers;
 
 use self::binary::Binary;
 use self::files::Root;
+use self::frame::Symbol;
 pub use self::frame::{Frame, Stacks};
 pub use self::kernel::Kernel;
-pub use self::space::Mapping;
 use self::space::Space;
+pub use self::space::{FileId, Mapping};
 pub use self::unwind::Snapshot;
 
 /// Processes whose mappings are remembered.
 const MAX_PROCESSES: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
 /// Binaries that are kept open.
 const MAX_BINARIES: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+/// Of all perf maps together.
+const MAX_PERF_MAP_BYTES: u64 = 256 << 20;
 
 /// Where to find the symbols of a recording that was made elsewhere, or before a reboot.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -59,8 +62,10 @@ pub struct Symbolizer {
     live: bool,
     symfs: Option<PathBuf>,
     spaces: LruCache<Pid, Space>,
-    /// By path and inode. `None` remembers a file that could not be read.
-    binaries: LruCache<(PathBuf, u64), Option<Binary>>,
+    /// An error is the process in which the file could not be found. Another may have it.
+    binaries: LruCache<(PathBuf, FileId), Result<Binary, Pid>>,
+    /// The sizes of those that the spaces hold.
+    perf_maps: LruCache<Pid, u64>,
 }
 
 impl Symbolizer {
@@ -72,6 +77,7 @@ impl Symbolizer {
             symfs: None,
             spaces: LruCache::new(MAX_PROCESSES),
             binaries: LruCache::new(MAX_BINARIES),
+            perf_maps: LruCache::new(MAX_PROCESSES),
         }
     }
 
@@ -101,6 +107,11 @@ impl Symbolizer {
         }
     }
 
+    /// Reads a live process's mappings now, in case it is gone when its first stack comes.
+    pub fn learn(&mut self, pid: Pid) {
+        self.space(pid).read_proc();
+    }
+
     /// `pid` replaced its program.
     pub fn execed(&mut self, pid: Pid) {
         self.space(pid).exec();
@@ -115,8 +126,7 @@ impl Symbolizer {
             let offset = mapping.file_offset(address);
             self.binary(pid, &mapping).and_then(|binary| binary.symbol(offset))
         } else {
-            let roots = self.roots(pid);
-            self.space(pid).compiled_symbol(address, &roots)
+            self.compiled_symbol(pid, address)
         };
         Frame::new(address, symbol, mapping.module())
     }
@@ -158,8 +168,12 @@ impl Symbolizer {
     }
 
     fn binary(&mut self, pid: Pid, mapping: &Mapping) -> Option<&mut Binary> {
-        let key = (mapping.path.clone(), mapping.inode);
-        if !self.binaries.contains(&key) {
+        let key = (mapping.path.clone(), mapping.file);
+        let is_settled = self.binaries.peek(&key).is_some_and(|known| match known {
+            Ok(binary) => !(self.live && binary.was_rewritten()),
+            Err(tried) => !self.live || *tried == pid,
+        });
+        if !is_settled {
             let roots = self.roots(pid);
             let file = if self.live && self.symfs.is_none() {
                 let (mapping, roots) = (mapping.clone(), roots.clone());
@@ -168,9 +182,23 @@ impl Symbolizer {
                 roots.iter().find_map(|root| root.open(&mapping.path))
             };
             let binary = file.and_then(|file| Binary::new(file, &mapping.path, roots));
-            self.binaries.put(key.clone(), binary);
+            self.binaries.put(key.clone(), binary.ok_or(pid));
         }
-        self.binaries.get_mut(&key)?.as_mut()
+        self.binaries.get_mut(&key)?.as_mut().ok()
+    }
+
+    fn compiled_symbol(&mut self, pid: Pid, address: u64) -> Option<Symbol> {
+        let roots = self.roots(pid);
+        let space = self.space(pid);
+        let (symbol, bytes) = (space.compiled_symbol(address, roots), space.perf_map_bytes());
+        if bytes > 0 && self.perf_maps.put(pid, bytes) != Some(bytes) {
+            while self.perf_maps.iter().map(|(_, bytes)| bytes).sum::<u64>() > MAX_PERF_MAP_BYTES
+                && let Some((oldest, _)) = self.perf_maps.pop_lru()
+            {
+                self.spaces.peek_mut(&oldest).map(Space::forget_perf_map);
+            }
+        }
+        symbol
     }
 
     /// Where `pid`'s files may be, best first. A parent most often shares its child's root, and
@@ -228,7 +256,12 @@ mod tests {
         symbols.mapped(7, Mapping { path: "/elsewhere".into(), ..own_mapping() });
         symbols.mapped(
             7,
-            Mapping { range: 0x1000..0x2000, offset: 0, path: "//anon".into(), inode: 0 },
+            Mapping {
+                range: 0x1000..0x2000,
+                offset: 0,
+                path: "//anon".into(),
+                file: FileId::default(),
+            },
         );
         assert!(symbols.user(7, landmark()).name().ends_with("landmark"));
         assert_eq!(symbols.user(7, 0x101f).name(), r"LMain;\x1b run");

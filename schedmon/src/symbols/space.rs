@@ -40,7 +40,14 @@ pub struct Mapping {
     pub offset: u64,
     /// As the process sees it; or empty, `//anon` or `[vdso]` for memory that is no file.
     pub path: PathBuf,
-    /// Tells apart files that have one path in different containers. Zero if not known.
+    pub file: FileId,
+}
+
+/// Tells apart files that have one path in different containers. Zeroes if it is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FileId {
+    /// Major and minor.
+    pub device: (u32, u32),
     pub inode: u64,
 }
 
@@ -68,14 +75,18 @@ impl Mapping {
     fn from_maps_line(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
-        let (range, access, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
+        let (range, access, offset, device, inode) = (text()?, text()?, text()?, text()?, text()?);
         let (start, end) = range.split_once('-').filter(|_| access.contains('x'))?;
+        let (major, minor) = device.split_once(':')?;
         let hex = |text| u64::from_str_radix(text, 16).ok();
         Some(Self {
             range: hex(start)?..hex(end)?,
             offset: hex(offset)?,
             path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
-            inode: inode.parse().ok()?,
+            file: FileId {
+                device: (hex(major)? as u32, hex(minor)? as u32),
+                inode: inode.parse().ok()?,
+            },
         })
     }
 }
@@ -194,26 +205,37 @@ impl Space {
     }
 
     /// The name that a JIT compiler gave to the code at `address`, in `/tmp/perf-PID.map`.
-    pub fn compiled_symbol(&mut self, address: u64, roots: &[Root]) -> Option<Symbol> {
+    pub fn compiled_symbol(&mut self, address: u64, roots: Vec<Root>) -> Option<Symbol> {
         if self.perf_map.find(address).is_none() && is_due(&mut self.perf_map_read) {
             self.read_perf_map(roots);
         }
         self.perf_map.find(address).map(|entry| entry.symbol(address))
     }
 
-    fn read_perf_map(&mut self, roots: &[Root]) -> Option<()> {
-        let file = roots.iter().find_map(|root| {
-            // In a container, the process names the file after the pid that it has there.
-            let pid = if root.is_a_process_s() { own_pid(self.pid) } else { None };
-            root.open(Path::new(&format!("/tmp/perf-{}.map", pid.unwrap_or(self.pid))))
-        })?;
-        let bytes = file.metadata().ok()?.len().min(MAX_PERF_MAP_BYTES);
-        if bytes != self.perf_map_bytes {
+    pub fn perf_map_bytes(&self) -> u64 {
+        self.perf_map_bytes
+    }
+
+    pub fn forget_perf_map(&mut self) {
+        (self.perf_map, self.perf_map_bytes) = (Table::default(), 0);
+    }
+
+    fn read_perf_map(&mut self, roots: Vec<Root>) {
+        let (pid, known_bytes) = (self.pid, self.perf_map_bytes);
+        let read = move || {
+            let file = roots.iter().find_map(|root| {
+                // In a container, the process names the file after the pid that it has there.
+                let own = if root.is_a_process_s() { own_pid(pid) } else { None };
+                root.open(Path::new(&format!("/tmp/perf-{}.map", own.unwrap_or(pid))))
+            })?;
+            let bytes = file.metadata().ok()?.len().min(MAX_PERF_MAP_BYTES);
             let mut text = Vec::new();
-            file.take(bytes).read_to_end(&mut text).ok()?;
-            (self.perf_map, self.perf_map_bytes) = (Table::from_perf_map(&text), bytes);
+            (bytes != known_bytes).then(|| file.take(bytes).read_to_end(&mut text))?.ok()?;
+            Some(text)
+        };
+        if let Some(text) = self.unless_hung(read) {
+            (self.perf_map, self.perf_map_bytes) = (Table::from_perf_map(&text), text.len() as u64);
         }
-        Some(())
     }
 
     fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = &Rc<Mapping>> {
@@ -241,7 +263,12 @@ mod tests {
 
     #[test]
     fn a_mapping_cuts_a_hole_in_what_it_covers() {
-        let mapping = |range, path: &str| Mapping { range, offset: 0, path: path.into(), inode: 0 };
+        let mapping = |range, path: &str| Mapping {
+            range,
+            offset: 0,
+            path: path.into(),
+            file: FileId::default(),
+        };
         let mut space = Space::new(1);
         space.map(mapping(100..400, "/old"));
         space.map(mapping(200..300, "/new"));

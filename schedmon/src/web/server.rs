@@ -1,7 +1,8 @@
 //! Connections, and the limits on them.
 
-use std::sync::Arc;
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,6 +21,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::Error::InvalidCertificate;
 use tower::ServiceExt;
 
 use super::access::{ConfigFile, Peer, Policy};
@@ -81,6 +83,20 @@ pub async fn run(
     }
 }
 
+/// Anybody can fail a handshake, so only the first refused certificate is worth a warning.
+fn log_failed_handshake(error: &io::Error) {
+    static FIRST: Once = Once::new();
+    tracing::debug!("a TLS handshake failed: {error}");
+    if let Some(InvalidCertificate(_)) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        FIRST.call_once(|| {
+            tracing::warn!(
+                "a client was refused for its {error}. It must be X.509 v3, no CA, and signed by \
+                 client_ca_file; -v logs every failed handshake"
+            );
+        });
+    }
+}
+
 impl Connection {
     async fn serve(self: Arc<Self>, stream: TcpStream) {
         let Some(tls) = self.policy.tls.clone() else {
@@ -94,7 +110,7 @@ impl Connection {
             }
             Ok(Err(error)) => {
                 Reason::Handshake.count();
-                tracing::debug!("a TLS handshake failed: {error}");
+                log_failed_handshake(&error);
             }
             Err(_) => Reason::Handshake.count(),
         }

@@ -16,13 +16,13 @@ pub use self::selectors::{live, point_at, requests};
 use super::{duration, select, usage};
 use crate::events::language::Selector;
 use crate::events::stream::{
-    self, Input, Limits, Live, Narrowed, Options, Part, PerfData, Push, Request, Run, Source,
-    TRACE_DAT_MAGIC, Target, Tracefs, host,
+    self, Endpoint, Input, Limits, Live, Narrowed, Options, Part, PerfData, Push, Request, Run,
+    Source, TRACE_DAT_MAGIC, Target, Tracefs, host,
 };
 use crate::events::trace_dat;
 use crate::identity::Selection;
 use crate::os::child::Child;
-use crate::os::stop;
+use crate::os::{namespace, stop};
 
 #[derive(clap::Args, Clone, Default)]
 #[group(id = "source")]
@@ -99,13 +99,17 @@ impl Args {
         let tasks = if live { self.tasks.live()? } else { self.tasks.recorded()? };
         let cpus = self.cpus.as_deref().map(host::parse_cpus).transpose();
         let cpus = cpus.map_err(|problem| usage(format!("-C: {problem}")))?;
-        self.check(live, &tasks, !pulled.is_empty()).map_err(usage)?;
+        self.check(live, &tasks, requests).map_err(usage)?;
 
-        let mut pushed = requests.iter().flat_map(|request| &request.push);
-        pushed.try_for_each(|endpoint| self.refuse_to_overwrite_input(Path::new(endpoint)))?;
+        let pushed = requests.iter().flat_map(|request| &request.push).map(Path::new);
+        for output in pushed.chain(self.output.as_deref()) {
+            let pulled = pulled.iter().flat_map(|request| &request.pull).map(Path::new);
+            let mut inputs = pulled.chain(self.input.as_deref());
+            inputs.try_for_each(|input| refuse_to_overwrite(input, output))?;
+        }
 
         // Forked first, so that it has none of the descriptors or limits that follow.
-        let command = Child::hold(&self.command)?;
+        let command = Child::hold(&self.command, self.output.as_deref() == Some(Path::new("-")))?;
         let pid = command.as_ref().map(Child::pid);
         let mut limits = Limits {
             events: self.most_events,
@@ -149,34 +153,31 @@ impl Args {
     /// Where the report goes. Flush it at each tick and at the end.
     pub fn output(&self) -> Result<BufWriter<Box<dyn Write>>> {
         let sink: Box<dyn Write> = match &self.output {
-            Some(path) if path.as_os_str() != "-" => {
-                self.refuse_to_overwrite_input(path)?;
-                Box::new(
-                    File::create(path)
-                        .with_context(|| format!("cannot write {}", path.display()))?,
-                )
-            }
+            Some(path) if path.as_os_str() != "-" => Box::new(
+                File::create(path).with_context(|| format!("cannot write {}", path.display()))?,
+            ),
             _ => Box::new(io::stdout()),
         };
         Ok(BufWriter::with_capacity(1 << 16, sink))
     }
 
-    pub fn refuse_to_overwrite_input(&self, output: &Path) -> Result<()> {
-        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        match self.input.as_deref().and_then(identity) {
-            input @ Some(_) if input == identity(output) => {
-                Err(usage(format!("{} is the input; name another file", output.display())))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn check(&self, live: bool, tasks: &Selection, pulls: bool) -> Result<()> {
+    fn check(&self, live: bool, tasks: &Selection, requests: &[Request]) -> Result<()> {
+        let pulls = requests.iter().any(|request| !request.pull.is_empty());
+        let mut pushed = requests.iter().flat_map(|request| &request.push);
+        let listens = pushed.any(|it| matches!(Endpoint::parse(it), Ok(Endpoint::Tcp(_))));
         ensure!(
             live || !tasks.by_workload(),
             "recorded and pulled events name no cgroups; select with -p, -t or --filter"
         );
         ensure!(self.input.is_none() || !pulls, "pull= and --input are two sources; keep one");
+        ensure!(
+            !(listens && self.input.as_deref().is_some_and(Path::is_file)),
+            "the file would be over before a client could connect; push it to a file instead"
+        );
+        ensure!(
+            live || self.mmap_pages.is_none() && !self.inherit,
+            "-m and --inherit are for this machine's events; give them to the sender"
+        );
         ensure!(
             self.instance.is_none() || self.input.as_deref().is_some_and(is_trace_dat),
             "--instance applies only to a trace.dat given with --input"
@@ -203,7 +204,21 @@ impl Args {
     }
 }
 
+pub fn refuse_to_overwrite(input: &Path, output: &Path) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    if input.is_file() && identity(input) == identity(output) {
+        return Err(usage(format!("{} is the input; name another file", output.display())));
+    }
+    Ok(())
+}
+
 fn open_live(requests: &[Request], options: &Options) -> Result<(Live, Vec<Request>)> {
+    if !namespace::has_host_pids() {
+        tracing::warn!(
+            "this is not the host's pid namespace: tasks outside it have the id 0, and fields hold \
+             the host's ids. Set `hostPID: true`, or pass `--pid=host`"
+        );
+    }
     let tracefs = Tracefs::find()?;
     let requests = tracefs.resolve(requests)?;
     Ok((Live::open(&tracefs, &requests, options)?, requests))

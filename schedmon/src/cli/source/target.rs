@@ -62,15 +62,14 @@ pub fn predicate(
     let (tasks, cpus) = (tasks.clone(), cpus.map(Vec::from));
     let keep = move |event: &Event| {
         // A trace.dat does not know processes, so `-p` finds their main threads.
-        let pid = if event.pid == UNKNOWN { event.tid } else { event.pid };
+        let tid = event.thread();
+        let pid = if event.pid == UNKNOWN { tid } else { event.pid };
         let name = |tid| printable(event.names.get(tid).unwrap_or_default());
-        let in_place = || {
-            tasks.matches_id(pid, event.tid)
-                && cpus.as_ref().is_none_or(|it| it.contains(&event.cpu))
-        };
+        let in_place =
+            || tasks.matches_id(pid, tid) && cpus.as_ref().is_none_or(|it| it.contains(&event.cpu));
         exempt[event.index]
             || (live || in_place())
-                && (!tasks.by_name() || tasks.matches_name(&name(pid), &name(event.tid)))
+                && (!tasks.by_name() || tasks.matches_name(&name(pid), &name(tid)))
     };
     needed.then(|| Box::new(keep) as Predicate)
 }

@@ -107,11 +107,9 @@ impl KeyReader {
                 text.evaluate(event, kernel, bytes)?;
                 key.set_text(bytes);
             }
-            Self::Thread => key.set_number((event.tid as i32).into()),
+            Self::Thread => key.set_number((event.thread() as i32).into()),
             Self::ThreadName => key.set_text(event.comm()),
-            Self::NameOf(tid) => {
-                key.set_text(Event { tid: tid.evaluate(event)? as u32, ..*event }.comm());
-            }
+            Self::NameOf(tid) => key.set_text(event.name_of(tid.evaluate(event)? as u32)),
         }
         Some(())
     }

@@ -1,5 +1,6 @@
 //! What flows along the event path, and the sources and sinks that speak perf's format.
 
+mod copies;
 mod endian;
 mod filter;
 mod format;
@@ -17,6 +18,7 @@ mod run;
 mod source;
 mod tracefs;
 
+pub use copies::Copies;
 pub use endian::Endian;
 pub use format::{Abi, Field, Format, Shape};
 pub use interval::Intervals;
@@ -26,7 +28,7 @@ pub use narrow::Narrowed;
 pub use perf::{Input, PerfData, TRACE_DAT_MAGIC, Writer, create_recording};
 pub use progress::progress_bar;
 pub use record::{Event, Map, Record, Stack, UNKNOWN};
-pub use remote::{Part, Push, merge, pull};
+pub use remote::{Endpoint, Part, Push, merge, pull};
 pub use request::{MAX_STACK, RefusedFilter, Request, UnknownEvent};
 pub use run::{Limits, Predicate, Run};
 pub use source::{MAX_CPUS, Machine, Source};

@@ -36,7 +36,8 @@ impl TaskNames {
         let mut task = Task { name: [0; 16], exited: false };
         let length = name.len().min(task.name.len());
         task.name[..length].copy_from_slice(&name[..length]);
-        if tid < TID_LIMIT {
+        // In a pid namespace, every task outside it is 0 too.
+        if (1..TID_LIMIT).contains(&tid) {
             self.tasks.insert(tid, task);
         }
     }

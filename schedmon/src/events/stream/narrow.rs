@@ -35,11 +35,15 @@ impl<S: Source> Narrowed<S> {
             let at: usize = places[&request.to_string()];
             let format = &inner.formats()[at];
             let filter = Some(&request.filter).filter(|filter| !filter.is_empty());
-            wanted[at].push(Wanted {
-                index: formats.len(),
-                filter: filter.map(|filter| Filter::parse(filter, format)).transpose()?,
-                max_stack: request.max_stack.into(),
-            });
+            // As from the kernel, the later request is served first: a pair ends before the next starts.
+            wanted[at].insert(
+                0,
+                Wanted {
+                    index: formats.len(),
+                    filter: filter.map(|filter| Filter::parse(filter, format)).transpose()?,
+                    max_stack: request.max_stack.into(),
+                },
+            );
             formats.push(format.clone());
         }
         Ok((Self { inner, formats, wanted, delivering: None }, requests))

@@ -1,6 +1,7 @@
 //! The items of the stream. They borrow from their source until its next step.
 
 use super::{Format, TaskNames};
+use crate::symbols::FileId;
 
 /// Stands for a CPU, pid or tid that the source does not know; perf prints it as -1.
 pub const UNKNOWN: u32 = u32::MAX;
@@ -100,7 +101,23 @@ pub struct Event<'a> {
 impl<'a> Event<'a> {
     /// The running task's name.
     pub fn comm(&self) -> &'a [u8] {
-        self.names.get(self.tid).unwrap_or(b"<...>")
+        self.name_of(self.thread())
+    }
+
+    pub fn name_of(&self, tid: u32) -> &'a [u8] {
+        self.names.get(tid).unwrap_or(b"<...>")
+    }
+
+    /// `tid`, but for a dying thread's last events too, which the kernel samples as -1.
+    #[inline]
+    pub fn thread(&self) -> u32 {
+        if self.tid == UNKNOWN { self.common_pid() } else { self.tid }
+    }
+
+    /// The running thread, as the kernel that made the event knew it.
+    pub fn common_pid(&self) -> u32 {
+        let field = self.format.field("common_pid");
+        field.and_then(|field| field.integer(self.payload)).map_or(UNKNOWN, |tid| tid as u32)
     }
 }
 
@@ -133,7 +150,6 @@ pub struct Map<'a> {
     pub length: u64,
     /// Where `start` lies in the file.
     pub offset: u64,
-    /// Zero when it is not known.
-    pub inode: u64,
+    pub file: FileId,
     pub path: &'a [u8],
 }

@@ -112,7 +112,12 @@ impl Destination {
         if let Some(path) = &self.path
             && fs::metadata(path).map(|now| now.ino()).ok() != Some(self.file.metadata()?.ino())
         {
-            *self = Self::open(path)?;
+            match Self::open(path) {
+                Ok(new) => *self = new,
+                // The daemon has given up the rights that opened it, and the old file still exists.
+                Err(_) if self.file.metadata()?.nlink() > 0 => {}
+                Err(error) => return Err(error),
+            }
         }
         let mut line = serde_json::to_vec(wait)?;
         line.push(b'\n');

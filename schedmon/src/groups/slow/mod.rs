@@ -16,7 +16,7 @@ use std::{iter, mem, thread};
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, poll};
 use schedmon_common::waits::slow::{Settings, SlowWait as Raw};
-use schedmon_common::{Nanos, PerState, State};
+use schedmon_common::{Nanos, State};
 
 use self::limit::{Limit, Verdict};
 pub use self::log::Destination;
@@ -39,8 +39,6 @@ const ROUND_EVERY_MILLIS: u16 = 1000;
 const POLL_GAP: Duration = Duration::from_millis(900);
 
 pub struct SlowWaits {
-    /// `NEVER` for the states that are off.
-    pub thresholds: PerState<Nanos>,
     monitor: Arc<Monitor>,
     intake: Mutex<Intake>,
     /// Oldest first.
@@ -65,7 +63,6 @@ impl SlowWaits {
         let ring = probe.signal()?;
         let limit = Limit::new(settings.burst as usize);
         let waits = Arc::new(Self {
-            thresholds: settings.thresholds,
             monitor,
             intake: Mutex::new(Intake { probe, unnamed: Vec::new(), limit }),
             recent: Mutex::default(),

@@ -49,6 +49,13 @@ pub struct Culprit {
 }
 
 impl SlowWait {
+    /// Those of its thread, its process and its workload.
+    pub fn names(&self) -> [&str; 7] {
+        let Workload { cgroup, namespace, pod, container, unit } = &*self.workload;
+        [&self.task.name, &self.process, cgroup, namespace, pod, container, unit]
+            .map(String::as_str)
+    }
+
     pub(super) fn new(
         raw: &Raw,
         group: GroupId,

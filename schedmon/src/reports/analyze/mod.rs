@@ -211,6 +211,7 @@ impl Observer for Analyzer {
         task: &mut Task<Account>,
     ) -> Result<()> {
         if interval.state == State::Running {
+            task.account.stats.ran_on(task.cpu);
             self.book_on_cpu(interval, task)?;
         }
         self.book_blocked(task)?;

@@ -56,13 +56,18 @@ impl Stats {
         Some(self.by_cpu[self.place(cpu).ok()?].1)
     }
 
+    /// For every run, those on CPUs that are not shown too.
+    #[inline]
+    pub fn ran_on(&mut self, cpu: u32) {
+        self.migrations += u64::from(self.last_cpu.replace(cpu).is_some_and(|last| last != cpu));
+    }
+
     #[inline]
     pub fn add(&mut self, interval: Interval, cpu: u32) {
         self.states[interval.state as usize].add(interval);
         if interval.state != State::Running {
             return;
         }
-        self.migrations += u64::from(self.last_cpu.replace(cpu).is_some_and(|last| last != cpu));
         match self.place(cpu) {
             Ok(place) => {
                 self.by_cpu[place].1 = self.by_cpu[place].1.saturating_add(interval.length);

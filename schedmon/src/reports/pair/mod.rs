@@ -121,8 +121,13 @@ impl<W: Write> Report<W> {
         }
         out.flush()?;
         let reported =
-            pairs.starts.open().filter(|start| pairs.roles[start.index].reports_outstanding);
-        if let doubtful @ 1.. = reported.filter(|start| start.time < pairs.last_loss).count() {
+            || pairs.starts.open().filter(|start| pairs.roles[start.index].reports_outstanding);
+        if reported().any(|start| &*formats[start.index].system == "kmem") {
+            tracing::info!(
+                "what the kernel frees by RCU or in bulk raises no event, and stays listed"
+            );
+        }
+        if let doubtful @ 1.. = reported().filter(|start| start.time < pairs.last_loss).count() {
             tracing::warn!(
                 "{doubtful} of the outstanding starts may have had their ends among the lost events"
             );

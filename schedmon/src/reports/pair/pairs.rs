@@ -186,6 +186,19 @@ mod tests {
     }
 
     #[test]
+    fn a_guest_s_threads_on_one_vcpu_pair_apart() {
+        let vm = "//pull=1/vm=00000000-0000-0000-0000-000000000000/";
+        let mut rig = Rig::new(&format!("a:b{vm}"), &format!("a:c{vm}"));
+        let slow =
+            [(0, 1, 7), (0, 2, 8), (1, 50, 7), (1, 60, 8)].map(|(index, time, guest_tid)| {
+                rig.1.set("common_pid", guest_tid);
+                let event = Event { time, tid: 500, vcpu: Some(0), index, ..rig.1.event() };
+                rig.0.add(&event, &Kernel::from_kallsyms(b"")).map(|slow| slow.start.time)
+            });
+        assert_eq!(slow, [None, None, Some(1), Some(2)]);
+    }
+
+    #[test]
     fn the_latest_start_counts_and_the_threshold_is_strict() {
         let mut rig = Rig::new("a:b//key=path/", "a:c//key='\"/etc\"'/");
         let events = [(0, 1), (0, 20), (1, 30), (0, 40), (1, 51)];

@@ -51,6 +51,8 @@ pub struct Role {
 
 enum Matcher {
     Thread,
+    /// The guest's own, where `vm=` has put the host's thread in its place.
+    GuestThread,
     Address(Numeric),
     /// With the latest key, for its buffer.
     Key(KeyReader, Key),
@@ -113,6 +115,7 @@ impl Plan {
                 && paired().all(|(selector, format, _)| {
                     !selector.has(Attribute::Key) && format.field("ptr").is_some()
                 });
+        let in_guest = paired().all(|(selector, ..)| selector.has(Attribute::Vm));
         let role = |(selector, format, side): (&Selector, &Format, Side)| {
             let name = selector
                 .get(Attribute::Alias)
@@ -128,7 +131,10 @@ impl Plan {
                 is_trigger: selector.has(Attribute::Trigger),
                 reports_outstanding: by_address || size.is_some() || stacks_have_no_other_use,
                 size: size.map(|size| Numeric::compile(&size, format)).transpose()?,
-                matcher: self.matcher(selector, format, side, by_address)?,
+                matcher: match self.matcher(selector, format, side, by_address)? {
+                    Matcher::Thread if in_guest => Matcher::GuestThread,
+                    matcher => matcher,
+                },
             })
         };
         all().map(role).collect()
@@ -181,12 +187,12 @@ impl Role {
     /// Nothing for a null address, or after a fault.
     #[inline]
     pub fn key(&mut self, event: &Event, kernel: &Kernel) -> Option<u64> {
+        // Every CPU's idle task has the id 0.
+        let of_thread =
+            |tid: u32, cpu: u32| if tid == 0 { 1 << 32 | u64::from(cpu) } else { tid.into() };
         match &mut self.matcher {
-            // Every CPU's idle task has the id 0.
-            Matcher::Thread if event.tid == 0 => {
-                Some(1 << 32 | u64::from(event.vcpu.unwrap_or(event.cpu)))
-            }
-            Matcher::Thread => Some(event.tid.into()),
+            Matcher::Thread => Some(of_thread(event.thread(), event.cpu)),
+            Matcher::GuestThread => Some(of_thread(event.common_pid(), event.vcpu?)),
             Matcher::Address(address) => {
                 Some(address.evaluate(event)? as u64).filter(|&at| at != 0)
             }
@@ -199,12 +205,12 @@ impl Role {
     }
 
     pub fn has_own_key(&self) -> bool {
-        !matches!(self.matcher, Matcher::Thread)
+        !matches!(self.matcher, Matcher::Thread | Matcher::GuestThread)
     }
 
     pub fn faults(&self) -> impl Iterator<Item = &Faults> {
         let of_key = match &self.matcher {
-            Matcher::Thread => None,
+            Matcher::Thread | Matcher::GuestThread => None,
             Matcher::Address(address) => Some(&address.faults),
             Matcher::Key(reader, _) => reader.faults(),
         };

@@ -110,7 +110,8 @@ impl<O: Observer> Schedule<'_, O> {
         let thread = |tid| Key::of_thread(tid).filter(|_| !self.tasks.in_namespace);
         match *record {
             Record::Lost { time, cpu, .. } => self.lose(time, cpu),
-            Record::Tick { time } => self.pass_time(time),
+            // A pipe that is quiet before its first event has no time yet.
+            Record::Tick { time: time @ 1.. } => self.pass_time(time),
             Record::Name { pid, tid, name, .. } if let Some(key) = thread(tid) => {
                 self.tasks.rename(key, pid, name);
             }
@@ -250,6 +251,10 @@ impl<O: Observer> Schedule<'_, O> {
             self.fork(key, UNKNOWN, wakeup.waker.tid)?;
         }
         let task = self.tasks.named(key, wakee, false);
+        // The kernel wakes a task again only after it has run, so that run went unseen.
+        if kind == WakeKind::Waking && task.ledger.is_some_and(|it| it.state() == State::Woken) {
+            discard(task, now);
+        }
         self.observer.wakeup(&wakeup, &task.who)?;
         match task.ledger.as_mut().map(|ledger| (ledger.wake(now), ledger.state())) {
             None => {
@@ -285,13 +290,17 @@ impl<O: Observer> Schedule<'_, O> {
             }
         }
         for (_, cpu) in (0..).zip(&mut self.cpus).filter(|&(number, _)| is_hit(number)) {
-            *cpu = Cpu { whole_since: now, ..Cpu::default() };
+            *cpu = Cpu { whole_since: now.max(1), ..Cpu::default() };
         }
     }
 
     fn finish(&mut self) -> Result<()> {
         for key in self.tasks.table.keys() {
             let mut task = self.tasks.table.remove(key).expect("it was just listed");
+            let is_cut_short = |cpu: &Cpu| cpu.current.is_none() && cpu.whole_since > 0;
+            if self.cpus.get(task.cpu as usize).is_some_and(is_cut_short) {
+                discard(&mut task, self.coverage.end);
+            }
             if let Some(open) = task.ledger.map(|ledger| ledger.open(self.coverage.end))
                 && open.length > 0
                 // A sleep that an early wakeup may have ended is neither one thing nor the other.

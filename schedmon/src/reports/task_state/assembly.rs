@@ -89,6 +89,7 @@ impl Assembly {
             && !open.wait.span.has(Span::KERNEL_THREAD)
         {
             wait.stacks.user = user_frames.name_in_place(wait.task.pid, open.registers);
+            wait.lacks_stack |= wait.stacks.user.is_empty();
         }
         wait
     }

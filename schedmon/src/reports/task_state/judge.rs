@@ -3,9 +3,11 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use schedmon_common::Pid;
 use schedmon_common::cgroup::CgroupId;
 use schedmon_common::waits::traced::Identity;
 
+use crate::events::stream::{Record, host};
 use crate::identity::{Names, Resolution, Selection, Workload};
 use crate::probe::waits::{Tracer, name};
 
@@ -23,6 +25,26 @@ impl Judge {
     pub fn new(selection: Selection) -> Self {
         let names = Names::new(Names::KUBELET_LINKS.into());
         Self { selection, names, verdicts: FxHashMap::default() }
+    }
+
+    /// Those that are selected by id or name and exist already. They may be gone by the time
+    /// their first stack needs names.
+    pub fn running_processes(&self) -> Vec<Pid> {
+        let selection = &self.selection;
+        let mut pids = Vec::new();
+        if selection.by_id() || selection.by_name() {
+            host::describe_tasks(|record| {
+                if let Record::Name { pid, tid, name, .. } = record
+                    && let name = String::from_utf8_lossy(name)
+                    && selection.matches_id(pid, tid)
+                    && selection.matches_name(&name, &name)
+                {
+                    pids.push(pid);
+                }
+            });
+        }
+        pids.dedup();
+        pids
     }
 
     pub fn resolve(&mut self, tracer: &Tracer, cgroup: CgroupId) -> Resolution {

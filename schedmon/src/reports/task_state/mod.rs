@@ -60,10 +60,12 @@ pub struct Report<W> {
 impl<W: Write> Report<W> {
     pub fn new(out: W, options: Options, tracer: Tracer, judge: Judge) -> Result<Self> {
         let stacks = options.print_stacks || options.flame_graph.is_some();
+        let user_frames =
+            stacks.then(|| UserFrames::new(&judge.running_processes())).transpose()?;
         let now = Moment::now();
         Ok(Self {
             out,
-            assembly: Assembly::new(stacks.then(UserFrames::new).transpose()?),
+            assembly: Assembly::new(user_frames),
             options,
             tracer,
             judge,
@@ -78,7 +80,9 @@ impl<W: Write> Report<W> {
     /// Prints what has happened, after a short wait if nothing has.
     pub fn step(&mut self) -> Result<()> {
         if !self.behind {
-            self.tracer.wait(TICK);
+            let passed = Duration::from_nanos(Moment::now().since(self.interval.start));
+            let left = self.options.interval.map(|length| length.saturating_sub(passed));
+            self.tracer.wait(left.unwrap_or(TICK).clamp(Duration::from_millis(1), TICK));
         }
         self.behind = self.read_rings();
         let ready = self.assembly.take_ready();

@@ -17,12 +17,16 @@ pub struct UserFrames {
 }
 
 impl UserFrames {
-    pub fn new() -> anyhow::Result<Self> {
+    /// `processes` are already running, and will be traced.
+    pub fn new(processes: &[Pid]) -> anyhow::Result<Self> {
         let changes = Live::task_records().inspect_err(|error| {
             tracing::warn!("processes that exit soon after a wait will have no names: {error:#}");
         });
         let machine = Machine { live: true, ..Machine::default() };
-        let stacks = Stacks::new(&Sources::default(), &machine)?;
+        let mut stacks = Stacks::new(&Sources::default(), &machine)?;
+        for &pid in processes {
+            stacks.symbolizer.learn(pid);
+        }
         Ok(Self { stacks, changes: changes.ok(), holding: false })
     }
 

@@ -199,7 +199,8 @@ impl<W: Write> Observer for Timehist<'_, W> {
         self.totals.has_stacks |= !switch.event.stack.is_empty();
 
         let is_about_idle = is_idle || switch.next.tid == 0;
-        let shown = prev.who.selected && (is_about_idle || !self.options.idle_hist);
+        let selected = prev.who.selected || is_idle && self.options.idle_hist;
+        let shown = selected && (is_about_idle || !self.options.idle_hist);
         let run = self.window.clip(switch.since, switch.event.time).filter(|_| shown);
         let time = run.map_or(switch.event.time, |(_, until)| until);
         if self.window.contains(time) {

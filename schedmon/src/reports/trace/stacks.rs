@@ -42,10 +42,10 @@ impl Stacks {
                     self.symbolizer.kernel.relocate(&String::from_utf8_lossy(symbol), offset);
                 }
             }
-            Record::Map(Map { pid, start, length, offset, inode, path, .. }) => {
+            Record::Map(Map { pid, start, length, offset, file, path, .. }) => {
                 let (range, path) =
                     (start..start.saturating_add(length), OsStr::from_bytes(path).into());
-                self.symbolizer.mapped(pid, Mapping { range, offset, path, inode });
+                self.symbolizer.mapped(pid, Mapping { range, offset, path, file });
             }
             // What a recorder makes up about the tasks that it found has no time, and is no copy.
             Record::Fork { time: 1.., pid, parent_pid, .. } => {

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio_rustls::rustls::ServerConfig;
 
 use super::users::Users;
-use super::{read_text, tls};
+use super::{or_default, read_text, tls};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const HEADERS: [&str; 5] = [
@@ -28,8 +28,11 @@ const HEADERS: [&str; 5] = [
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "keys such as `tls_server_config`")]
 struct Settings {
+    #[serde(deserialize_with = "or_default")]
     tls_server_config: tls::Settings,
+    #[serde(deserialize_with = "or_default")]
     http_server_config: Http,
+    #[serde(deserialize_with = "or_default")]
     basic_auth_users: BTreeMap<String, String>,
 }
 
@@ -37,6 +40,7 @@ struct Settings {
 #[serde(default, deny_unknown_fields)]
 struct Http {
     http2: bool,
+    #[serde(deserialize_with = "or_default")]
     headers: BTreeMap<String, String>,
 }
 
@@ -46,7 +50,7 @@ pub struct Policy {
     pub tls: Option<Arc<ServerConfig>>,
     pub headers: HeaderMap,
     pub(super) needs_certificate: bool,
-    pub(super) users: Option<Users>,
+    pub(super) users: Option<Arc<Users>>,
     source: Settings,
 }
 
@@ -99,9 +103,12 @@ impl ConfigFile {
     }
 
     fn renew(&self, settings: Settings) -> Result<()> {
-        let policy = Policy::new(settings)?;
-        let same_scheme = policy.tls.is_some() == self.policy().tls.is_some();
-        ensure!(same_scheme, "turning TLS on or off takes a restart");
+        let (mut policy, old) = (Policy::new(settings)?, self.policy());
+        ensure!(policy.tls.is_some() == old.tls.is_some(), "turning TLS on or off takes a restart");
+        if policy.source.basic_auth_users == old.source.basic_auth_users {
+            // Passwords that have passed must not queue behind a guesser again.
+            policy.users.clone_from(&old.users);
+        }
         *self.policy.write().unwrap_or_else(PoisonError::into_inner) = policy.into();
         Ok(())
     }
@@ -148,7 +155,7 @@ impl Policy {
             tls: tls.build()?,
             headers,
             needs_certificate: tls.needs_certificate(),
-            users: Users::new(&source.basic_auth_users)?,
+            users: Users::new(&source.basic_auth_users)?.map(Arc::new),
             source,
         })
     }

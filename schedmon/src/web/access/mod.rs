@@ -70,3 +70,10 @@ fn read_text(path: &Path) -> anyhow::Result<String> {
     anyhow::ensure!(text.len() <= MAX_BYTES, "it is over 1 MiB");
     Ok(text.trim_start_matches('\u{feff}').into())
 }
+
+/// As in the exporter toolkit, `null` is a value that was not given.
+fn or_default<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de> + Default>(
+    value: D,
+) -> Result<T, D::Error> {
+    serde::Deserialize::deserialize(value).map(Option::unwrap_or_default)
+}

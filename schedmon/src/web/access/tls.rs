@@ -12,22 +12,31 @@ use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::{self, RootCertStore, ServerConfig, version};
 
-use super::read_text;
+use super::{or_default, read_text};
 
 /// As in the exporter toolkit, an empty value is one that was not given.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    #[serde(deserialize_with = "or_default")]
     cert: String,
+    #[serde(deserialize_with = "or_default")]
     cert_file: PathBuf,
+    #[serde(deserialize_with = "or_default")]
     key: String,
+    #[serde(deserialize_with = "or_default")]
     key_file: PathBuf,
+    #[serde(deserialize_with = "or_default")]
     client_ca: String,
+    #[serde(deserialize_with = "or_default")]
     client_ca_file: PathBuf,
+    #[serde(deserialize_with = "or_default")]
     client_auth_type: ClientAuth,
     min_version: Option<Version>,
     max_version: Option<Version>,
+    #[serde(deserialize_with = "or_default")]
     cipher_suites: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
     curve_preferences: Vec<Curve>,
     prefer_server_cipher_suites: Option<bool>,
 }

@@ -16,6 +16,8 @@ use crate::web::refusal::Refusal;
 /// After a wrong password the lane rests this many times as long as it worked, so guessers get a
 /// fifth of a CPU at most.
 const REST: u64 = 4;
+/// Those that bcrypt defines.
+const COSTS: std::ops::RangeInclusive<u32> = 4..=31;
 
 pub struct Users {
     by_name: BTreeMap<Vec<u8>, Arc<User>>,
@@ -37,7 +39,7 @@ impl Users {
         for (name, hash) in hashes {
             let hash = hash.trim().to_owned();
             ensure!(
-                hash.parse::<bcrypt::HashParts>().is_ok(),
+                hash.parse::<bcrypt::HashParts>().is_ok_and(|it| COSTS.contains(&it.get_cost())),
                 "basic_auth_users: the value for {name:?} is not a bcrypt hash; make one with `htpasswd -nBC 10 ''`"
             );
             by_name.insert(name.clone().into(), Arc::new(User { hash, accepted: OnceLock::new() }));

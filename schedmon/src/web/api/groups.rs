@@ -74,7 +74,7 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Page<Summary>, Refusal> {
         Some((tracks, window)) => {
             Usage::sum(tracks.groups.get(&group.id).map_or(&[], |track| track.last(window)))
         }
-        None => Usage::of(group, None, api.started, snapshot.at),
+        None => Usage::of(group, None, group.born_at.max(api.started), snapshot.at),
     };
     for group in snapshot.groups.iter().filter(matches) {
         pager.offer(sort.key(group, &usage(group)), group.id.0, group);

@@ -89,7 +89,7 @@ impl Query {
 
     pub fn window(&mut self) -> Result<Option<Nanos>, Refusal> {
         self.parsed("window", "a duration such as 30s or 5m, of 15m at most", |text| {
-            let window = humantime::parse_duration(text).ok()?;
+            let window = crate::duration::parse(text).ok()?;
             (window <= Duration::from_nanos(SPAN)).then_some(window.as_nanos() as Nanos)
         })
     }

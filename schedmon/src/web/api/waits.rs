@@ -17,7 +17,7 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Page<Arc<SlowWait>>, Refusa
     for (id, wait) in (0..).zip(api.slow.recent()) {
         let (task, end) = (&wait.task, wait.time.monotonic);
         if tasks.admits(Some(wait.group), task.pid, task.tid, wait.state)
-            && tasks.search.finds([task.name.as_str()])
+            && tasks.search.finds(wait.names())
             && window.is_none_or(|window| end + window >= now)
         {
             let key = if by_duration == Some(true) { wait.length } else { end };

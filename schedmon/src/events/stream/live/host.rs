@@ -67,8 +67,12 @@ pub fn threads_of(pid: u32) -> impl Iterator<Item = u32> {
 
 pub fn thread_name(pid: u32, tid: u32) -> Option<Vec<u8>> {
     let mut name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
-    // `/proc` ends it with a newline, and adds its current job to a kernel worker's.
-    name.truncate(name.len().saturating_sub(1).min(NAME_LENGTH));
+    name.pop();
+    // `/proc` adds its current job to a kernel worker's name, as in `kworker/0:1-events`.
+    if name.starts_with(b"kworker/") && !name.starts_with(b"kworker/R-") {
+        name.truncate(name.iter().take_while(|byte| !b"-+".contains(byte)).count());
+    }
+    name.truncate(NAME_LENGTH);
     Some(name)
 }
 
@@ -86,7 +90,15 @@ pub fn describe_tasks(mut take: impl FnMut(Record)) {
 pub fn describe_code(mut take: impl FnMut(Record) -> io::Result<()>) -> io::Result<()> {
     let mut map = |pid, start, end: u64, offset, path: &[u8]| {
         let length = end.saturating_sub(start);
-        take(Record::Map(Map { time: 0, pid, start, length, offset, inode: 0, path }))
+        take(Record::Map(Map {
+            time: 0,
+            pid,
+            start,
+            length,
+            offset,
+            file: crate::symbols::FileId::default(),
+            path,
+        }))
     };
     let lines = |path| {
         File::open(path).into_iter().flat_map(|it| BufReader::new(it).lines().map_while(Result::ok))

@@ -11,6 +11,7 @@ use super::wire::{RECORD_HEADER_SIZE, context, kind, misc};
 use crate::events::stream::endian::Cursor;
 use crate::events::stream::source::Ratchet;
 use crate::events::stream::{Endian, Event, Format, Map, Record, Stack, TaskNames};
+use crate::symbols::FileId;
 use crate::text::until_nul;
 
 pub struct Decoder {
@@ -202,16 +203,18 @@ impl Decoder {
             _ => {
                 let (pid, _tid) = (body.u32()?, body.u32()?);
                 let (start, length, offset) = (body.u64()?, body.u64()?, body.u64()?);
-                let mut inode = 0;
+                let mut file = FileId::default();
                 if record_kind == kind::MMAP2 {
                     // The device, the inode and its generation (or a build id), then protections.
                     let identity = body.take(32)?;
                     if flags & misc::MMAP_BUILD_ID == 0 {
-                        inode = self.endian.u64(identity, 8)?;
+                        file.device =
+                            self.endian.u32(identity, 0).zip(self.endian.u32(identity, 4))?;
+                        file.inode = self.endian.u64(identity, 8)?;
                     }
                 }
                 keep_text(body);
-                Record::Map(Map { time, pid, start, length, offset, inode, path: b"" })
+                Record::Map(Map { time, pid, start, length, offset, file, path: b"" })
             }
         })
     }

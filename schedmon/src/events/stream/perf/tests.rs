@@ -62,7 +62,7 @@ fn recording(endian: Endian, pipe: bool) -> (Vec<u8>, Vec<String>) {
         start: 2,
         length: 3,
         offset: 4,
-        inode: 0,
+        file: crate::symbols::FileId::default(),
         path: b"/bin/sh",
     }));
     write(Record::Fork { time: 2, pid: 10, tid: 12, parent_pid: 10, parent_tid: 11 });

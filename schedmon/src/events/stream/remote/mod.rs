@@ -7,6 +7,7 @@ mod pull;
 mod push;
 mod vm;
 
+pub use endpoint::Endpoint;
 pub use merge::{Part, merge};
 pub use pull::pull;
 pub use push::Push;

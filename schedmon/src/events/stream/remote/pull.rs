@@ -4,7 +4,7 @@ use std::fs;
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -42,6 +42,7 @@ pub fn pull(requests: &[Request], alone: bool) -> Result<Vec<Part>> {
             clock: (!alone || endpoints.len() > 1).then(Clock::default),
             time: 0,
             senders_time: 0,
+            ends_at: u64::MAX,
         };
         Ok(Part { source: Box::new(source), requests })
     };
@@ -84,6 +85,7 @@ struct Pull {
     /// The current record's time, and what it was on the sender's clock.
     time: u64,
     senders_time: u64,
+    ends_at: u64,
 }
 
 impl Source for Pull {
@@ -113,9 +115,24 @@ impl Source for Pull {
                 Some(clock) if time > 0 => time.saturating_add_signed(clock.offset),
                 _ => time,
             };
-            return Ok(true);
+            if self.clock.as_ref().is_some_and(|it| it.observed.is_none()) && time > monotonic() {
+                static WARNING: Once = Once::new();
+                WARNING.call_once(|| {
+                    tracing::warn!(
+                        "pulled events with times ahead of this machine's clock are held back \
+                         until then; read that file alone"
+                    );
+                });
+            }
+            return Ok(self.time <= self.ends_at);
         }
         Ok(false)
+    }
+
+    /// What a sender saw until now is still on its way.
+    fn finish(&mut self) -> bool {
+        self.ends_at = self.ends_at.min(monotonic());
+        self.clock.as_ref().is_some_and(|clock| clock.observed.is_some())
     }
 
     #[inline]

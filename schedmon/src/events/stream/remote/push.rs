@@ -17,7 +17,7 @@ use super::client::{Client, hung_up, is_departure};
 use super::endpoint::{Endpoint, open_device};
 use crate::events::stream::perf::Encoder;
 use crate::events::stream::{
-    Event, Format, Machine, Record, Request, Source, UNKNOWN, create_recording,
+    Copies, Event, Format, Machine, Record, Request, Source, UNKNOWN, create_recording,
 };
 
 const BATCH_SIZE: usize = 64 << 10;
@@ -98,6 +98,7 @@ struct Outlet {
     encoder: Encoder,
     /// From the source's index of an event to the stream's.
     indices: Vec<Option<usize>>,
+    copies: Copies,
     introduced: FxHashSet<u32>,
     /// The events that the batch holds or tells of, and the times that it spans.
     batch_events: u64,
@@ -128,6 +129,7 @@ impl Outlet {
             clients: Vec::new(),
             encoder: Encoder::new(events.collect())?,
             indices: (0..requests.len()).map(|at| places.binary_search(&at).ok()).collect(),
+            copies: Copies::among(source.formats(), requests, |at| places.contains(&at)),
             introduced: FxHashSet::default(),
             batch_events: 0,
             batch_start: 0,
@@ -170,7 +172,9 @@ impl Outlet {
             }
             _ if self.clients.is_empty() => {}
             Record::Event(ref event) => {
-                if let Some(index) = self.indices[event.index] {
+                if let Some(index) = self.indices[event.index]
+                    && !self.copies.is_spare(event)
+                {
                     self.introduce(event);
                     self.encoder.sample(event, index);
                     self.batch_events += 1;
@@ -195,16 +199,18 @@ impl Outlet {
         Ok(())
     }
 
-    /// A task's name goes out before its first event, so only the names that matter do.
+    /// A task's name and its process's go out before its first event, so only those that matter do.
     #[inline]
     fn introduce(&mut self, &Event { time, pid, tid, names, .. }: &Event) {
         if self.introduced.len() >= MAX_INTRODUCED {
             self.introduced.clear();
         }
-        if self.introduced.insert(tid)
-            && let Some(name) = names.get(tid)
-        {
-            self.encoder.record(&Record::Name { time, pid, tid, name, exec: false });
+        for tid in [pid, tid] {
+            if self.introduced.insert(tid)
+                && let Some(name) = names.get(tid)
+            {
+                self.encoder.record(&Record::Name { time, pid, tid, name, exec: false });
+            }
         }
     }
 
