@@ -17,7 +17,9 @@ pub fn the_manifests_run(node: &Node) {
     kustomized("kubectl apply");
     node.run(ROLLOUT);
     kustomized("kubectl apply --server-side --dry-run=server --validate=strict");
-    node.run("kubectl delete --namespace=schedmon daemonset/schedmon --cascade=foreground");
+    node.run(
+        "kubectl delete --namespace=schedmon daemonset,resourcequota schedmon --cascade=foreground",
+    );
 }
 
 /// With every optional object. The Prometheus Operator is not here, so its kinds take any fields.

@@ -10,9 +10,19 @@ use schedmon_tests::{
 use crate::*;
 
 /// A thread's first wait is `woken`, and any other that it has follows a sleep.
-pub fn births(scrape: &Scrape) -> f64 {
+fn births(scrape: &Scrape) -> f64 {
     scrape.sum_states(COUNT, &[], &["woken"])
         - scrape.sum_states(COUNT, &[], &["sleeping", "blocked", "iowait"])
+}
+
+/// For a daemon that watches the name `brief`.
+pub fn assert_forks_are_counted(daemon: &Daemon, forks: u32) {
+    let mut parent = workload("brief", &["fork", &forks.to_string()]);
+    let before = daemon.scrape();
+    finish(&mut parent);
+    // A parent can reap a child just before the child's last switch.
+    pause(200);
+    assert_within("processes", births(&daemon.scrape().since(&before)), forks.into(), 0.0);
 }
 
 #[test]
@@ -103,17 +113,12 @@ fn short_lived_processes_are_all_counted_and_leave_no_memory_behind() {
     require!(Root);
     let forks = if vm::is_guest() { 1000 } else { 10_000 };
     let daemon = watching("brief");
-    let burst = |so_far: u32| {
-        finish(&mut workload("parent", &["fork", &forks.to_string(), "brief"]));
-        // A parent can reap a child just before the child's last switch.
-        eventually("every process", || {
-            (births(&daemon.scrape()) >= f64::from(so_far)).then_some(())
-        });
+    let burst = || {
+        assert_forks_are_counted(&daemon, forks);
         daemon.resident()
     };
-    let (resident, resident_after) = (burst(forks), burst(2 * forks));
+    let (resident, resident_after) = (burst(), burst());
     let scrape = daemon.scrape();
-    assert_within("processes", births(&scrape), f64::from(2 * forks), 0.0);
     assert_eq!(
         scrape.sum("schedmon_threads", &[]) + scrape.sum(LOST, &[("reason", "exit_ring_full")]),
         0.0

@@ -105,16 +105,12 @@ fn a_jump_of_the_wall_clock() {
 fn reused_pids_inherit_nothing() {
     let daemon = guest_daemon(&["--group-by", "thread", "--filter", "brief"]);
     let limit = fs::read_to_string("/proc/sys/kernel/pid_max").unwrap();
-    let mut parent = workload("parent", &["fork", "1000", "brief"]);
     fs::write("/proc/sys/kernel/pid_max", "400").unwrap();
     let started = Instant::now();
-    finish(&mut parent);
+    lifetimes::assert_forks_are_counted(&daemon, 1000);
     fs::write("/proc/sys/kernel/pid_max", limit).unwrap();
-    pause(200);
-    let scrape = daemon.scrape();
-    assert_within("processes", lifetimes::births(&scrape), 1000.0, 0.0);
-    // One child lives at a time, but for the tail of its exit.
-    assert!(scrape.sum(TIME, &[]) < 2.0 * started.elapsed().as_secs_f64());
+    // The parent and one child live at a time, but for the tail of an exit.
+    assert!(daemon.scrape().sum(TIME, &[]) < 3.0 * started.elapsed().as_secs_f64());
 }
 
 /// The records are charged to the memory cgroup of whoever made their map. The daemon is moved

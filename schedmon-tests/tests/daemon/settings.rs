@@ -52,7 +52,7 @@ fn a_bad_file_is_refused_with_the_cause_and_the_remedy() {
         (&b"max-group = 5"[..], "unknown key `max-group`; did you mean `max-groups`?"),
         (b"[web]\nlisten = 'x'", "did you mean `web.listen-address`?"),
         (b"[web]\nmax-groups = 5", "move `max-groups` above the first [table]"),
-        (b"zzz = 1", "the keys are group-by, "),
+        (b"zzz = 1", "the keys are verbose, group-by, "),
         (b"max-groups = -4", "bad value for `max-groups`"),
         (b"max-groups = [1, 2]", "bad value for `max-groups`"),
         (b"max-groups = true", "not this boolean"),

@@ -120,6 +120,25 @@ fn perf_reads_what_record_writes() {
 }
 
 #[test]
+fn a_recording_on_stdout_has_each_event_once_and_none_of_the_command_s_output() {
+    require!(Root, Program("perf"));
+    let folder = Folder::new();
+    let exit = "syscalls:sys_enter_exit_group";
+    folder.shell(&format!("$0 record -e {exit} -e {exit}/error_code==0/ -o - -- echo noise >pipe"));
+    assert_eq!(folder.assert_read_alike("pipe").len(), 1);
+}
+
+#[test]
+fn a_pipe_that_is_quiet_at_first_spans_only_its_events() {
+    require!(Root, Program("perf"));
+    let folder = Folder::new();
+    folder.perf_record("-o - >pipe");
+    let total = |script| folder.shell(script).lines().next().unwrap().to_owned();
+    let slowly = "(head -c -2000 pipe; sleep 0.3; tail -c 2000 pipe) | $0 analyze -i -";
+    assert_eq!(total(slowly), total("$0 analyze -i pipe"));
+}
+
+#[test]
 fn a_filter_picks_from_a_file_what_the_kernel_picks() {
     require!(Root);
     let folder = Folder::new();

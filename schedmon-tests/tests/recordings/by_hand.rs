@@ -138,6 +138,21 @@ fn lost_events_discard_what_they_could_have_touched() {
 }
 
 #[test]
+fn a_second_waking_shows_a_run_in_a_gap_that_is_reported_only_later() {
+    let script = "
+        0    0 switch idle:0 R w:1
+        0    1 switch idle:0 R a:2
+        50   1 switch a:2 S idle:0
+        100  0 waking w:1 a:2
+        5000 0 waking w:1 a:2
+        5010 0 switch w:1 S a:2
+        5020 0 switch a:2 Z idle:0
+        9000 1 lost 2
+        9000 1 switch idle:0 R b:3";
+    assert_eq!(ledgers(script)[1], "a:2 running 60/2 woken 10/1 sleeping 50/1 discarded 1");
+}
+
+#[test]
 fn an_idle_kernel_thread_is_not_preempted() {
     let script = "
         0    0 switch idle:0 R kworker/0:1:9
@@ -262,6 +277,8 @@ fn tasks_and_cpus_can_be_selected() {
     assert_eq!(tids("--filter c*,h?g"), [11, 12]);
     assert_eq!(tids("-C 1 --sort tid"), [10, 13]);
     assert_eq!(tids("--sort blocked --limit 2"), [13, 10]);
+    let moved = run("analyze --json -C 1 -t 10", trace(STORY).path()).json("task").remove(0);
+    assert_eq!(moved["migrations"], 1);
     // Those who were not selected are still blamed.
     let wait = run("analyze --json -t 10", trace(STORY).path()).json("wait").remove(0);
     assert_eq!(wait["held_by"][0]["task"]["name"], "hog");
@@ -277,6 +294,8 @@ fn timehist_shows_priorities_idle_periods_and_json() {
         (&idle[0]["task"]["name"], &idle[0]["total_ns"]),
         (&"stuck".into(), &6_000_000.into())
     );
+    let selected = run("timehist -I -s --json -t 13", trace(STORY).path()).json("task");
+    assert_eq!(selected[0]["total_ns"], 6_000_000);
     let last = run("timehist --json", trace(STORY).path()).json("switch").pop().unwrap();
     let times = ["wait_ns", "delay_ns", "run_ns"].map(|time| last[time].as_u64().unwrap());
     assert_eq!(times, [7_000_000, 4_000_000, 2_000_000]);

@@ -214,7 +214,8 @@ fn every_option_gives_what_perf_gives() {
         &format!("-SwM -p {process},{}", shell.trim()),
         &format!("-SwM -t {}", tid(worker).unwrap()),
     ] {
-        assert!(recording.compare(flags, differs_in_delay) >= 3);
+        const HEADING: usize = 3;
+        assert!(recording.compare(flags, differs_in_delay) > HEADING, "no rows with {flags:?}");
     }
 }
 

@@ -28,7 +28,7 @@ const RECORD: &str = r#"
     record stacks -T -e sched_switch
     trace-cmd reset
     trace-cmd start -b 8 -e sched
-    sh /tmp/load
+    for turn in 1 2 3 4; do sh /tmp/load; done
     trace-cmd stop
     trace-cmd extract -o /out/overrun
 "#;
@@ -92,7 +92,8 @@ fn each_kind_of_file_gives_the_events_that_trace_cmd_reports() {
     let overrun = files.join("overrun");
     let report = output_of(Command::new("trace-cmd").args(["report", "-i"]).arg(&overrun));
     let losses = assert_same_events(&overrun);
-    assert!(!losses.is_empty() && losses.len() == report.matches("EVENTS DROPPED").count());
+    assert_eq!(losses.len(), report.matches("EVENTS DROPPED").count());
+    assert!(!losses.is_empty(), "the buffer did not overrun");
 
     // A switch that two instances hold counts once.
     let twice = files.join("twice");

@@ -3,7 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use schedmon_tests::{output_of, require};
+use nix::sys::signal::Signal;
+use schedmon_tests::{eventually, output_of, require};
 use tempfile::TempDir;
 
 use crate::support::{Tracer, functions, json_lines, ready};
@@ -68,4 +69,37 @@ fn in_another_mount_namespace_the_binary_its_debug_file_and_its_perf_map_are_fou
     if cfg!(target_arch = "x86_64") {
         assert_has(&functions, "LShop;compiled method");
     }
+}
+
+#[test]
+fn a_binary_that_is_rewritten_in_place_is_read_again() {
+    require!(Root, Program("g++"));
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("napper.cc"), PROGRAM).unwrap();
+    let shell = |script| output_of(Command::new("sh").args(["-ec", script]).current_dir(&folder));
+    shell("g++ -O2 -o first napper.cc; g++ -O2 -DTill=Desk -o second napper.cc");
+    let mut tracer = Tracer::start("--filter napper -S --than 20ms -g --json");
+    for (script, class) in [("cp first napper", "Till"), ("cp second napper", "Desk")] {
+        shell(script);
+        shell("./napper </dev/null");
+        eventually(class, || {
+            tracer.output().contains(&format!("shop::{class}::nap")).then_some(())
+        });
+    }
+    tracer.finish();
+}
+
+#[test]
+fn a_selected_process_that_exits_right_after_its_wait_has_names() {
+    require!(Root, Program("g++"));
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("napper.cc"), PROGRAM).unwrap();
+    output_of(Command::new("g++").args(["-O2", "-o", "napper", "napper.cc"]).current_dir(&folder));
+    let mut napper = ready(&mut Command::new(folder.path().join("napper")));
+    let mut tracer = Tracer::start(&format!("-p {} -S --than 20ms -g --json", napper.pid()));
+    tracer.process.stop();
+    drop(napper.child.stdin.take());
+    assert!(napper.wait().success());
+    tracer.process.signal(Signal::SIGCONT);
+    assert!(tracer.finish().contains(METHOD));
 }

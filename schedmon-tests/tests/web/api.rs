@@ -48,6 +48,8 @@ fn a_task_s_ledger_and_its_slow_wait_are_those_of_a_known_workload() {
     let wait = eventually("the slow wait", || items(&daemon, &route).into_iter().next());
     assert_eq!([&wait["duration_seconds"], &wait["group"]], [&blocked["longest"], &task["group"]]);
     assert!(wait["kernel_stack"].to_string().contains("clone"), "{wait}");
+    assert_eq!(items(&daemon, &format!("waits?tid={pid}&state=blocked&search=VFORK")).len(), 1);
+    assert!(items(&daemon, &format!("waits?tid={pid}&search=absent")).is_empty());
     assert!(items(&daemon, &format!("waits?tid={pid}&state=iowait")).is_empty());
 }
 

@@ -168,6 +168,18 @@ fn versions_ciphers_and_headers_are_as_the_file_says() {
 }
 
 #[test]
+fn keys_without_values_count_as_absent() {
+    require!(Root, Program("curl"), Program("openssl"));
+    let files = Files::new();
+    let daemon =
+        daemon(&[&files.configure(&format!("{TLS}basic_auth_users:\nhttp_server_config:\n"))]);
+    assert_eq!(
+        ["/metrics", "/api/v1/status"].map(|route| files.curl(&daemon, route, &[])),
+        [200, 401]
+    );
+}
+
+#[test]
 fn a_bad_file_stops_the_start_and_names_the_fault() {
     require!(Program("openssl"));
     let files = Files::new();
