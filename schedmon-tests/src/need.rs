@@ -35,10 +35,7 @@ impl Need {
             }
             Self::Program(name) => find_program(name).is_some(),
             Self::Vm => {
-                ["qemu-system-x86_64", "busybox", "cpio"]
-                    .map(find_program)
-                    .iter()
-                    .all(Option::is_some)
+                [crate::vm::QEMU, "busybox", "cpio"].map(find_program).iter().all(Option::is_some)
                     && Kernel::ALL.iter().all(|kernel| kernel.image().exists())
             }
         }

@@ -1,11 +1,13 @@
 //! Installs what the tests and benchmarks need, when it is missing.
 
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 use std::sync::Once;
 
 use anyhow::Result;
-use schedmon_tests::find_program;
-use schedmon_tests::vm::Kernel;
+use schedmon_tests::vm::{self, Kernel};
+use schedmon_tests::{cache, find_program};
 
 use crate::shell::{Run, as_root};
 
@@ -39,7 +41,55 @@ pub fn for_tests() -> Result<()> {
             );
         }
     }
+    if let Err(problem) = newer_qemu() {
+        eprintln!("*** guests may crash in this old QEMU, and there is no newer: {problem:#} ***");
+    }
     Ok(())
+}
+
+/// Before 8.1, QEMU can run stale code after a guest has patched its kernel, as attaching to a
+/// tracepoint does, and the guest then dies of an `int3`. Debian 12 has 7.2, so this unpacks the
+/// emulator from its backports, which uses the installed one's libraries and firmware.
+fn newer_qemu() -> Result<()> {
+    const SCRIPT: &str = r#"
+        mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' | head -n 1)
+        echo "deb $mirror bookworm-backports main" >sources.list
+        mkdir -p lists/partial
+        set -- -qq -o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=- \
+            -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD"
+        apt-get "$@" update
+        apt-get "$@" download qemu-system-x86/bookworm-backports
+        dpkg -x ./*.deb unpacked
+        unpacked/usr/bin/qemu-system-x86_64 --version
+        mv unpacked/usr/bin/qemu-system-x86_64 .
+        rm -rf unpacked lists ./*.deb ./*.bin"#;
+    let installed = Command::new(vm::QEMU).arg("--version").read()?;
+    if !installed.contains("version 7.") {
+        return Ok(());
+    }
+    let folder = vm::newer_qemu();
+    unless_current(&folder, SCRIPT, || {
+        fs::create_dir(&folder)?;
+        Command::new("sh").args(["-ec", SCRIPT]).current_dir(&folder).run()
+    })
+}
+
+/// Fills `folder` afresh, unless it was filled to the end from the same `recipe`.
+pub fn unless_current(
+    folder: &Path,
+    recipe: &str,
+    fill: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let stamp = folder.join("recipe");
+    if fs::read_to_string(&stamp).is_ok_and(|done| done == recipe) {
+        return Ok(());
+    }
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    fs::create_dir_all(cache())?;
+    fill()?;
+    Ok(fs::write(stamp, recipe)?)
 }
 
 /// Installs those of these Debian packages that are missing. Elsewhere it only names them, and a

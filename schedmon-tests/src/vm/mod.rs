@@ -15,9 +15,15 @@ use std::{env, thread};
 pub use kernel::Kernel;
 use tempfile::TempDir;
 
-use crate::{Process, find_program, output_of};
+use crate::{Process, cache, find_program, output_of};
 
+pub const QEMU: &str = "qemu-system-x86_64";
 const TIME_LIMIT: Duration = Duration::from_mins(15);
+
+/// Where `cargo xtask test` puts an emulator when the installed one is too old.
+pub fn newer_qemu() -> PathBuf {
+    cache().join("qemu")
+}
 
 /// Whether this process runs in such a guest.
 pub fn is_guest() -> bool {
@@ -101,8 +107,10 @@ impl Vm {
         fs::set_permissions(self.in_root("init"), fs::Permissions::from_mode(0o755)).unwrap();
         let pack = "find . | cpio --quiet -o -H newc >../initrd";
         output_of(Command::new("sh").args(["-c", pack]).current_dir(self.in_root("")));
+        let emulator =
+            Some(newer_qemu().join(QEMU)).filter(|it| it.exists()).unwrap_or(QEMU.into());
         let qemu = Process::spawn(
-            Command::new("qemu-system-x86_64")
+            Command::new(emulator)
                 .args(["-accel", "tcg", "-m", "2048", "-smp", &self.cpus.to_string()])
                 .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
                 .args([

@@ -1,14 +1,13 @@
 //! Tools that go into the cache rather than onto the machine.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use schedmon_tests::{cache, deploy};
 
 use crate::shell::Run;
-use crate::tools::apt;
+use crate::tools::{apt, unless_current};
 
 pub fn python() -> Result<()> {
     let folder = deploy::python();
@@ -49,18 +48,4 @@ pub fn runtime() -> Result<()> {
         fs::create_dir(&folder)?;
         Command::new("sh").args(["-c", script]).current_dir(&folder).run()
     })
-}
-
-/// Fills `folder` afresh, unless it was filled to the end from the same `recipe`.
-fn unless_current(folder: &Path, recipe: &str, fill: impl FnOnce() -> Result<()>) -> Result<()> {
-    let stamp = folder.join("recipe");
-    if fs::read_to_string(&stamp).is_ok_and(|done| done == recipe) {
-        return Ok(());
-    }
-    if folder.exists() {
-        fs::remove_dir_all(folder)?;
-    }
-    fs::create_dir_all(cache())?;
-    fill()?;
-    Ok(fs::write(stamp, recipe)?)
 }
