@@ -49,15 +49,13 @@ impl Cgroup {
     }
 
     #[inline]
-    fn id_of(self, directory: Object) -> CgroupId {
-        let hierarchy =
-            self.0.field::<Object>(layout!(cgroup_root)).field(layout!(root_hierarchy_id));
-        CgroupId::new(hierarchy, directory.field(layout!(kn_id)))
+    fn hierarchy(self) -> u32 {
+        self.0.field::<Object>(layout!(cgroup_root)).field(layout!(root_hierarchy_id))
     }
 
     #[inline]
     pub fn id(self) -> CgroupId {
-        self.id_of(self.directory())
+        id_of(self.hierarchy(), self.directory())
     }
 
     /// Makes sure that user space can look its path up, and gives its pod's cgroup, or else
@@ -72,8 +70,10 @@ impl Cgroup {
 
     #[inline(never)]
     fn publish_path(self) -> CgroupId {
-        let (mut directory, mut id) = (self.directory(), self.id());
-        let mut owner = id;
+        // Read once: Linux 6.12's verifier searches all of BTF at each such load of each turn.
+        let (hierarchy, mut directory) = (self.hierarchy(), self.directory());
+        let own = id_of(hierarchy, directory);
+        let (mut id, mut owner) = (own, own);
         for _ in 0..=MAX_DEPTH {
             // A node is filled in place, because the stack has no room for one. Whoever races
             // with us writes the same bytes.
@@ -85,7 +85,7 @@ impl Cgroup {
             let with_nul =
                 unsafe { bpf_probe_read_kernel_str(node.name.as_mut_ptr().cast(), 256, name) };
             // The nearest pod wins, for clusters that run inside a pod.
-            if node.is_pod((with_nul as usize).wrapping_sub(1)) && owner == self.id() {
+            if node.is_pod((with_nul as usize).wrapping_sub(1)) && owner == own {
                 owner = id;
             }
             directory = directory.field(layout!(kn_parent));
@@ -93,14 +93,19 @@ impl Cgroup {
                 node.parent = id;
                 break;
             }
-            id = self.id_of(directory);
+            id = id_of(hierarchy, directory);
             node.parent = id;
         }
-        if let Some(node) = known(self.id()) {
+        if let Some(node) = known(own) {
             node.owner = owner;
         }
         owner
     }
+}
+
+#[inline]
+fn id_of(hierarchy: u32, directory: Object) -> CgroupId {
+    CgroupId::new(hierarchy, directory.field(layout!(kn_id)))
 }
 
 #[inline]

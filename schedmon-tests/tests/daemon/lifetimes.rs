@@ -89,7 +89,7 @@ fn a_thread_s_states_add_up_to_its_lifetime() {
         lifetime.clamp(inner.as_secs_f64(), outer.as_secs_f64()),
         0.005,
     );
-    assert_within("its intervals", last.sum(SUM, &[]), outer.as_secs_f64(), 0.02);
+    assert_within("its intervals", last.sum(SUM, &[]), lifetime, 0.005);
 }
 
 #[test]
