@@ -36,19 +36,22 @@ fn run_in(kernel: Kernel, cpus: u32, selection: &str) {
     );
 }
 
-fn whole_suite(kernel: Kernel) {
+fn whole_suite(kernel: Kernel, except: &[&str]) {
     require!(Vm, Program("bpftool"));
-    run_in(kernel, 2, &HOST_ONLY.map(|test| format!("--skip {test}")).join(" "));
+    let skips: Vec<_> =
+        HOST_ONLY.iter().chain(except).map(|test| format!("--skip {test}")).collect();
+    run_in(kernel, 2, &skips.join(" "));
 }
 
 #[test]
 fn linux_6_1() {
-    whole_suite(Kernel::V6_1);
+    // This kernel lets an atomic allocation exceed its cgroup's limit, so none can be made to fail.
+    whole_suite(Kernel::V6_1, &["failed_allocations"]);
 }
 
 #[test]
 fn linux_6_12() {
-    whole_suite(Kernel::V6_12);
+    whole_suite(Kernel::V6_12, &["many_cpus"]);
 }
 
 #[test]

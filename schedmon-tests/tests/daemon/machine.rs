@@ -52,21 +52,26 @@ fn cpu_hotplug() {
 fn a_real_time_hog_is_blamed_and_no_quota_holds_it() {
     let cgroup = Cgroup::new("real-time");
     cgroup.set_quota(5);
+    let mut waited = 0.0;
     let grown = survives(|witness| {
         let mut hog = spinner("rt-hog", 1);
         cgroup.add(hog.pid());
         schedmon_tests::pin_to(witness.pid(), 1);
         output_of(Command::new("chrt").args(["-f", "-p", "50", &hog.pid().to_string()]));
+        let before = Schedstat::of(witness.pid());
         hog.go();
         pause(2000);
         drop(hog);
         pause(200);
+        waited = Schedstat::of(witness.pid()).since(before).waiting;
     });
     let blamed = grown.sum(
         "schedmon_neighbor_wait_seconds_total",
         &[("thread", "witness"), ("culprit_thread", "rt-hog")],
     );
-    assert_within("the blame", blamed, of(&grown, TIME, "rt-hog", "running"), 0.1);
+    // Not all of the hog's run: the kernel keeps a share of the CPU for ordinary tasks.
+    assert!(waited > 1.5, "{waited}");
+    assert_within("the blame", blamed, waited, 0.1);
     assert_eq!(of(&grown, TIME, "rt-hog", "throttled"), 0.0);
 }
 

@@ -23,9 +23,14 @@ fn between(scrape: &Scrape, thread: &str, state: &str, above: f64, up_to: f64) -
 pub fn three_busy_tasks_agree_with_schedstat(daemon: &Daemon) {
     let names = ["busy-a", "busy-b", "busy-c"];
     let mut tasks = names.map(|name| spinner(name, 0));
+    // From Linux 6.12 a sleeper may linger on its run queue, and schedstat takes the rest of the
+    // sleep for a wait if it is moved then. So the sleep in which they were pinned ends first.
+    race(&mut tasks, 200);
     let (before, kernel_before) =
         (daemon.scrape(), tasks.each_ref().map(|task| Schedstat::of(task.pid())));
-    race(&mut tasks, 3000);
+    tasks.iter().for_each(|task| task.signal(Signal::SIGCONT));
+    pause(3000);
+    tasks.iter().for_each(Process::stop);
     let grown = daemon.scrape().since(&before);
     for ((name, task), kernel_before) in names.iter().zip(&tasks).zip(kernel_before) {
         let kernel = Schedstat::of(task.pid()).since(kernel_before);

@@ -48,6 +48,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    crate::os::memory::use_small_pages();
     let selection = args.tasks.live()?;
     let custom = custom_metrics(&args.event)?;
     let web = args.web.open()?;

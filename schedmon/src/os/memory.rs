@@ -19,3 +19,9 @@ pub fn unmap_large_blocks() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
     }
 }
+
+/// Where transparent huge pages are always on, each stack and arena would grow 2 MB at a time.
+pub fn use_small_pages() {
+    // A seccomp profile may refuse it, which costs only memory.
+    let _ = nix::sys::prctl::set_thp_disable(true);
+}

@@ -7,7 +7,8 @@ use anyhow::Result;
 use procfs::Current;
 use schedmon_tests::{Cgroup, Daemon, Process, eventually, http, workload};
 
-use super::median;
+use super::per_switch::Meter;
+use super::{median, switch};
 
 const MEGABYTE: f64 = 1e6;
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
@@ -49,8 +50,7 @@ pub fn run() -> Result<()> {
     println!("attached and ready: {:.0} ms", median(starts) * 1e3);
     with_crowd(1000, 100)?;
     with_crowd(10_000, 500)?;
-    cgroup_churn();
-    Ok(())
+    cgroup_churn()
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
@@ -127,7 +127,7 @@ pub fn map_memory(daemon: &Daemon) -> Result<u64> {
     Ok(maps.values().sum())
 }
 
-fn cgroup_churn() {
+fn cgroup_churn() -> Result<()> {
     let (daemon, parent) = (Daemon::start(&[]), Cgroup::new("churn"));
     println!("cgroups made and removed");
     for made in 1..=4000 {
@@ -141,4 +141,10 @@ fn cgroup_churn() {
             );
         }
     }
+    let meter = Meter::start()?;
+    let five = |pid| (0..5).map(|_| meter.per_switch(pid)).collect::<Result<_>>().map(median);
+    let ours = five(daemon.process.pid())?;
+    drop(daemon);
+    switch::print_ratio("  afterwards", ours, five(switch::runqlat().pid())?);
+    Ok(())
 }

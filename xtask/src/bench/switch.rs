@@ -13,7 +13,7 @@ use crate::shell::Run;
 const ROUNDS: usize = 5;
 const FORKS: u32 = 3000;
 
-fn runqlat() -> Process {
+pub fn runqlat() -> Process {
     start_attached(Command::new("runqlat").arg("3600"))
 }
 
@@ -57,12 +57,15 @@ fn beside_runqlat(title: &str, per_switch: impl Fn(u32) -> Result<f64>) -> Resul
         ours.push(per_switch(Daemon::start(&[]).process.pid())?);
         theirs.push(per_switch(runqlat().pid())?);
     }
-    let (ours, theirs) = (median(ours), median(theirs));
+    print_ratio(title, median(ours), median(theirs));
+    Ok(())
+}
+
+pub fn print_ratio(title: &str, ours: f64, theirs: f64) {
     println!(
         "{title}: schedmon {ours:.0} ns a switch, runqlat {theirs:.0} ns: {:.2} x",
         ours / theirs
     );
-    Ok(())
 }
 
 /// By wall time, with the statistics off.
