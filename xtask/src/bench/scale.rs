@@ -10,6 +10,8 @@ use schedmon_tests::{Cgroup, Daemon, Process, eventually, http, workload};
 use super::per_switch::Meter;
 use super::{median, switch};
 
+const RING: Option<u64> = Some(27);
+const TASK_STORAGE: Option<u64> = Some(29);
 const MEGABYTE: f64 = 1e6;
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
 const TEXT: &str = "application/openmetrics-text";
@@ -97,8 +99,9 @@ fn with_crowd(threads: usize, groups: usize) -> Result<()> {
         procfs::process::Process::new(daemon.process.pid() as i32)?.status()?.vmhwm.unwrap_or(0)
             * 1024;
     println!(
-        "  resident: {:.1} MB, at the peak {:.1} MB",
+        "  resident: {:.1} MB, of which {:.1} MB count the rings twice; at the peak {:.1} MB",
         daemon.resident() as f64 / MEGABYTE,
+        map_bytes(&daemon, RING, "max_entries:")? as f64 / MEGABYTE,
         peak as f64 / MEGABYTE
     );
     let last = daemon.scrape();
@@ -106,7 +109,8 @@ fn with_crowd(threads: usize, groups: usize) -> Result<()> {
     println!(
         "  kernel: slab grew by {:.2} KiB a thread, and the fixed maps take {:.1} MiB",
         records / last.sum("schedmon_threads", &[]) / 1024.0,
-        map_memory(&daemon)? as f64 / f64::from(1 << 20)
+        (map_memory(&daemon)? - map_bytes(&daemon, TASK_STORAGE, "memlock:")?) as f64
+            / f64::from(1 << 20)
     );
     Ok(())
 }
@@ -118,11 +122,18 @@ pub fn cpu_time(daemon: &Daemon) -> Result<f64> {
     Ok(Duration::from(clock.now()?).as_secs_f64())
 }
 
-/// What the kernel says that the daemon's maps take. That leaves out task storage's values.
+/// What the kernel says that the daemon's maps take. Only some kernels count task storage's values.
 pub fn map_memory(daemon: &Daemon) -> Result<u64> {
+    map_bytes(daemon, None, "memlock:")
+}
+
+/// The sum of a field over the daemon's maps of one type, or of any.
+fn map_bytes(daemon: &Daemon, map_type: Option<u64>, field: &str) -> Result<u64> {
     let mut maps = std::collections::HashMap::new();
     for info in super::per_switch::descriptors(daemon.process.pid())? {
-        maps.extend(info.field("map_id:").zip(info.field("memlock:")));
+        if map_type.is_none_or(|wanted| info.field("map_type:") == Some(wanted)) {
+            maps.extend(info.field("map_id:").zip(info.field(field)));
+        }
     }
     Ok(maps.values().sum())
 }

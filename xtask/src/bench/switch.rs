@@ -10,7 +10,7 @@ use super::median;
 use super::per_switch::{Meter, ping_pong, start_attached};
 use crate::shell::Run;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 15;
 const FORKS: u32 = 3000;
 
 pub fn runqlat() -> Process {
