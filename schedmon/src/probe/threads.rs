@@ -29,7 +29,13 @@ const TRACEPOINTS: [&str; 8] = [
 ];
 
 /// More than the ring holds, so a drain ends even while a fork storm refills it.
-const EXITS_PER_DRAIN: usize = 4096;
+const EXITS_PER_DRAIN: usize = MOST_EXIT_BYTES as usize / size_of::<Record>();
+const MOST_EXIT_BYTES: u32 = 32 << 20;
+
+/// The ring holds the exits during a poll. With more CPUs, both come in greater numbers.
+fn exit_ring_bytes(cpus: usize) -> u32 {
+    (cpus << 17).next_power_of_two().clamp(4 << 20, MOST_EXIT_BYTES as usize) as u32
+}
 
 pub struct ThreadProbe {
     object: Object,
@@ -49,10 +55,11 @@ impl ThreadProbe {
         tagging: &Tagging,
         slow: &Settings,
     ) -> Result<(Self, CgroupPaths, SlowProbe)> {
+        let online = aya::util::online_cpus().map_err(|(_, error)| error)?;
         let mut object = Object::open(
             aya::include_bytes_aligned!("../../bpf/daemon.o"),
             &[("TAGGING", bytemuck::bytes_of(tagging)), ("SLOW", bytemuck::bytes_of(slow))],
-            &[("CPUS", possible_cpus()?)],
+            &[("CPUS", possible_cpus()?), ("EXITS", exit_ring_bytes(online.len()))],
         )?;
         object.load_iterator("poll")?;
         object.attach(&TRACEPOINTS)?;

@@ -10,6 +10,7 @@ use schedmon_ebpf::storage::TaskStorage;
 use schedmon_ebpf::sync::atomic_add;
 pub use schedmon_ebpf::waits::value;
 
+/// The least. User space makes the ring larger on a machine with many CPUs.
 pub const EXITS_BYTES: usize = 4 << 20;
 
 #[btf_map]
