@@ -28,7 +28,9 @@ pub fn three_busy_tasks_agree_with_schedstat(daemon: &Daemon) {
     race(&mut tasks, 200);
     let (before, kernel_before) =
         (daemon.scrape(), tasks.each_ref().map(|task| Schedstat::of(task.pid())));
-    tasks.iter().for_each(|task| task.signal(Signal::SIGCONT));
+    for task in &tasks {
+        task.signal(Signal::SIGCONT);
+    }
     pause(3000);
     tasks.iter().for_each(Process::stop);
     let grown = daemon.scrape().since(&before);
