@@ -57,10 +57,10 @@ impl Daemon {
         Scrape::parse(&body)
     }
 
-    /// Its resident set in bytes.
+    /// Its resident set in bytes, from its page tables: on Linux 6.1, `VmRSS` lags by megabytes.
     pub fn resident(&self) -> u64 {
         let process = procfs::process::Process::new(self.process.pid() as i32).unwrap();
-        process.status().unwrap().vmrss.unwrap() * 1024
+        process.smaps_rollup().unwrap().memory_map_rollup.0[0].extension.map["Rss"]
     }
 }
 

@@ -9,10 +9,11 @@ use schedmon_tests::{
 
 use crate::*;
 
-/// A thread's first wait is `woken`, and any other that it has follows a sleep.
-fn births(scrape: &Scrape) -> f64 {
-    scrape.sum_states(COUNT, &[], &["woken"])
-        - scrape.sum_states(COUNT, &[], &["sleeping", "blocked", "iowait"])
+/// Every run but a thread's last leads to a wait. Unlike a count of first waits, this holds when
+/// Linux 6.1 hides a wakeup from the programs.
+fn deaths(scrape: &Scrape) -> f64 {
+    scrape.sum_states(COUNT, &[], &["running"])
+        - scrape.sum_states(COUNT, &[], &["preempted", "sleeping", "blocked", "iowait"])
 }
 
 /// For a daemon that watches the name `brief`.
@@ -22,7 +23,7 @@ pub fn assert_forks_are_counted(daemon: &Daemon, forks: u32) {
     finish(&mut parent);
     // A parent can reap a child just before the child's last switch.
     pause(200);
-    assert_within("processes", births(&daemon.scrape().since(&before)), forks.into(), 0.0);
+    assert_within("processes", deaths(&daemon.scrape().since(&before)), forks.into(), 0.0);
 }
 
 #[test]
