@@ -6,8 +6,18 @@ use schedmon_tests::vm::{Kernel, Vm};
 use schedmon_tests::{binary, find_program, require};
 
 /// These need programs that a guest lacks, or test nothing that depends on the kernel.
-const HOST_ONLY: [&str; 6] =
-    ["clock::", "kernels::", "prometheus::", "settings::", "refusals::no_", "refusals::lockdown"];
+const HOST_ONLY: &[&str] = &[
+    "clock::",
+    "faults::a_fork_storm_of_distinct_names_is_counted_under_a_tight_quota",
+    "groups::a_name_that_arrives_late",
+    "groups::counters_exist_from_zero",
+    "groups::one_cgroup_s_churn",
+    "kernels::",
+    "prometheus::",
+    "refusals::lockdown",
+    "refusals::no_",
+    "settings::",
+];
 
 fn run_in(kernel: Kernel, cpus: u32, selection: &str) {
     let suite = env::current_exe().unwrap();
@@ -51,7 +61,8 @@ fn linux_6_1() {
 
 #[test]
 fn linux_6_12() {
-    whole_suite(Kernel::V6_12, &["many_cpus"]);
+    // The storm is slow under emulation, and runs on an older kernel and on the host's.
+    whole_suite(Kernel::V6_12, &["many_cpus", "a_fork_storm"]);
 }
 
 #[test]
