@@ -5,7 +5,8 @@ use std::env;
 use schedmon_tests::vm::{Kernel, Vm};
 use schedmon_tests::{binary, find_program, require};
 
-/// These need programs that a guest lacks, or test nothing that depends on the kernel.
+/// These need programs that a guest lacks, test nothing that depends on the kernel or, like the
+/// storm under a quota, take too long under emulation.
 const HOST_ONLY: &[&str] = &[
     "clock::",
     "faults::a_fork_storm_of_distinct_names_is_counted_under_a_tight_quota",
