@@ -8,7 +8,8 @@
 //! 4. `groups`
 //! 5. `identity`, `probe`, `events`
 //! 6. `symbols`
-//! 7. `os`, `text`, `duration`
+//! 7. `model`
+//! 8. `os`, `text`, `duration`
 
 mod cli;
 mod duration;
@@ -16,6 +17,7 @@ mod events;
 mod groups;
 mod identity;
 mod metrics;
+mod model;
 mod os;
 mod probe;
 mod reports;
@@ -25,3 +27,13 @@ mod web;
 
 #[doc(hidden)]
 pub use cli::main;
+
+/// Makes a property test run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..proptest::test_runner::Config::default()
+    }
+}

@@ -281,8 +281,8 @@ fn tasks_and_cpus_can_be_selected() {
     assert_eq!(moved["migrations"], 1);
     // Those who were not selected are still blamed.
     let wait = run("analyze --json -t 10", trace(STORY).path()).json("wait").remove(0);
-    assert_eq!(wait["held_by"][0]["task"]["name"], "hog");
-    assert_eq!(wait["held_by"][0]["held_ns"], 3_000_000);
+    assert_eq!(wait["culprits"][0]["name"], "hog");
+    assert_eq!(wait["culprits"][0]["seconds"], 0.003);
 }
 
 #[test]

@@ -4,6 +4,8 @@ use schedmon_common::culprit::Cause;
 use schedmon_common::record::HISTOGRAMS;
 use schedmon_common::{Nanos, PerState, State, buckets};
 
+use crate::model::Distribution;
+
 /// One thread's growth since it was last seen.
 #[derive(Clone, Debug, Default)]
 pub struct Delta {
@@ -32,6 +34,18 @@ impl Histogram {
 
     pub fn count(&self) -> u64 {
         self.counts.iter().sum()
+    }
+
+    /// The lengths in nanoseconds, for percentiles. A bucket's geometric middle stands for it, and
+    /// for the last bucket, which has no end, its start does.
+    pub fn distribution(&self) -> Distribution {
+        let length = |bucket| match buckets::bound(bucket) {
+            f64::INFINITY => buckets::bound(bucket - 1),
+            bound => bound / std::f64::consts::SQRT_2.sqrt(),
+        };
+        let buckets = self.counts.iter().enumerate();
+        let buckets = buckets.map(|(bucket, &count)| ((length(bucket) * 1e9) as Nanos, count));
+        Distribution::from_buckets(buckets, self.sum, None)
     }
 }
 
@@ -95,7 +109,33 @@ impl Counters {
         self.migrations = narrow(self.migrations, other.migrations);
     }
 
+    /// The finished waits for a CPU, after a wakeup or a preemption.
+    pub fn runqueue(&self) -> Histogram {
+        let [woken, preempted] =
+            [State::Woken, State::Preempted].map(|state| &self.histograms[state as usize]);
+        let counts = std::array::from_fn(|bucket| woken.counts[bucket] + preempted.counts[bucket]);
+        Histogram { sum: woken.sum + preempted.sum, counts }
+    }
+
     pub fn histogram(&self, state: State) -> Option<&Histogram> {
         self.histograms.get(state as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_queue_percentile_lies_in_the_bucket_of_its_rank_among_both_kinds_of_wait() {
+        let mut counters = Counters::default();
+        counters.histograms[State::Throttled as usize].counts[50] = 1000;
+        assert_eq!(counters.runqueue().distribution().percentile(99), None);
+        counters.histograms[State::Woken as usize].counts[4] = 99;
+        for (slow, bucket) in [(1, 4), (2, 30)] {
+            counters.histograms[State::Preempted as usize].counts[30] = slow;
+            let p99 = counters.runqueue().distribution().percentile(99).unwrap();
+            assert_eq!(buckets::index(p99 as Nanos), bucket);
+        }
     }
 }

@@ -6,4 +6,6 @@ mod selection;
 mod workload;
 
 pub use selection::{Patterns, Selection};
-pub use workload::{Names, Resolution, Workload};
+pub use workload::{Names, Resolution};
+
+pub use crate::model::Workload;

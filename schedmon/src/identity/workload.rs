@@ -5,21 +5,12 @@ use std::time::Instant;
 
 use super::kubelet::{Links, PodName, SHORT_ID};
 use super::layout::Layout;
+use crate::model::Workload;
 use crate::text::printable;
 
 /// The `container` of a pod's tasks that are in none of its containers, chiefly the pause
 /// container. cAdvisor has the same word for it, and no real container's name is in upper case.
 const SANDBOX: &str = "POD";
-
-/// A cgroup's names as printable text. A name that does not apply is empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize)]
-pub struct Workload {
-    pub cgroup: String,
-    pub namespace: String,
-    pub pod: String,
-    pub container: String,
-    pub unit: String,
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Resolution {

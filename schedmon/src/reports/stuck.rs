@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::task_state::{Judge, write_json};
 use crate::identity::{Resolution, Workload};
-use crate::probe::waits::{Task, Tracer, name};
-use crate::symbols::Stacks;
+use crate::model::{Stacks, Task, task_name};
+use crate::probe::waits::Tracer;
 
 #[derive(Serialize)]
 struct Group {
@@ -43,8 +43,8 @@ pub fn write(out: &mut impl Write, mut tracer: Tracer, mut judge: Judge, json: b
             let stacks = Stacks { kernel: tracer.frames.name(&wait.stack), user: Vec::new() };
             Group { tasks: Vec::new(), stacks }
         });
-        let (task, state) = (Task::of(&wait.span), wait.span.state().name());
-        group.tasks.push(Stuck { task, process: name(&identity.process), state, workload });
+        let (task, state) = (Task::from(&wait.span), wait.span.state().name());
+        group.tasks.push(Stuck { task, process: task_name(&identity.process), state, workload });
     }
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|group| Reverse(group.tasks.len()));
@@ -63,6 +63,7 @@ impl Group {
         write!(out, "== {count} task{}\n{}", if count == 1 { "" } else { "s" }, self.stacks)?;
         writeln!(out, "{:>8} {:>8} {:<16} {:<8} workload", "pid", "tid", "name", "state")?;
         for Stuck { task: Task { pid, tid, name }, state, workload, .. } in &self.tasks {
+            let pid = pid.unwrap_or(*tid);
             write!(out, "{pid:>8} {tid:>8} {name:<16} {state:<8} ")?;
             match workload {
                 Workload { namespace, pod, container, .. } if !pod.is_empty() => {

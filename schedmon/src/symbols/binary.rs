@@ -15,8 +15,8 @@ use object::{Object, ObjectSegment};
 use rustc_hash::FxHashMap;
 
 use super::files::{Root, path_of};
-use super::frame::Symbol;
 use super::unwind::Rule;
+use crate::model::Symbol;
 use crate::text::printable;
 
 /// Names, and unwinding rules, remembered for each binary.

@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use blazesym::inspect::Inspector;
 use blazesym::inspect::source::{Elf, Source};
 
-use super::frame::{self, Frame};
+use super::name_stack;
 use super::table::{Entry, LARGEST_KERNEL_SYMBOL, Table};
+use crate::model::Frame;
 use crate::text::printable;
 
 /// Ten times the kallsyms of a kernel with every module loaded.
@@ -29,7 +30,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn running() -> Self {
-        let image = frame::KERNEL.into();
+        let image = Frame::KERNEL.into();
         Self { table: OnceLock::new(), anchor: None, slide: OnceLock::new(), image }
     }
 
@@ -93,7 +94,7 @@ impl Kernel {
 
     /// Names a call chain, given and returned innermost frame first.
     pub fn stack(&self, addresses: &[u64]) -> Vec<Frame> {
-        frame::stack(addresses, |address| self.frame(address))
+        name_stack(addresses, |address| self.frame(address))
     }
 
     fn slide(&self) -> u64 {

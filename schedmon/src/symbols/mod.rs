@@ -9,7 +9,6 @@
 
 mod binary;
 mod files;
-mod frame;
 mod kernel;
 mod space;
 mod table;
@@ -26,12 +25,11 @@ use schedmon_common::waits::Registers;
 
 use self::binary::Binary;
 use self::files::Root;
-use self::frame::Symbol;
-pub use self::frame::{Frame, Stacks};
 pub use self::kernel::Kernel;
 use self::space::Space;
 pub use self::space::{FileId, Mapping};
 pub use self::unwind::Snapshot;
+use crate::model::{Frame, Symbol};
 
 /// Processes whose mappings are remembered.
 const MAX_PROCESSES: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
@@ -133,7 +131,7 @@ impl Symbolizer {
 
     /// Names a call chain, given and returned innermost frame first.
     pub fn user_stack(&mut self, pid: Pid, addresses: &[u64]) -> Vec<Frame> {
-        frame::stack(addresses, |address| self.user(pid, address))
+        name_stack(addresses, |address| self.user(pid, address))
     }
 
     /// Finds and names the call chain in a copy of one of `pid`'s stacks.
@@ -210,6 +208,18 @@ impl Symbolizer {
         let family = self.live.then(|| [Some(pid), self.space(pid).parent()]);
         family.into_iter().flatten().flatten().map(Root::of).chain([Root::at("/")]).collect()
     }
+}
+
+/// All frames but the first are return addresses. The call is the instruction before, and after a
+/// call that never returns, the address itself belongs to the next function.
+fn name_stack(addresses: &[u64], mut name: impl FnMut(u64) -> Frame) -> Vec<Frame> {
+    let frames = addresses.iter().enumerate().map(|(depth, &address)| {
+        let back = u64::from(depth > 0 && address > 0);
+        let frame = name(address - back);
+        let offset = if frame.function.is_some() { frame.offset + back } else { 0 };
+        Frame { address, offset, ..frame }
+    });
+    frames.collect()
 }
 
 #[cfg(test)]

@@ -17,8 +17,8 @@ use procfs::process::Process;
 use schedmon_common::Pid;
 
 use super::files::Root;
-use super::frame::Symbol;
 use super::table::Table;
+use crate::model::Symbol;
 use crate::text::printable;
 
 /// Above the kernel's default limit on all of a process's mappings, code or not.

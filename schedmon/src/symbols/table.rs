@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::frame::Symbol;
+use crate::model::Symbol;
 use crate::text::printable;
 
 pub struct Entry {

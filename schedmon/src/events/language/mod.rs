@@ -24,12 +24,3 @@ pub use parser::variables;
 pub use printer::Printer;
 pub use selector::{Selector, Usage};
 pub use snippet::{Mistake, Snippet};
-
-#[cfg(test)]
-pub fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..proptest::test_runner::Config::default()
-    }
-}

@@ -108,7 +108,7 @@ mod tests {
 
     use super::*;
     use crate::events::language::sample::{KALLSYMS, Sample};
-    use crate::events::language::seeded;
+    use crate::seeded;
 
     fn print(sample: &Sample, print_fmt: &str) -> String {
         let format = Format { print_fmt: print_fmt.into(), ..sample.format.clone() };

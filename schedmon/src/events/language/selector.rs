@@ -211,7 +211,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::events::language::seeded;
+    use crate::seeded;
 
     const ANY: Usage = Usage { command: "test", attributes: &Attribute::ALL };
 

@@ -178,7 +178,7 @@ mod tests {
 
     use super::*;
     use crate::events::language::sample::Sample;
-    use crate::events::language::seeded;
+    use crate::seeded;
 
     #[test]
     fn decides_as_the_kernel_does() {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::SlowWait;
+use crate::model::Wait;
 
 /// Lines that may wait for a stalled reader.
 const BACKLOG: usize = 1024;
@@ -21,7 +21,7 @@ const BACKLOG: usize = 1024;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Log {
-    lines: SyncSender<Arc<SlowWait>>,
+    lines: SyncSender<Arc<Wait>>,
     counts: Arc<Counts>,
 }
 
@@ -39,7 +39,7 @@ pub struct Destination {
 
 impl Log {
     pub fn start(mut destination: Destination) -> io::Result<Self> {
-        let (lines, backlog) = mpsc::sync_channel::<Arc<SlowWait>>(BACKLOG);
+        let (lines, backlog) = mpsc::sync_channel::<Arc<Wait>>(BACKLOG);
         let log = Self { lines, counts: Arc::default() };
         let counts = log.counts.clone();
         thread::Builder::new().name("slow-log".into()).spawn(move || {
@@ -56,7 +56,7 @@ impl Log {
         Ok(log)
     }
 
-    pub fn write(&self, wait: Arc<SlowWait>) {
+    pub fn write(&self, wait: Arc<Wait>) {
         self.counts.unwritten.fetch_add(1, Relaxed);
         if self.lines.try_send(wait).is_err() {
             self.counts.settle(false);
@@ -107,7 +107,7 @@ impl Destination {
         Ok(Self { file, path: Some(path.into()) })
     }
 
-    fn write(&mut self, wait: &SlowWait) -> io::Result<()> {
+    fn write(&mut self, wait: &Wait) -> io::Result<()> {
         // After logrotate has moved the file away, a new one begins.
         if let Some(path) = &self.path
             && fs::metadata(path).map(|now| now.ino()).ok() != Some(self.file.metadata()?.ino())

@@ -21,9 +21,9 @@ use schedmon_common::{Nanos, State};
 use self::limit::{Limit, Verdict};
 pub use self::log::Destination;
 use self::log::Log;
-pub use self::wait::SlowWait;
 use super::books::Placed;
 use super::{GroupId, Monitor};
+use crate::model::Wait;
 use crate::os::clock;
 use crate::probe::waits::SlowProbe;
 
@@ -42,7 +42,7 @@ pub struct SlowWaits {
     monitor: Arc<Monitor>,
     intake: Mutex<Intake>,
     /// Oldest first.
-    recent: Mutex<VecDeque<Arc<SlowWait>>>,
+    recent: Mutex<VecDeque<Arc<Wait>>>,
     log: Option<Log>,
     over_limit: AtomicU64,
 }
@@ -50,7 +50,7 @@ pub struct SlowWaits {
 struct Intake {
     probe: SlowProbe,
     unnamed: Vec<Raw>,
-    limit: Limit<(GroupId, State), SlowWait>,
+    limit: Limit<(GroupId, State), Wait>,
 }
 
 impl SlowWaits {
@@ -75,7 +75,7 @@ impl SlowWaits {
     }
 
     /// Newest first.
-    pub fn recent(&self) -> Vec<Arc<SlowWait>> {
+    pub fn recent(&self) -> Vec<Arc<Wait>> {
         lock(&self.recent).iter().rev().cloned().collect()
     }
 
@@ -127,7 +127,7 @@ impl SlowWaits {
                 }
                 Placed::Unselected => continue,
             };
-            let wait = SlowWait::new(&raw, group, workload, culprits, &mut probe.frames);
+            let wait = wait::from_record(&raw, group, workload, culprits, &mut probe.frames);
             match limit.offer((group, wait.state), raw.length, wait, now) {
                 Verdict::Pass(wait) => self.publish(wait),
                 Verdict::Held => {}
@@ -139,7 +139,7 @@ impl SlowWaits {
         }
     }
 
-    fn publish(&self, wait: SlowWait) {
+    fn publish(&self, wait: Wait) {
         let wait = Arc::new(wait);
         if let Some(log) = &self.log {
             log.write(wait.clone());

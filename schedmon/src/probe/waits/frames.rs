@@ -9,9 +9,8 @@ use lru::LruCache;
 use nix::errno::Errno;
 use schedmon_common::waits::{Chain, FrameText, KERNEL_DEPTH, Waking};
 
-use super::Waker;
+use crate::model::{Frame, Waker};
 use crate::probe::object::{Object, Plain};
-use crate::symbols::Frame;
 use crate::text::until_nul;
 
 const MAX_KNOWN: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -46,7 +45,7 @@ impl KernelFrames {
     }
 
     pub fn waker(&mut self, waking: &Waking) -> Option<Waker> {
-        (waking.time != 0).then(|| Waker::new(waking, self.name(&waking.stack)))
+        (waking.time != 0).then(|| Waker::from_stack(waking, self.name(&waking.stack)))
     }
 }
 

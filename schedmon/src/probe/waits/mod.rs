@@ -6,6 +6,5 @@ mod slow;
 mod tracer;
 
 pub use frames::KernelFrames;
-pub use named::{Context, Moment, Task, Waker, name, seconds, state_name};
 pub use slow::SlowProbe;
 pub use tracer::{Message, Plan, Tracer};

@@ -20,22 +20,8 @@ pub fn print(analysis: &Analysis, options: &Options, out: &mut impl Write) -> Re
         "discarded": analysis.discarded,
     });
     write_json(out, &total)?;
-    for wait in analysis.worst_runqueue.0.iter().chain(&analysis.worst_blocked.0) {
-        let wakeup = wait.wakeup.as_ref().map(|wakeup| {
-            json!({"task": wakeup.waker, "cpu": wakeup.cpu, "in_interrupt": wakeup.in_interrupt})
-        });
-        let line = json!({
-            "type": "wait",
-            "task": wait.who,
-            "state": wait.interval.state.name(),
-            "where_ns": wait.interval.start,
-            "length_ns": wait.interval.length,
-            "unfinished": wait.unfinished,
-            "cpu": wait.cpu,
-            "held_by": wait.holders,
-            "woken_by": wakeup,
-        });
-        write_json(out, &line)?;
+    for wait in analysis.worst_runqueue.iter().chain(analysis.worst_blocked.iter()) {
+        write_json(out, wait)?;
     }
     for (cpu, stats) in &analysis.cpus {
         let tasks = analysis.tasks_on(*cpu).into_iter().take(options.limit());

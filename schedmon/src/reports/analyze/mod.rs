@@ -10,7 +10,6 @@ mod worst;
 use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use anyhow::Result;
 use schedmon_common::ledger::Interval;
@@ -19,12 +18,13 @@ use schedmon_common::{Nanos, State};
 use self::analysis::{Analysis, Sort};
 use self::stats::{CpuStats, Stats, TaskStats};
 use self::timeline::Timeline;
-use self::worst::{History, Wait};
+use self::worst::History;
 use super::schedule::{
     self, Coverage, Cpus, MAX_LISTED, Migration, Observer, Recording, Switch, Task, Wakeup,
 };
 use super::trace::Stacks;
 use crate::events::stream::Record;
+use crate::model::{Moment, Wait};
 
 /// `io_schedule` is at most this far from the top of a switch's stack.
 pub const STACK_DEPTH: u16 = 6;
@@ -58,6 +58,7 @@ struct Analyzer {
     cpus: Vec<(CpuStats, History)>,
     stacks: Stacks,
     timeline: Option<Timeline>,
+    wall_offset: Option<i64>,
 }
 
 #[derive(Default)]
@@ -87,6 +88,7 @@ pub fn report(recording: Recording, options: &Options, mut out: impl Write) -> R
         shown_cpus: cpus,
         cpus: vec![Default::default(); source.machine().cpus as usize],
         stacks,
+        wall_offset: source.machine().wall_clock_offset,
         timeline: options.timeline.as_deref().map(Timeline::create).transpose()?,
     };
     let coverage = schedule::follow(source.as_mut(), wanted, &mut analyzer)?;
@@ -155,8 +157,16 @@ impl Analyzer {
             let stays = stays.filter(|(_, stay)| interval.state.is_runqueue() && !stay.is_empty());
             let stays =
                 stays.filter_map(|(cpu, stay)| Some((&self.cpus.get(cpu as usize)?.1, stay)));
-            let (who, holders) = (Rc::clone(&task.who), worst::holders(stays));
-            worst.insert(Wait { who, interval, unfinished, cpu, wakeup, holders });
+            let start = Moment { monotonic: start, wall_offset: self.wall_offset };
+            let wait = Wait {
+                process: task.who.process.clone(),
+                open: unfinished,
+                cpu: Some(cpu),
+                waker: wakeup.as_ref().map(worst::waker),
+                culprits: worst::culprits(stays),
+                ..Wait::new(task.who.task.clone(), interval.state, start, interval.length)
+            };
+            worst.insert(&task.who, wait);
         }
         Ok(())
     }

@@ -7,13 +7,14 @@ use schedmon_common::{Nanos, State};
 use super::Options;
 use super::analysis::{Analysis, ROWS, Sort};
 use super::stats::{CpuStats, Lost, Stat, TaskStats};
-use super::worst::Wait;
+use super::worst::Worst;
+use crate::model::{Culprit, Waker, WakerContext};
 
 pub fn print(analysis: &Analysis, options: &Options, out: &mut impl Write) -> Result<()> {
     let (limit, elapsed) = (options.limit(), analysis.elapsed());
     overview(analysis, out)?;
-    waits("Longest waits for a CPU", &analysis.worst_runqueue.0, out)?;
-    waits("Longest waits in uninterruptible sleep", &analysis.worst_blocked.0, out)?;
+    waits("Longest waits for a CPU", &analysis.worst_runqueue, out)?;
+    waits("Longest waits in uninterruptible sleep", &analysis.worst_blocked, out)?;
 
     writeln!(out, "\nIdle time\n  {:>12} {:>7}  CPU", "Time", "Share")?;
     for (cpu, CpuStats { has_events, idle, .. }) in &analysis.cpus {
@@ -70,27 +71,28 @@ fn lost(Lost { events, gaps }: Lost) -> String {
     format!("Lost events: at least {events}, in {gaps} {}", if gaps == 1 { "gap" } else { "gaps" })
 }
 
-fn waits(title: &str, waits: &[Wait], out: &mut impl Write) -> Result<()> {
-    if waits.is_empty() {
+fn waits(title: &str, waits: &Worst, out: &mut impl Write) -> Result<()> {
+    if waits.iter().len() == 0 {
         return Ok(());
     }
     writeln!(out, "\n{title}\n  {:>12}  {:9} {:>17} {:>4}  Task", "Time", "State", "Where", "CPU")?;
-    for Wait { who, interval, unfinished, cpu, wakeup, holders } in waits {
-        let state = ROWS.iter().find(|row| row.0 == interval.state).map_or("", |row| row.1);
-        let [length, start] = [interval.length, interval.start].map(seconds);
-        let note = if *unfinished { ", still waiting at the end" } else { "" };
-        writeln!(out, "  {length:>12}  {state:9} {start:>17} {cpu:4}  {}{note}", who.label)?;
-        if !holders.is_empty() {
-            let shares = holders.iter().map(|holder| {
-                format!("{} {:.0}%", holder.task.label, percent(holder.held_ns, interval.length))
+    for wait in waits.iter() {
+        let state = ROWS.iter().find(|row| row.0 == wait.state).map_or("", |row| row.1);
+        let [length, start] = [wait.length, wait.start.monotonic].map(seconds);
+        let (cpu, task) = (wait.cpu.unwrap_or(0), wait.task.label());
+        let note = if wait.open { ", still waiting at the end" } else { "" };
+        writeln!(out, "  {length:>12}  {state:9} {start:>17} {cpu:4}  {task}{note}")?;
+        if !wait.culprits.is_empty() {
+            let shares = wait.culprits.iter().filter_map(|Culprit { task, length, .. }| {
+                Some(format!("{} {:.0}%", task.as_ref()?.label(), percent(*length, wait.length)))
             });
             writeln!(out, "{:16}CPU held by {}", "", shares.collect::<Vec<_>>().join(", "))?;
         }
-        match wakeup {
-            Some(wakeup) if wakeup.in_interrupt => {
-                writeln!(out, "{:16}woken by an interrupt on CPU {}", "", wakeup.cpu)?;
+        match &wait.waker {
+            Some(Waker { context: WakerContext::Task(task), .. }) => {
+                writeln!(out, "{:16}woken by {}", "", task.label())?;
             }
-            Some(wakeup) => writeln!(out, "{:16}woken by {}", "", wakeup.waker.label)?,
+            Some(waker) => writeln!(out, "{:16}woken by {waker} on CPU {}", "", waker.cpu)?,
             None => {}
         }
     }

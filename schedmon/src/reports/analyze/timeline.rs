@@ -78,8 +78,8 @@ impl Timeline {
 
     /// Begins an arrow at the waker, or at its CPU when the waker has no track or is a bystander.
     pub fn arrow(&mut self, wakeup: &Wakeup, wakee: &Who) -> Result<u64> {
-        let Wakeup { time, cpu, ref waker, in_interrupt } = *wakeup;
-        let from_task = waker.selected && !waker.is_idle() && !in_interrupt;
+        let Wakeup { time, cpu, ref waker, interrupt } = *wakeup;
+        let from_task = waker.selected && !waker.is_idle() && interrupt.is_none();
         let track = if from_task { Track::of_task(waker) } else { Track::of_cpu(cpu) };
         self.arrows += 1;
         let flow = format!(r#","bind_id":{},"flow_out":true"#, self.arrows);

@@ -1,57 +1,44 @@
 //! The longest waits, and who is responsible for them.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use schedmon_common::Nanos;
+use schedmon_common::culprit::Cause;
 use schedmon_common::ledger::Interval;
-use serde::Serialize;
 
-use crate::reports::schedule::{Wakeup, Who};
+use crate::model::{Culprit, Stacks, Wait, Waker, WakerContext};
+use crate::reports::schedule::{Interrupt, Wakeup, Who};
 
 const WAITS_SHOWN: usize = 5;
-const HOLDERS_SHOWN: usize = 3;
+const CULPRITS_SHOWN: usize = 3;
 /// How many of each CPU's latest runs are remembered.
 const RUNS_KEPT: usize = 4096;
 
-pub struct Wait {
-    pub who: Rc<Who>,
-    pub interval: Interval,
-    /// It had not ended when the recording did.
-    pub unfinished: bool,
-    pub cpu: u32,
-    pub wakeup: Option<Wakeup>,
-    /// Who ran during a wait for a CPU, the longest first.
-    pub holders: Vec<Holder>,
-}
-
-#[derive(Serialize)]
-pub struct Holder {
-    pub task: Rc<Who>,
-    pub held_ns: Nanos,
-}
-
-/// The longest first, and one per task, so that one victim does not hide the others.
+/// The longest waits first, each with its task's serial number. There is one per task, so that one
+/// victim does not hide the others.
 #[derive(Default)]
-pub struct Worst(pub Vec<Wait>);
+pub struct Worst(Vec<(u64, Wait)>);
 
 impl Worst {
     #[inline]
     pub fn admits(&self, who: &Who, length: Nanos) -> bool {
-        let beats_it =
-            |wait: &Wait| wait.who.serial == who.serial && wait.interval.length >= length;
-        length > self.0.get(WAITS_SHOWN - 1).map_or(0, |least| least.interval.length)
-            && !self.0.iter().any(beats_it)
+        length > self.0.get(WAITS_SHOWN - 1).map_or(0, |(_, least)| least.length)
+            && !self.0.iter().any(|(serial, wait)| *serial == who.serial && wait.length >= length)
     }
 
-    pub fn insert(&mut self, wait: Wait) {
-        self.0.retain(|other| other.who.serial != wait.who.serial);
-        self.0.push(wait);
-        self.0.sort_by_key(|wait| Reverse(wait.interval.length));
+    pub fn insert(&mut self, who: &Who, wait: Wait) {
+        self.0.retain(|(serial, _)| *serial != who.serial);
+        self.0.push((who.serial, wait));
+        self.0.sort_by_key(|(_, wait)| Reverse(wait.length));
         self.0.truncate(WAITS_SHOWN);
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Wait> {
+        self.0.iter().map(|(_, wait)| wait)
     }
 }
 
@@ -83,18 +70,31 @@ impl History {
 }
 
 /// Who ran on these CPUs at these times, as far as they remember.
-pub fn holders<'a>(stays: impl Iterator<Item = (&'a History, Range<Nanos>)>) -> Vec<Holder> {
-    let mut holders = FxHashMap::default();
+pub fn culprits<'a>(stays: impl Iterator<Item = (&'a History, Range<Nanos>)>) -> Vec<Culprit> {
+    let mut holders: FxHashMap<u64, (&Who, Nanos)> = FxHashMap::default();
     for (history, stay) in stays {
         for (run, who) in history.0.iter().rev().take_while(|(run, _)| run.end > stay.start) {
-            let new = || Holder { task: Rc::clone(who), held_ns: 0 };
-            let holder = holders.entry(who.serial).or_insert_with(new);
+            let (_, held) = holders.entry(who.serial).or_insert((who, 0));
             let overlap = run.end.min(stay.end).saturating_sub(run.start.max(stay.start));
-            holder.held_ns = holder.held_ns.saturating_add(overlap);
+            *held = held.saturating_add(overlap);
         }
     }
-    let mut holders: Vec<_> = holders.into_values().filter(|holder| holder.held_ns > 0).collect();
-    holders.sort_by_key(|holder| (Reverse(holder.held_ns), holder.task.serial));
-    holders.truncate(HOLDERS_SHOWN);
-    holders
+    let mut holders: Vec<_> = holders.into_values().filter(|&(_, held)| held > 0).collect();
+    holders.sort_by_key(|&(who, held)| (Reverse(held), who.serial));
+    let culprit = |(who, length): (&Who, Nanos)| Culprit {
+        cause: who.is_idle().then_some(Cause::Idle),
+        length,
+        task: Some(who.task.clone()),
+        labels: BTreeMap::new(),
+    };
+    holders.into_iter().take(CULPRITS_SHOWN).map(culprit).collect()
+}
+
+pub fn waker(wakeup: &Wakeup) -> Waker {
+    let context = match wakeup.interrupt {
+        Some(Interrupt::Hard) => WakerContext::Interrupt { handler: None },
+        Some(Interrupt::Soft) => WakerContext::Softirq { handler: None },
+        None => WakerContext::Task(wakeup.waker.task.clone()),
+    };
+    Waker { context, cpu: wakeup.cpu, stacks: Stacks::default() }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::pairs::Pairs;
 use super::saved::Saved;
-use crate::symbols::Frame;
+use crate::model::Frame;
 use crate::text::printable;
 
 #[derive(Serialize)]

@@ -7,7 +7,8 @@ use super::saved::{Saved, Timeline};
 use super::starts::{MAX_OPEN, MAX_SAVED_BYTES, Start, Starts};
 use crate::events::language::Faults;
 use crate::events::stream::Event;
-use crate::reports::top::{Cell, Clock, Column, Distribution, Table};
+use crate::model::Distribution;
+use crate::reports::top::{Cell, Clock, Column, Table};
 use crate::symbols::Kernel;
 
 const STATISTICS: [&str; 6] = ["total", "min", "p50", "p95", "p99", "max"];
@@ -109,7 +110,8 @@ impl Pairs {
         let statistics = STATISTICS.map(Column::microseconds);
         let columns = names.chain([Column::number("CALLS", "calls")]).chain(statistics).collect();
         let row = |((start, end), delays): ((usize, usize), Distribution)| {
-            let [p50, p95, p99] = [50, 95, 99].map(|percent| delays.percentile(percent));
+            let [p50, p95, p99] =
+                [50, 95, 99].map(|percent| delays.percentile(percent).unwrap_or(0));
             let names = [start, end].map(|at| Cell::Text(self.roles[at].name.clone())).into_iter();
             let statistics = [delays.sum, delays.min, p50, p95, p99, delays.max].map(Cell::Nanos);
             names.chain([Cell::Integer(delays.count.into())]).chain(statistics).collect()

@@ -9,8 +9,9 @@ use crate::text::until_nul;
 
 /// The kernel's `PID_MAX_LIMIT`.
 pub const TID_LIMIT: Tid = 1 << 22;
-/// The bits of `common_flags` for a hard and a soft interrupt.
-const IN_INTERRUPT: i64 = 0x08 | 0x10;
+/// These bits of `common_flags` mark an event in a hard and in a soft interrupt.
+const IN_HARDIRQ: i64 = 0x08;
+const IN_SOFTIRQ: i64 = 0x10;
 /// Since Linux 4.14, each bit of `prev_state` stands for one of these.
 const LETTERS: &[u8] = b"SDTtXZPI";
 
@@ -48,6 +49,12 @@ pub enum WakeKind {
     New,
 }
 
+#[derive(Clone, Copy)]
+pub enum Interrupt {
+    Hard,
+    Soft,
+}
+
 pub enum Decoded<'a> {
     Switch {
         prev: Party<'a>,
@@ -59,7 +66,7 @@ pub enum Decoded<'a> {
         kind: WakeKind,
         task: Party<'a>,
         target: Option<u32>,
-        in_interrupt: bool,
+        interrupt: Option<Interrupt>,
     },
     Migrate {
         task: Party<'a>,
@@ -169,7 +176,10 @@ impl Decoder {
                 kind: *kind,
                 task: party(task)?,
                 target: target.as_ref().and_then(|target| below(target, MAX_CPUS)),
-                in_interrupt: flags.integer(payload)? & IN_INTERRUPT != 0,
+                interrupt: match flags.integer(payload)? {
+                    flags if flags & IN_HARDIRQ != 0 => Some(Interrupt::Hard),
+                    flags => (flags & IN_SOFTIRQ != 0).then_some(Interrupt::Soft),
+                },
             },
             Kind::Migrate { task, from, to } => Decoded::Migrate {
                 task: party(task)?,

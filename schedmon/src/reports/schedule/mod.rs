@@ -16,7 +16,7 @@ use schedmon_common::ledger::{Interval, Ledger};
 use schedmon_common::{Nanos, State};
 
 use self::decode::{Decoded, Decoder, Party, WakeKind};
-pub use self::decode::{TID_LIMIT, requests};
+pub use self::decode::{Interrupt, TID_LIMIT, requests};
 pub use self::observer::{Coverage, Cpus, Migration, Observer, Recording, Switch};
 use self::table::Key;
 use self::tasks::Tasks;
@@ -145,8 +145,8 @@ impl<O: Observer> Schedule<'_, O> {
             }
             // Some recordings have both events for each wakeup.
             Decoded::Wake { kind: WakeKind::Wakeup, .. } if self.has_waking => Ok(()),
-            Decoded::Wake { kind, task, target, in_interrupt } => {
-                let wakeup = Wakeup { time: event.time, cpu: event.cpu, waker: who, in_interrupt };
+            Decoded::Wake { kind, task, target, interrupt } => {
+                let wakeup = Wakeup { time: event.time, cpu: event.cpu, waker: who, interrupt };
                 self.wake(kind, task, target.unwrap_or(event.cpu), wakeup)
             }
             Decoded::Migrate { task, from, to } if let Some(key) = Key::of_thread(task.tid) => {

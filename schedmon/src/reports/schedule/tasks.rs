@@ -1,35 +1,41 @@
 //! The tasks that are alive at one point of a recording: who they are, and which were asked for.
 
+use std::ops::Deref;
 use std::rc::Rc;
 
 use schedmon_common::ledger::Ledger;
 use schedmon_common::{Comm, Nanos, Pid, State, Tid};
 
-use super::decode::Party;
+use super::decode::{Interrupt, Party};
 use super::table::{Key, Table};
 use crate::events::stream::{Event, UNKNOWN};
 use crate::identity::Selection;
+use crate::model;
 use crate::text::printable;
 
 /// A task as it was known at one time. A new name makes a new one of these.
 #[derive(serde::Serialize)]
+#[serde(transparent)]
 pub struct Who {
-    /// Never reused, unlike the tid.
+    pub task: model::Task,
+    /// The name of its main thread.
+    #[serde(skip)]
+    pub process: Option<String>,
+    /// Unlike a tid, this is never reused.
     #[serde(skip)]
     pub serial: u64,
-    pub name: String,
-    pub tid: Tid,
-    pub pid: Option<Pid>,
-    /// `name[tid]`, `name[tid/pid]` or `<idle>`.
+    /// The task's label is kept, since `timehist` prints it in every row.
     #[serde(skip)]
     pub label: String,
     #[serde(skip)]
     pub selected: bool,
 }
 
-impl Who {
-    pub fn is_idle(&self) -> bool {
-        self.tid == 0
+impl Deref for Who {
+    type Target = model::Task;
+
+    fn deref(&self) -> &model::Task {
+        &self.task
     }
 }
 
@@ -39,7 +45,7 @@ pub struct Wakeup {
     pub cpu: u32,
     /// Who was running. In an interrupt that is a bystander.
     pub waker: Rc<Who>,
-    pub in_interrupt: bool,
+    pub interrupt: Option<Interrupt>,
 }
 
 /// A thread, or a CPU's idle task, with a report's `Account` of it.
@@ -234,13 +240,14 @@ impl<Account: Default> Tasks<Account> {
             (_, []) => format!(":{tid}"),
             (_, name) => printable(name).into_owned(),
         };
-        let label = match facts.pid {
-            _ if tid == 0 => "<idle>".into(),
-            Some(pid) if pid != tid => format!("{name}[{tid}/{pid}]"),
-            _ => format!("{name}[{tid}]"),
+        let task = model::Task { tid, pid: facts.pid, name };
+        let process = match facts.pid.and_then(Key::of_thread) {
+            Some(leader) if leader.tid() == tid => Some(task.name.clone()),
+            leader => leader.and_then(|key| Some(self.table.get(key)?.who.name.clone())),
         };
-        let selected = self.wanted.is_everybody() || tid != 0 && self.selects(tid, &name, facts);
-        Rc::new(Who { serial, name, tid, pid: facts.pid, label, selected })
+        let selected =
+            self.wanted.is_everybody() || tid != 0 && self.selects(tid, &task.name, facts);
+        Rc::new(Who { serial, label: task.label(), task, process, selected })
     }
 
     fn selects(&mut self, tid: Tid, name: &str, facts: &mut Facts) -> bool {

@@ -12,14 +12,28 @@ use schedmon_common::waits::traced::{self, OpenWait, Span, StackHead};
 use schedmon_common::{Nanos, State, ThreadId};
 
 use super::user_frames::UserFrames;
-use super::wait::{Switch, Wait, Wakeup};
-use crate::probe::waits::{Context, Moment, Task, Tracer, Waker, name};
-use crate::symbols::{Frame, Stacks};
+use crate::model::{Frame, Moment, Stacks, Switch, Timeline, Wait, Waker, WakerContext, task_name};
+use crate::probe::waits::Tracer;
 
 /// A waker's stack is needed until its wakee runs.
 const MAX_WAKER_STACKS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// A wait whose thread has not run for this long is printed without its user stack.
 const PATIENCE: Nanos = 5_000_000_000;
+
+pub struct TracedWait {
+    pub wait: Wait,
+    /// The key is the same while the wait is open and once it has ended.
+    pub key: (ThreadId, Nanos),
+    /// A stack that was asked for could not be had.
+    pub lacks_stack: bool,
+}
+
+impl TracedWait {
+    fn set_user_stack(&mut self, stack: Vec<Frame>) {
+        self.lacks_stack |= stack.is_empty();
+        self.wait.stacks.user = stack;
+    }
+}
 
 pub struct Assembly {
     /// `None` when stacks are off.
@@ -27,8 +41,8 @@ pub struct Assembly {
     /// By wakee, each with its ticket.
     waker_stacks: LruCache<ThreadId, (u64, Vec<Frame>)>,
     /// A sleep, the run-queue wait after it, or both, and the ticket of the stack that they share.
-    parked: FxHashMap<ThreadId, (u64, Vec<Wait>)>,
-    ready: Vec<Wait>,
+    parked: FxHashMap<ThreadId, (u64, Vec<TracedWait>)>,
+    ready: Vec<TracedWait>,
 }
 
 impl Assembly {
@@ -42,8 +56,7 @@ impl Assembly {
     }
 
     pub fn add_wait(&mut self, tracer: &mut Tracer, raw: &traced::Wait) {
-        let mut wait = self.name(tracer, raw, false);
-        wait.lacks_stack = self.user_frames.is_some() && wait.stacks.kernel.is_empty();
+        let wait = self.name(tracer, raw, false);
         if raw.ticket == 0 {
             return self.ready.push(wait);
         }
@@ -73,28 +86,26 @@ impl Assembly {
         self.ready.extend(overdue.flat_map(|(_, (_, waits))| with_user_stack(waits, &[])));
     }
 
-    pub fn take_ready(&mut self) -> Vec<Wait> {
+    pub fn take_ready(&mut self) -> Vec<TracedWait> {
         mem::take(&mut self.ready)
     }
 
-    pub fn take_all(&mut self) -> Vec<Wait> {
+    pub fn take_all(&mut self) -> Vec<TracedWait> {
         let parked = self.parked.drain().flat_map(|(_, (_, waits))| with_user_stack(waits, &[]));
         self.ready.drain(..).chain(parked).collect()
     }
 
-    pub fn name_open(&mut self, tracer: &mut Tracer, open: &OpenWait) -> Wait {
-        let mut wait = self.name(tracer, &open.wait, true);
-        wait.lacks_stack = wait.stacks.kernel.is_empty();
+    pub fn name_open(&mut self, tracer: &mut Tracer, open: &OpenWait) -> TracedWait {
+        let mut traced = self.name(tracer, &open.wait, true);
         if let Some(user_frames) = &mut self.user_frames
             && !open.wait.span.has(Span::KERNEL_THREAD)
         {
-            wait.stacks.user = user_frames.name_in_place(wait.task.pid, open.registers);
-            wait.lacks_stack |= wait.stacks.user.is_empty();
+            traced.set_user_stack(user_frames.name_in_place(open.wait.span.pid, open.registers));
         }
-        wait
+        traced
     }
 
-    fn name(&mut self, tracer: &mut Tracer, raw: &traced::Wait, open: bool) -> Wait {
+    fn name(&mut self, tracer: &mut Tracer, raw: &traced::Wait, open: bool) -> TracedWait {
         let (span, start) = (&raw.span, Moment::at(raw.start));
         let switch = |switch: &traced::Switch| {
             let (time, cpu) = (start.moved_to(switch.time), switch.cpu as u32);
@@ -108,27 +119,32 @@ impl Assembly {
             }
             _ => None,
         };
-        Wait {
-            key: raw.key(),
-            task: Task::of(span),
-            process: name(&span.identity.process),
-            state: span.state(),
-            start,
-            length: span.length,
+        let timeline = Timeline {
+            switch_out: switch(&raw.switch_out),
+            wakeup: woken_at,
+            switch_in: switch(&raw.switch_in),
             throttled: span.throttled,
+        };
+        let wait = Wait {
+            process: Some(task_name(&span.identity.process)),
             lower_bound: span.has(Span::PREDATES),
             open,
-            switch_out: switch(&raw.switch_out),
-            wakeup: woken_at.map(|time| Wakeup { time, waker: self.waker(tracer, raw) }),
-            switch_in: switch(&raw.switch_in),
+            waker: woken_at.and_then(|_| self.waker(tracer, raw)),
+            timeline: Some(timeline),
             stacks: Stacks { kernel: tracer.frames.name(&raw.stack), user: Vec::new() },
-            lacks_stack: false,
+            ..Wait::new(span.into(), span.state(), start, span.length)
+        };
+        let wants_stack = open || self.user_frames.is_some();
+        TracedWait {
+            key: raw.key(),
+            lacks_stack: wants_stack && wait.stacks.kernel.is_empty(),
+            wait,
         }
     }
 
     fn waker(&mut self, tracer: &mut Tracer, raw: &traced::Wait) -> Option<Waker> {
         let mut waker = tracer.frames.waker(&raw.waking)?;
-        if let Context::Task(_) = waker.context
+        if let WakerContext::Task(_) = waker.context
             && let Some((ticket, stack)) = self.waker_stacks.get(&raw.thread)
             && *ticket == raw.waking.time
         {
@@ -138,10 +154,9 @@ impl Assembly {
     }
 }
 
-fn with_user_stack(mut waits: Vec<Wait>, stack: &[Frame]) -> Vec<Wait> {
+fn with_user_stack(mut waits: Vec<TracedWait>, stack: &[Frame]) -> Vec<TracedWait> {
     for wait in &mut waits {
-        wait.stacks.user = stack.to_vec();
-        wait.lacks_stack |= stack.is_empty();
+        wait.set_user_stack(stack.to_vec());
     }
     waits
 }

@@ -10,8 +10,7 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{Options, from_lines};
 use schedmon_common::Nanos;
 
-use super::wait::Wait;
-use crate::symbols::{Frame, Stacks};
+use crate::model::{Frame, Stacks, Wait};
 
 /// Past this much text, the time of new stacks goes to one frame named [`OVERFLOW`].
 const MAX_BYTES: usize = 64 << 20;
@@ -115,7 +114,7 @@ fn fold(wait: &Wait) -> String {
     let mut frames = vec![wait.task.name.replace(' ', "_"), format!("[{}]", wait.state.name())];
     frames.extend(user.iter().rev().map(|frame| label(frame, "")));
     frames.extend(kernel.iter().rev().map(|frame| label(frame, KERNEL_MARK)));
-    if let Some(waker) = wait.waker().filter(|_| wait.state.is_asleep()) {
+    if let Some(waker) = wait.waker.as_ref().filter(|_| wait.state.is_asleep()) {
         let Stacks { kernel, user } = &waker.stacks;
         frames.push(SEAM.into());
         frames.extend(kernel.iter().chain(user).map(|frame| label(frame, WAKER_MARK)));

@@ -9,7 +9,8 @@ use schedmon_common::waits::traced::Identity;
 
 use crate::events::stream::{Record, host};
 use crate::identity::{Names, Resolution, Selection, Workload};
-use crate::probe::waits::{Tracer, name};
+use crate::model::task_name;
+use crate::probe::waits::Tracer;
 
 /// How soon a container whose names had not appeared is looked up again.
 const RETRY_AFTER: Duration = Duration::from_millis(200);
@@ -60,8 +61,9 @@ impl Judge {
         {
             return verdict;
         }
-        let mut verdict =
-            self.selection.matches_name(&name(&identity.process), &name(&identity.thread));
+        let mut verdict = self
+            .selection
+            .matches_name(&task_name(&identity.process), &task_name(&identity.thread));
         let mut expiry = None;
         if verdict && self.selection.by_workload() {
             let workload = match self.resolve(tracer, identity.cgroup) {

@@ -1,13 +1,12 @@
 //! `task-state`: each wait over a threshold with its stacks and its waker, and a table of all.
 
 mod assembly;
-mod distribution;
 mod flame;
 mod judge;
 mod statistics;
 mod table;
+mod text;
 mod user_frames;
-mod wait;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -17,15 +16,15 @@ use rustc_hash::FxHashSet;
 use schedmon_common::waits::traced::{OpenWait, Span};
 use schedmon_common::{Nanos, State};
 
-use self::assembly::Assembly;
+use self::assembly::{Assembly, TracedWait};
 pub use self::flame::FlameGraph;
 pub use self::judge::Judge;
 use self::statistics::Statistics;
 use self::table::{Period, Table};
 use self::user_frames::UserFrames;
-use self::wait::Wait;
+use crate::model::{Moment, Stacks, Task};
 use crate::os::clock;
-use crate::probe::waits::{Message, Moment, Task, Tracer};
+use crate::probe::waits::{Message, Tracer};
 
 /// How long a step waits for something to happen.
 const TICK: Duration = Duration::from_millis(20);
@@ -164,10 +163,10 @@ impl<W: Write> Report<W> {
         if self.is_selected(&span) && !span.has(Span::PREDATES) {
             Span::split(span.state(), span.length, span.throttled, |state, length| {
                 if span.has(Span::UNJUDGED) {
-                    self.interval.row(None, state).add(length);
+                    self.interval.row(None, state).record(length.into());
                 }
                 if self.options.per_thread {
-                    self.interval.row(Some(Task::of(&span)), state).add(length);
+                    self.interval.row(Some(Task::from(&span)), state).record(length.into());
                 }
             });
         }
@@ -189,21 +188,23 @@ impl<W: Write> Report<W> {
         !span.has(Span::UNJUDGED) || self.judge.admits(&mut self.tracer, &span.identity)
     }
 
-    fn print(&mut self, waits: Vec<Wait>) -> io::Result<()> {
+    fn print(&mut self, waits: Vec<TracedWait>) -> io::Result<()> {
         if let Some(graph) = &mut self.options.flame_graph {
-            for wait in &waits {
-                graph.add(wait);
+            for traced in &waits {
+                graph.add(&traced.wait);
             }
         }
-        for mut wait in waits {
-            self.statistics.note_wait(&wait);
+        for traced in waits {
+            self.statistics.note_wait(&traced);
+            let mut wait = traced.wait;
             if !self.options.print_stacks && !wait.open {
-                wait.drop_stacks();
+                wait.stacks = Stacks::default();
+                wait.waker.iter_mut().for_each(|waker| waker.stacks = Stacks::default());
             }
             if self.options.json {
                 write_json(&mut self.out, &wait)?;
             } else {
-                wait.write_text(&mut self.out)?;
+                text::write_wait(&wait, &mut self.out)?;
             }
         }
         Ok(())
@@ -211,7 +212,7 @@ impl<W: Write> Report<W> {
 
     fn collect(&mut self, now: Moment) -> Result<()> {
         self.collected = now;
-        self.tracer.take_tallies(|state, tally| self.interval.row(None, state).add_tally(tally))
+        self.tracer.take_tallies(|state, tally| self.interval.row(None, state).merge(&tally.into()))
     }
 
     fn end_interval(&mut self, now: Moment) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use schedmon_common::waits::traced::Loss;
 
-use super::wait::Wait;
+use super::assembly::TracedWait;
 use crate::probe::waits::Tracer;
 
 #[derive(Default, serde::Serialize)]
@@ -18,11 +18,11 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    pub fn note_wait(&mut self, wait: &Wait) {
+    pub fn note_wait(&mut self, TracedWait { wait, lacks_stack, .. }: &TracedWait) {
         self.waits_printed += 1;
-        self.stacks_missing += u64::from(wait.lacks_stack);
+        self.stacks_missing += u64::from(*lacks_stack);
         let ended_sleep = wait.state.is_asleep() && !wait.open;
-        self.wakers_missing += u64::from(ended_sleep && wait.waker().is_none());
+        self.wakers_missing += u64::from(ended_sleep && wait.waker.is_none());
     }
 
     pub fn note_losses(&mut self, tracer: &Tracer) -> anyhow::Result<()> {

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use schedmon_common::{Nanos, State};
+use schedmon_common::State;
 use serde::Serialize;
 
-use super::distribution::Distribution;
-use crate::probe::waits::{Moment, Task};
+use crate::model::{Distribution, Moment, Task};
 
 /// The intervals of any further threads go to rows named [`OVERFLOW`].
 const MAX_ROWS: usize = 100_000;
@@ -54,14 +53,14 @@ impl Table {
     pub fn row(&mut self, thread: Option<Task>, state: State) -> &mut Distribution {
         let mut key = (thread, state);
         if self.rows.len() >= MAX_ROWS && !self.rows.contains_key(&key) {
-            key.0 = key.0.map(|_| Task { tid: 0, pid: 0, name: OVERFLOW.into() });
+            key.0 = key.0.map(|_| Task { tid: 0, pid: Some(0), name: OVERFLOW.into() });
         }
-        self.rows.entry(key).or_default()
+        self.rows.entry(key).or_insert_with(Distribution::precise)
     }
 
     pub fn absorb(&mut self, other: Self) {
         for ((thread, state), distribution) in other.rows {
-            self.row(thread, state).absorb(distribution);
+            self.row(thread, state).merge(&distribution);
         }
     }
 
@@ -94,7 +93,7 @@ impl Table {
                 None if per_thread => write!(out, "{:>8} {:<16} ", "all", "-")?,
                 None => {}
             }
-            write!(out, "{:<9} {:>9}", state.name(), distribution.calls)?;
+            write!(out, "{:<9} {:>9}", state.name(), distribution.count)?;
             for nanos in columns(distribution) {
                 write!(out, " {:>13.1}", nanos as f64 / 1e3)?;
             }
@@ -113,7 +112,7 @@ impl Table {
                 end,
                 thread,
                 state: state.name(),
-                calls: distribution.calls,
+                calls: distribution.count,
                 total_seconds: total,
                 min_seconds: min,
                 p50_seconds: p50,
@@ -127,7 +126,7 @@ impl Table {
     }
 }
 
-fn columns(lengths: &Distribution) -> [Nanos; 6] {
-    let [p50, p95, p99] = [50, 95, 99].map(|percent| lengths.percentile(percent));
-    [lengths.total, lengths.min, p50, p95, p99, lengths.max]
+fn columns(lengths: &Distribution) -> [i128; 6] {
+    let [p50, p95, p99] = [50, 95, 99].map(|percent| lengths.percentile(percent).unwrap_or(0));
+    [lengths.sum, lengths.min, p50, p95, p99, lengths.max]
 }

@@ -5,8 +5,9 @@ use schedmon_common::waits::traced::StackHead;
 use schedmon_common::{Nanos, Pid};
 
 use crate::events::stream::{Live, Machine, Source};
+use crate::model::Frame;
 use crate::reports::trace::Stacks;
-use crate::symbols::{Frame, Snapshot, Sources};
+use crate::symbols::{Snapshot, Sources};
 
 pub struct UserFrames {
     stacks: Stacks,

@@ -27,7 +27,7 @@ use super::schedule::{
 };
 use super::trace::Stacks;
 use crate::events::stream::Record;
-use crate::symbols::Frame;
+use crate::model::Frame;
 use crate::text::printable;
 
 /// Every switch has two of these at the top of its stack, so they are recorded and not shown.

@@ -9,9 +9,9 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use super::Options;
+use crate::model::Frame;
 use crate::reports::schedule::Who;
 use crate::reports::trace::write_json;
-use crate::symbols::Frame;
 
 const PRIORITY_WIDTH: usize = 8;
 /// The three columns of times, in a row that has none.

@@ -9,9 +9,10 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::columns::{Layout, STATISTICS, Slot};
-use super::{Cell, Clock, Distribution, Grouping, Output, Table};
+use super::{Cell, Clock, Grouping, Output, Table};
 use crate::events::language::{Faults, Key, Mistake, Selector};
 use crate::events::stream::{Event, Format, Intervals, Map, Record, Source, UNKNOWN};
+use crate::model::Distribution;
 use crate::reports::trace::Stacks;
 use crate::symbols::Kernel;
 
@@ -169,11 +170,11 @@ impl Row {
 }
 
 fn statistics(values: &Distribution) -> [Cell; STATISTICS.len()] {
-    if values.count == 0 {
+    let Some(p99) = values.percentile(99) else {
         return [Cell::Integer(0), Cell::Empty, Cell::Empty, Cell::Empty, Cell::Empty];
-    }
+    };
     let [count, min, p99, max] =
-        [values.count.into(), values.min, values.percentile(99), values.max].map(Cell::Integer);
+        [values.count.into(), values.min, p99, values.max].map(Cell::Integer);
     [count, min, Cell::Decimal(values.mean(), 1), p99, max]
 }
 

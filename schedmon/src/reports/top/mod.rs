@@ -1,7 +1,6 @@
 //! `top`: a table each interval, of any tracepoint's events or of the scheduler's ledger.
 
 mod columns;
-mod distribution;
 mod events;
 mod help;
 mod output;
@@ -11,7 +10,6 @@ mod table;
 mod view;
 
 pub use columns::{Grouping, USAGE};
-pub use distribution::Distribution;
 pub use events::Tally;
 pub use help::write_help;
 pub use output::Output;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use schedmon_common::{State, buckets};
+use schedmon_common::State;
 
 use super::{Cell, Clock, Column, Output, Table};
 use crate::groups::{Counters, Dimension, Group, Monitor, Snapshot};
@@ -127,38 +127,8 @@ fn figure_columns() -> impl Iterator<Item = Column> {
 fn figures(group: &Group, counters: &Counters, length: f64) -> impl Iterator<Item = Cell> {
     let total = counters.time.iter().sum::<u128>() as f64;
     let cpus = Cell::Decimal(counters.time[State::Running as usize] as f64 / length, 2);
-    let p99 =
-        runqueue_p99(counters).map_or(Cell::Empty, |seconds| Cell::Nanos((seconds * 1e9) as i128));
+    let p99 = counters.runqueue().distribution().percentile(99).map_or(Cell::Empty, Cell::Nanos);
     let shares = counters.time.map(|time| Cell::Decimal(100.0 * time as f64 / total, 1));
     let threads = Cell::Integer(group.threads.iter().sum::<u32>().into());
     [cpus, p99].into_iter().chain(shares).chain([threads])
-}
-
-/// In seconds, of the waits that ended: the upper bound of their bucket.
-fn runqueue_p99(counters: &Counters) -> Option<f64> {
-    let waits = [State::Woken, State::Preempted].map(|state| &counters.histograms[state as usize]);
-    let rank = ((waits[0].count() + waits[1].count()) * 99).div_ceil(100);
-    let mut seen = 0;
-    let bucket = (0..buckets::COUNT).find(|&bucket| {
-        seen += waits[0].counts[bucket] + waits[1].counts[bucket];
-        seen >= rank.max(1)
-    })?;
-    Some(buckets::bound(bucket.min(buckets::COUNT - 2)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_p99_takes_in_both_kinds_of_run_queue_wait_and_no_other() {
-        let mut counters = Counters::default();
-        counters.histograms[State::Throttled as usize].counts[50] = 1000;
-        assert_eq!(runqueue_p99(&counters), None);
-        counters.histograms[State::Woken as usize].counts[4] = 99;
-        for (slow, bucket) in [(1, 4), (2, 30)] {
-            counters.histograms[State::Preempted as usize].counts[30] = slow;
-            assert_eq!(runqueue_p99(&counters), Some(buckets::bound(bucket)));
-        }
-    }
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer};
 
 use crate::events::stream::{Event, Field, Shape, UNKNOWN};
-use crate::symbols::Frame;
+use crate::model::Frame;
 use crate::text::printable;
 
 #[derive(Serialize)]

@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 
 use crate::events::stream::{Event, Machine, Map, Record, UNKNOWN};
-use crate::symbols::{Frame, Kernel, Mapping, Sources, Symbolizer};
+use crate::model::Frame;
+use crate::symbols::{Kernel, Mapping, Sources, Symbolizer};
 
 pub struct Stacks {
     pub symbolizer: Symbolizer,

@@ -1,15 +1,12 @@
-//! The API's words: lengths in seconds, objects by state, quantiles and names.
+//! The API's words: lengths in seconds, objects by state, percentiles and names.
 
 use std::sync::Arc;
 
-use schedmon_common::{PerState, State, buckets};
+use schedmon_common::{PerState, State};
 use serde::{Serialize, Serializer};
 
 use crate::groups::{Counters, Dimension, Histogram, Labels};
-
-pub fn seconds(nanos: impl Into<u128>) -> f64 {
-    nanos.into() as f64 / 1e9
-}
+pub use crate::model::seconds;
 
 pub struct ByState<T>(pub PerState<T>);
 
@@ -42,35 +39,20 @@ pub struct Intervals {
 
 impl Intervals {
     pub fn new(histogram: &Histogram, with_buckets: bool) -> Self {
+        let lengths = histogram.distribution();
+        let percentile = |percent| lengths.percentile(percent).map(|nanos| seconds(nanos as u128));
         Self {
             count: histogram.count(),
             total: seconds(histogram.sum),
-            p50: quantile(histogram, 0.5),
-            p99: quantile(histogram, 0.99),
+            p50: percentile(50),
+            p99: percentile(99),
             buckets: with_buckets.then(|| histogram.counts.into()),
         }
     }
 
     pub fn runqueue(counters: &Counters, with_buckets: bool) -> Self {
-        let [woken, preempted] =
-            [State::Woken, State::Preempted].map(|state| &counters.histograms[state as usize]);
-        let counts = std::array::from_fn(|bucket| woken.counts[bucket] + preempted.counts[bucket]);
-        Self::new(&Histogram { sum: woken.sum + preempted.sum, counts }, with_buckets)
+        Self::new(&counters.runqueue(), with_buckets)
     }
-}
-
-/// It interpolates as Prometheus does in a native histogram.
-fn quantile(histogram: &Histogram, share: f64) -> Option<f64> {
-    let mut rank = share * histogram.count() as f64;
-    for (bucket, &count) in histogram.counts.iter().enumerate().filter(|&(_, &count)| count > 0) {
-        if rank <= count as f64 {
-            let lower = buckets::bound(0) * 2_f64.powf((bucket as f64 - 1.0) / 2.0);
-            let within = if bucket == buckets::COUNT - 1 { 0.0 } else { rank / count as f64 };
-            return Some((lower * 2_f64.powf(within / 2.0) * 1e9).round() / 1e9);
-        }
-        rank -= count as f64;
-    }
-    None
 }
 
 /// A group's labels, and the way that people would say them.
@@ -103,23 +85,5 @@ impl Named {
             name => (name, place),
         };
         Self { name, place, labels: labels.clone() }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_quantile_lies_in_the_bucket_of_its_rank() {
-        let mut histogram = Histogram::EMPTY;
-        assert_eq!(quantile(&histogram, 0.5), None);
-        (histogram.counts[10], histogram.counts[40], histogram.counts[53]) = (97, 2, 1);
-        let median = quantile(&histogram, 0.5).unwrap();
-        assert!(buckets::bound(9) < median && median < buckets::bound(10));
-        assert_eq!(
-            [0.98, 0.99, 1.0].map(|share| quantile(&histogram, share)),
-            [0.840_896_415, 1.0, 64.0].map(Some)
-        );
     }
 }

@@ -29,7 +29,7 @@ use super::outbox::Outbox;
 use super::refusal::Refusal;
 use crate::groups::slow::SlowWaits;
 use crate::groups::{Monitor, Snapshot};
-use crate::probe::waits::Moment;
+use crate::model::Moment;
 use crate::text::printable;
 
 const OUTBOX_BYTES: usize = 4 << 20;

@@ -9,7 +9,7 @@ use axum::http::Uri;
 use schedmon_common::{Nanos, Pid, State, Tid};
 use serde::Serialize;
 
-use crate::probe::waits::Moment;
+use crate::model::Moment;
 
 use crate::groups::GroupId;
 use crate::web::history::SPAN;

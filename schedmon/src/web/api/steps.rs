@@ -8,7 +8,7 @@ use super::Api;
 use super::json::{ByState, Intervals, seconds};
 use super::query::{Key, Page, Query};
 use crate::groups::GroupId;
-use crate::probe::waits::Moment;
+use crate::model::Moment;
 use crate::web::history::{SPAN, Usage};
 use crate::web::refusal::Refusal;
 

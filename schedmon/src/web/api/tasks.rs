@@ -7,7 +7,7 @@ use super::Api;
 use super::json::{ByState, WAITING, seconds};
 use super::query::{Key, Page, Query};
 use crate::groups::{GroupId, Thread};
-use crate::probe::waits::Moment;
+use crate::model::Moment;
 use crate::text::{printable, until_nul};
 use crate::web::refusal::Refusal;
 

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use super::Api;
 use super::json::seconds;
 use super::query::{Key, Page, Query};
-use crate::groups::slow::SlowWait;
+use crate::groups::GroupId;
+use crate::model::Wait;
 use crate::os::clock;
 use crate::web::refusal::Refusal;
 
-pub fn answer(api: &Api, mut query: Query) -> Result<Page<Arc<SlowWait>>, Refusal> {
+pub fn answer(api: &Api, mut query: Query) -> Result<Page<Arc<Wait>>, Refusal> {
     let (tasks, window) = (query.tasks()?, query.window()?);
     let by_duration = query.choice("sort", &[("time", false), ("duration", true)])?;
     let mut pager = query.finish_paged(false)?;
     let now = clock::monotonic();
     for (id, wait) in (0..).zip(api.slow.recent()) {
-        let (task, end) = (&wait.task, wait.time.monotonic);
-        if tasks.admits(Some(wait.group), task.pid, task.tid, wait.state)
+        let (task, end) = (&wait.task, wait.end().monotonic);
+        if tasks.admits(wait.group.map(GroupId), task.pid.unwrap_or(0), task.tid, wait.state)
             && tasks.search.finds(wait.names())
             && window.is_none_or(|window| end + window >= now)
         {

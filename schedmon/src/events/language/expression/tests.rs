@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::events::language::sample::{KALLSYMS, Sample};
-use crate::events::language::seeded;
+use crate::seeded;
 
 fn compile(sample: &Sample, text: &str) -> Result<Expression, Mistake> {
     Expression::compile(&Snippet::new(text), &sample.format)

@@ -99,7 +99,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::events::language::seeded;
+    use crate::seeded;
 
     fn pop_into(queue: &mut Queue, most: usize, popped: &mut Vec<(u64, Vec<u8>)>) {
         for _ in 0..most {

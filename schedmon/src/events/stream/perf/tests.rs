@@ -9,11 +9,11 @@ use tempfile::NamedTempFile;
 
 use super::wire::kind;
 use super::{Input, PerfData, Writer};
-use crate::events::language::seeded;
 use crate::events::stream::endian::Output;
 use crate::events::stream::{
     Abi, Endian, Event, Format, Machine, Map, Record, Source, Stack, TaskNames,
 };
+use crate::seeded;
 
 const FORMAT: &[u8] = b"name: demo\nID: 7\nformat:
 \tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;

@@ -1,4 +1,4 @@
-//! One frame of a stack, as printable text.
+//! Stacks and their frames, as printable text.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ pub struct Frame {
     #[serde(serialize_with = "hex", skip_serializing_if = "is_withheld")]
     pub address: u64,
     pub function: Option<Arc<str>>,
-    /// From the function's start.
+    /// The address's distance from the start of the function.
     pub offset: u64,
     /// A binary's path, `[kernel]`, or a kernel module as `[xfs]`.
     pub module: Option<Arc<str>>,
@@ -30,25 +30,26 @@ pub struct Stacks {
 }
 
 const UNKNOWN: &str = "[unknown]";
-/// The module of code that is in none.
-pub(super) const KERNEL: &str = "[kernel]";
 
 impl Frame {
-    pub(super) fn new(address: u64, symbol: Option<Symbol>, module: Option<Arc<str>>) -> Self {
+    /// The module of kernel code that is not in a loadable module.
+    pub const KERNEL: &str = "[kernel]";
+
+    pub fn new(address: u64, symbol: Option<Symbol>, module: Option<Arc<str>>) -> Self {
         let (function, offset) = symbol.unzip();
         Self { address, function, offset: offset.unwrap_or(0), module }
     }
 
-    pub(super) fn bare(address: u64) -> Self {
+    pub fn bare(address: u64) -> Self {
         Self::new(address, None, None)
     }
 
-    /// From the kernel's own `%pB` of an address, such as `xfs_ilock+0x22/0x90 [xfs]`.
+    /// Parses the kernel's own `%pB` of an address, such as `xfs_ilock+0x22/0x90 [xfs]`.
     pub fn from_backtrace_text(address: u64, text: &[u8]) -> Self {
         let parse = |text: &str| {
             let (function, rest) = text.split_once("+0x")?;
             let offset = u64::from_str_radix(rest.split_once('/')?.0, 16).ok()?;
-            let module = rest.split_once(' ').map_or(KERNEL, |(_, module)| module);
+            let module = rest.split_once(' ').map_or(Self::KERNEL, |(_, module)| module);
             Some(Self::new(address, Some((function.into(), offset)), Some(module.into())))
         };
         parse(&printable(text)).unwrap_or_else(|| Self::bare(address))
@@ -60,7 +61,7 @@ impl Frame {
     }
 }
 
-/// As `perf script` has it: `ffffffff81e0a1b2 schedule+0x22 ([kernel])`.
+/// Prints as `perf script` does: `ffffffff81e0a1b2 schedule+0x22 ([kernel])`.
 impl fmt::Display for Frame {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{:16x} {}", self.address, self.name())?;
@@ -71,7 +72,7 @@ impl fmt::Display for Frame {
     }
 }
 
-/// A frame a line, indented.
+/// Prints one indented line for each frame.
 impl fmt::Display for Stacks {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.kernel.iter().chain(&self.user).try_for_each(|frame| writeln!(out, "    {frame}"))
@@ -86,18 +87,6 @@ fn hex<S: serde::Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::E
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde's signature")]
 fn is_withheld(address: &u64) -> bool {
     *address == 0
-}
-
-/// All frames but the first are return addresses. The call is the instruction before, and after a
-/// call that never returns, the address itself belongs to the next function.
-pub(super) fn stack(addresses: &[u64], mut name: impl FnMut(u64) -> Frame) -> Vec<Frame> {
-    let frames = addresses.iter().enumerate().map(|(depth, &address)| {
-        let back = u64::from(depth > 0 && address > 0);
-        let frame = name(address - back);
-        let offset = if frame.function.is_some() { frame.offset + back } else { 0 };
-        Frame { address, offset, ..frame }
-    });
-    frames.collect()
 }
 
 #[cfg(test)]

@@ -1,0 +1,13 @@
+//! The words that every room shares: time, a task, a stack, a wait and a distribution.
+
+mod distribution;
+mod stack;
+mod task;
+mod time;
+mod wait;
+
+pub use distribution::Distribution;
+pub use stack::{Frame, Stacks, Symbol};
+pub use task::{Task, Workload, task_name};
+pub use time::{Moment, seconds};
+pub use wait::{Culprit, Switch, Timeline, Wait, Waker, WakerContext};

@@ -1,0 +1,68 @@
+//! Instants, and lengths of time in the unit that JSON gives them.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use schedmon_common::Nanos;
+use serde::{Serialize, Serializer};
+
+use crate::os::clock;
+
+pub fn seconds(nanos: impl Into<u128>) -> f64 {
+    nanos.into() as f64 / 1e9
+}
+
+/// An instant on the clock of this machine or of a recording.
+///
+/// It prints as the local time of day, and in JSON as RFC 3339. Some recordings do not say what the
+/// wall clock read. Their instants print as seconds on their own clock, and are `null` in JSON.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moment {
+    pub monotonic: Nanos,
+    /// Adding this gives nanoseconds since 1970.
+    pub wall_offset: Option<i64>,
+}
+
+impl Moment {
+    /// An instant on this machine's monotonic clock.
+    pub fn at(monotonic: Nanos) -> Self {
+        let offset = Timestamp::now().as_nanosecond() - i128::from(clock::monotonic());
+        Self { monotonic, wall_offset: Some(offset as i64) }
+    }
+
+    pub fn now() -> Self {
+        Self::at(clock::monotonic())
+    }
+
+    pub fn since(self, earlier: Self) -> Nanos {
+        self.monotonic.saturating_sub(earlier.monotonic)
+    }
+
+    /// Another instant with the same offset to the wall clock, so that differences are exact.
+    pub fn moved_to(self, monotonic: Nanos) -> Self {
+        Self { monotonic, ..self }
+    }
+
+    pub fn wall(self) -> Option<Timestamp> {
+        Timestamp::from_nanosecond(i128::from(self.monotonic) + i128::from(self.wall_offset?)).ok()
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.wall() {
+            Some(wall) => write!(out, "{:.6}", wall.to_zoned(TimeZone::system()).time()),
+            None => write!(out, "{:.6}", seconds(self.monotonic)),
+        }
+    }
+}
+
+impl Serialize for Moment {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.wall() {
+            Some(wall) => serializer.collect_str(&format_args!("{wall:.6}")),
+            None => serializer.serialize_none(),
+        }
+    }
+}
