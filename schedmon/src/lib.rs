@@ -1,15 +1,21 @@
 //! The `schedmon` binary. This crate offers no public API.
 //!
-//! Imports run one way, from the top of this list to the bottom:
+//! Each module here is a room. Imports run down this list and never up, which `rooms` tests.
 //!
-//! 1. `cli`
-//! 2. `web`, `reports`
-//! 3. `metrics`
-//! 4. `groups`
-//! 5. `identity`, `probe`, `events`
-//! 6. `symbols`
-//! 7. `model`
-//! 8. `os`, `text`, `duration`
+//! - `cli`: flags in, one call out
+//! - `web`: HTTP routes, access and the page
+//! - `reports`: writers of text and JSON, and the loop over intervals
+//! - `metrics`: from groups to Prometheus
+//! - `groups`: from threads to a bounded set of groups
+//! - `schedule`: from switches and wakeups to intervals
+//! - `probe`: the eBPF programs and their maps
+//! - `events`: tracepoint formats, selectors and sources
+//! - `identity`: cgroups, pods, units and the selection of tasks
+//! - `symbols`: from addresses to frames
+//! - `model`: time, a task, a wait and a distribution
+//! - `os`: processes, signals and clocks
+//! - `duration`: durations as people type them
+//! - `text`: other people's bytes as text
 
 mod cli;
 mod duration;
@@ -21,6 +27,9 @@ mod model;
 mod os;
 mod probe;
 mod reports;
+#[cfg(test)]
+mod rooms;
+mod schedule;
 mod symbols;
 mod text;
 mod web;

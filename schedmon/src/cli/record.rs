@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::source::{self, Opened, Scope};
 use super::{trace, usage};
 use crate::events::language::{Attribute, Usage};
-use crate::events::stream::{Copies, Record, Request, Source, Writer, create_recording, host};
+use crate::events::{Copies, Record, Request, Source, Writer, create_recording, host};
 
 const USAGE: Usage =
     Usage { command: "record", attributes: &[Attribute::Stack, Attribute::MaxStack] };

@@ -7,9 +7,10 @@ use schedmon_common::Tid;
 
 use super::source::{self, Opened, Scope};
 use crate::identity::{Names, Resolution, Selection};
-use crate::reports::schedule::{self, Cpus, Recording, Wanted};
+use crate::reports::recording::{Cpus, Recording};
 use crate::reports::timehist;
 use crate::reports::trace::Stacks;
+use crate::schedule::{self, Wanted};
 use crate::symbols;
 
 #[derive(clap::Args)]

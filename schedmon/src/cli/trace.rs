@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::source::{self, Opened};
 use super::{duration, usage};
+use crate::events::MAX_STACK;
 use crate::events::language::{Attribute, Selector, Usage};
-use crate::events::stream::MAX_STACK;
 use crate::reports::trace;
 use crate::symbols::Sources;
 

@@ -1,7 +1,38 @@
-//! The event path: a time-ordered stream of tracepoint events with their formats.
+//! A stream of tracepoint events with their formats, in the order of their times.
 //!
-//! A report reads a source and does not know whether it is live, a file or a pushed stream.
+//! Each source has a folder: `live`, `perf`, `trace_dat` and `remote`. A report reads a [`Source`]
+//! and does not know which it is. `language` has the selectors and expressions that users type.
 
+mod copies;
+mod endian;
+mod filter;
+mod format;
+mod glob;
+mod interval;
 pub mod language;
-pub mod stream;
+mod live;
+mod names;
+mod narrow;
+mod perf;
+mod progress;
+mod record;
+mod remote;
+mod request;
+mod run;
+mod source;
 pub mod trace_dat;
+
+pub use copies::Copies;
+pub use endian::Endian;
+pub use format::{Abi, Field, Format, Shape};
+pub use interval::Intervals;
+pub use live::{Live, Options, Target, Tracefs, host};
+pub use names::TaskNames;
+pub use narrow::Narrowed;
+pub use perf::{Input, PerfData, TRACE_DAT_MAGIC, Writer, create_recording};
+pub use progress::progress_bar;
+pub use record::{Event, Map, Record, Stack, UNKNOWN};
+pub use remote::{Endpoint, Part, Push, merge, pull};
+pub use request::{MAX_STACK, RefusedFilter, Request, UnknownEvent};
+pub use run::{Limits, Predicate, Run};
+pub use source::{MAX_CPUS, Machine, Source};

@@ -2,7 +2,7 @@
 
 pub mod analyze;
 pub mod pair;
-pub mod schedule;
+pub mod recording;
 pub mod stuck;
 pub mod task_state;
 pub mod timehist;

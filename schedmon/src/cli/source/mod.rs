@@ -15,11 +15,10 @@ use anyhow::{Context, Result, ensure};
 pub use self::selectors::{live, point_at, requests};
 use super::{duration, select, usage};
 use crate::events::language::Selector;
-use crate::events::stream::{
+use crate::events::{
     self, Endpoint, Input, Limits, Live, Narrowed, Options, Part, PerfData, Push, Request, Run,
-    Source, TRACE_DAT_MAGIC, Target, Tracefs, host,
+    Source, TRACE_DAT_MAGIC, Target, Tracefs, host, trace_dat,
 };
-use crate::events::trace_dat;
 use crate::identity::Selection;
 use crate::os::child::Child;
 use crate::os::{namespace, stop};
@@ -130,8 +129,8 @@ impl Args {
             let (source, requests) = open_live(&own, &options)?;
             parts.push(Part { source: Box::new(source), requests });
         }
-        parts.extend(stream::pull(&pulled, own.is_empty())?);
-        let Part { source, requests } = stream::merge(parts)?;
+        parts.extend(events::pull(&pulled, own.is_empty())?);
+        let Part { source, requests } = events::merge(parts)?;
 
         if scope == Scope::Selected {
             limits.keep = target::predicate(&tasks, cpus.as_deref(), &requests, live);

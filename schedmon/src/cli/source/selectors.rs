@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 
 use crate::cli::usage;
 use crate::events::language::{Attribute, Selector};
-use crate::events::stream::{Live, Options, RefusedFilter, Request, UnknownEvent};
+use crate::events::{Live, Options, RefusedFilter, Request, UnknownEvent};
 
 /// A place with no more events than this has them listed in an error.
 const FEW_EVENTS: usize = 24;

@@ -9,7 +9,7 @@ use procfs::process::Process;
 
 use super::Args;
 use crate::cli::usage;
-use crate::events::stream::{Event, Options, Predicate, Request, Target, UNKNOWN, host};
+use crate::events::{Event, Options, Predicate, Request, Target, UNKNOWN, host};
 use crate::identity::{Names, Resolution, Selection};
 use crate::text::printable;
 

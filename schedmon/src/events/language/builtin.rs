@@ -4,7 +4,7 @@ use super::integer::{Integer, Operator};
 use super::tree::{Names, Number, Pointer, Region, Text};
 use super::value::{Checked, Type, Value};
 use super::{Mistake, Snippet};
-use crate::events::stream::Endian;
+use crate::events::Endian;
 
 #[derive(Clone, Copy)]
 pub enum Function {

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use super::integer::{Fault, Integer};
 use super::tree::{Number, Pointer, Text, append, write_hex};
 use super::value::Value;
-use crate::events::stream::{Abi, Endian, Event, Machine};
+use crate::events::{Abi, Endian, Event, Machine};
 use crate::symbols::Kernel;
 
 /// No padding is wider, whatever an event or a format says.

@@ -5,7 +5,7 @@ use super::parser::Parser;
 use super::tree::{Number, Text};
 use super::value::{Checked, Value};
 use super::{Mistake, Snippet};
-use crate::events::stream::{Event, Format};
+use crate::events::{Event, Format};
 use crate::symbols::Kernel;
 
 /// In bytes.

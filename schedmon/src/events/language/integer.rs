@@ -4,7 +4,7 @@
 //! `<<` are always 64 bits wide: `pid << 32 | cpu` and `nr_sector * 512` keep every bit. What C
 //! leaves undefined is a fault.
 
-use crate::events::stream::Endian;
+use crate::events::Endian;
 
 /// Why an expression has no value for an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

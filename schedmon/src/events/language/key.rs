@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use super::expression::{Expression, Textual};
 use super::{Faults, Mistake, Numeric, Snippet};
-use crate::events::stream::{Event, Format};
+use crate::events::{Event, Format};
 use crate::symbols::Kernel;
 use crate::text::printable;
 

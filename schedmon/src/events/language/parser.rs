@@ -7,7 +7,7 @@ use super::token::{Token, tokens};
 use super::tree::{Names, Number};
 use super::value::{Checked, Type, Value};
 use super::{Mistake, Snippet, builtin};
-use crate::events::stream::{Field, Format, Shape};
+use crate::events::{Field, Format, Shape};
 
 /// How far brackets and prefixes may nest. The kernel's own macros reach about 30.
 pub const MAX_DEPTH: usize = 64;

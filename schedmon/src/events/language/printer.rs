@@ -8,7 +8,7 @@ use super::conversion::Conversion;
 use super::integer::{Fault, Integer};
 use super::parser::Parser;
 use super::tree::append;
-use crate::events::stream::{Event, Field, Format, Machine, Shape};
+use crate::events::{Event, Field, Format, Machine, Shape};
 use crate::symbols::Kernel;
 use crate::text::printable;
 

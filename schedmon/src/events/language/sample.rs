@@ -1,6 +1,6 @@
 //! An event with a field of every kind, for tests.
 
-use crate::events::stream::{Abi, Endian, Event, Format, Stack, TaskNames};
+use crate::events::{Abi, Endian, Event, Format, Stack, TaskNames};
 
 pub const KALLSYMS: &[u8] = b"ffffffff81000100 T schedule\nffffffff81000200 T _etext\n";
 

@@ -107,6 +107,8 @@ impl Mistake {
     }
 }
 
+/// These few lines stay in place of `annotate-snippets`, which is made for files: it adds a gutter
+/// and line numbers, and the text would still have to be escaped and its range mapped for it.
 impl fmt::Display for Mistake {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         /// Characters shown on each side of the place, so that the mark is on the same line.

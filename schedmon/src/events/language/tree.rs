@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::integer::{Fault, Integer, Operator};
-use crate::events::stream::{Event, Field};
+use crate::events::{Event, Field};
 use crate::symbols::Kernel;
 use crate::text::until_nul;
 

@@ -2,7 +2,7 @@
 
 use super::integer::{Integer, Operator};
 use super::tree::{Number, Pointer, Region, Text};
-use crate::events::stream::{Field, Shape};
+use crate::events::{Field, Shape};
 
 #[derive(Clone, Debug)]
 pub enum Value {

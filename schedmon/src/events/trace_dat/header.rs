@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::input::{Bytes, Compression, Input};
-use crate::events::stream::{
+use crate::events::{
     Abi, Endian, Field, Format, MAX_CPUS, Machine, TRACE_DAT_MAGIC as MAGIC, TaskNames,
 };
 use crate::text::{printable, until_nul};

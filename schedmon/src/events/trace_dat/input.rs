@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::events::stream::Endian;
+use crate::events::Endian;
 
 /// Ten times the largest part of a header, which is the kallsyms of a kernel with every module.
 const MAX_PART: u64 = 256 << 20;

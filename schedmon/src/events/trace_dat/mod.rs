@@ -22,7 +22,7 @@ use anyhow::{Context, Result, bail, ensure};
 use self::header::{Header, Instance};
 use self::input::Input;
 use self::ring::{Item, Ring, Store};
-use super::stream::{Event, Field, Format, Machine, Record, Source, Stack, UNKNOWN, progress_bar};
+use super::{Event, Field, Format, Machine, Record, Source, Stack, UNKNOWN, progress_bar};
 
 /// What `--instance` calls the buffer that has no name.
 const MAIN_INSTANCE: &str = "top";

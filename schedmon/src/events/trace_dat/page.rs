@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::events::stream::{Abi, Endian};
+use crate::events::{Abi, Endian};
 
 // The bits of a page's `commit` field.
 const MISSED_EVENTS: u64 = 1 << 31;

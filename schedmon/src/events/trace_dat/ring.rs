@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 use super::header::Instance;
 use super::input::Compression;
 use super::page::Page;
-use crate::events::stream::Abi;
+use crate::events::Abi;
 
 const READ_AHEAD: u64 = 32 << 10;
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::header::Instance;
 use super::input::{Bytes, Input};
-use crate::events::stream::MAX_CPUS;
+use crate::events::MAX_CPUS;
 
 /// Appends the CPUs whose data lies in `within`.
 pub fn find_cpus(input: &mut Input<impl Bytes>, within: Range<u64>, instance: &mut Instance) {

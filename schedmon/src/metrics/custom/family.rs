@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::histogram::Histogram;
 use super::names::{self, Names};
 use crate::events::language::{Attribute, Faults, Key, KeyReader, Mistake, Numeric, Selector};
-use crate::events::stream::{Event, Format};
+use crate::events::{Event, Format};
 use crate::symbols::Kernel;
 
 /// Label sets for each selector, besides `(other)`.

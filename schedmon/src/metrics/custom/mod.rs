@@ -19,7 +19,7 @@ use self::family::{Accumulator, Family};
 use self::names::Register;
 use super::Contributor;
 use crate::events::language::{Attribute, Mistake, Selector, Usage};
-use crate::events::stream::{Live, Record, Source};
+use crate::events::{Live, Record, Source};
 use crate::symbols::Kernel;
 
 pub const USAGE: Usage = {

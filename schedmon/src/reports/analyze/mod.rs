@@ -19,12 +19,11 @@ use self::analysis::{Analysis, Sort};
 use self::stats::{CpuStats, Stats, TaskStats};
 use self::timeline::Timeline;
 use self::worst::History;
-use super::schedule::{
-    self, Coverage, Cpus, MAX_LISTED, Migration, Observer, Recording, Switch, Task, Wakeup,
-};
 use super::trace::Stacks;
-use crate::events::stream::Record;
+use crate::events::Record;
 use crate::model::{Moment, Wait};
+use crate::reports::recording::{Cpus, Recording};
+use crate::schedule::{self, Coverage, MAX_LISTED, Migration, Observer, Switch, Task, Wakeup};
 
 /// `io_schedule` is at most this far from the top of a switch's stack.
 pub const STACK_DEPTH: u16 = 6;

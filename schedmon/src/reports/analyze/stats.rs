@@ -6,7 +6,7 @@ use schedmon_common::ledger::Interval;
 use schedmon_common::{Nanos, PerState, State};
 use serde::Serialize;
 
-use crate::reports::schedule::Who;
+use crate::schedule::Who;
 
 /// The intervals of one state.
 #[derive(Clone, Copy, Default, Serialize)]

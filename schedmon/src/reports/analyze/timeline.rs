@@ -10,7 +10,7 @@ use schedmon_common::Nanos;
 use schedmon_common::ledger::Interval;
 use serde_json::json;
 
-use crate::reports::schedule::{TID_LIMIT, Wakeup, Who};
+use crate::schedule::{TID_LIMIT, Wakeup, Who};
 
 pub struct Timeline {
     path: PathBuf,

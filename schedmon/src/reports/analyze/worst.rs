@@ -11,7 +11,7 @@ use schedmon_common::culprit::Cause;
 use schedmon_common::ledger::Interval;
 
 use crate::model::{Culprit, Stacks, Wait, Waker, WakerContext};
-use crate::reports::schedule::{Interrupt, Wakeup, Who};
+use crate::schedule::{Interrupt, Wakeup, Who};
 
 const WAITS_SHOWN: usize = 5;
 const CULPRITS_SHOWN: usize = 3;

@@ -19,7 +19,7 @@ pub use self::roles::Plan;
 use self::saved::Saved;
 use super::top::Clock;
 use super::trace::EventWriter;
-use crate::events::stream::{Event, Format, Intervals, Record, Source, TaskNames};
+use crate::events::{Event, Format, Intervals, Record, Source, TaskNames};
 
 pub struct Report<W> {
     pub pairs: Pairs,

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use crate::events::language::{
     Attribute, Faults, Key, KeyReader, Mistake, Numeric, Selector, Snippet, Usage,
 };
-use crate::events::stream::{Event, Format, MAX_STACK};
+use crate::events::{Event, Format, MAX_STACK};
 use crate::symbols::Kernel;
 use crate::text::printable;
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::events::stream::{Event, Format, Stack, TaskNames};
+use crate::events::{Event, Format, Stack, TaskNames};
 
 /// The most that the untraced events take together.
 const MAX_TIMELINE_BYTES: usize = 16 << 20;

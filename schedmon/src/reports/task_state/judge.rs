@@ -7,7 +7,7 @@ use schedmon_common::Pid;
 use schedmon_common::cgroup::CgroupId;
 use schedmon_common::waits::traced::Identity;
 
-use crate::events::stream::{Record, host};
+use crate::events::{Record, host};
 use crate::identity::{Names, Resolution, Selection, Workload};
 use crate::model::task_name;
 use crate::probe::waits::Tracer;

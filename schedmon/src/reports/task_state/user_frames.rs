@@ -4,7 +4,7 @@ use schedmon_common::waits::Registers;
 use schedmon_common::waits::traced::StackHead;
 use schedmon_common::{Nanos, Pid};
 
-use crate::events::stream::{Live, Machine, Source};
+use crate::events::{Live, Machine, Source};
 use crate::model::Frame;
 use crate::reports::trace::Stacks;
 use crate::symbols::{Snapshot, Sources};

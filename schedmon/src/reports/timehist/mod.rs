@@ -22,12 +22,11 @@ use self::rows::{Next, Printer, Row, Run, Times, What};
 use self::summary::Summary;
 use self::totals::{CpuTotals, Totals};
 use self::window::Window;
-use super::schedule::{
-    self, Cpus, MAX_LISTED, Migration, Observer, Recording, Switch, Task, Wakeup, Who,
-};
 use super::trace::Stacks;
-use crate::events::stream::Record;
+use crate::events::Record;
 use crate::model::Frame;
+use crate::reports::recording::{Cpus, Recording};
+use crate::schedule::{self, MAX_LISTED, Migration, Observer, Switch, Task, Wakeup, Who};
 use crate::text::printable;
 
 /// Every switch has two of these at the top of its stack, so they are recorded and not shown.

@@ -10,8 +10,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Options;
 use crate::model::Frame;
-use crate::reports::schedule::Who;
 use crate::reports::trace::write_json;
+use crate::schedule::Who;
 
 const PRIORITY_WIDTH: usize = 8;
 /// The three columns of times, in a row that has none.

@@ -7,7 +7,7 @@ use schedmon_common::{Nanos, State, Tid};
 use serde::Serialize;
 
 use super::rows::Times;
-use crate::reports::schedule::{MAX_LISTED, Who};
+use crate::schedule::{MAX_LISTED, Who};
 
 /// Stands for the tasks or the stacks that there was no room for.
 pub const OTHER: &str = "(other)";

@@ -6,7 +6,7 @@ use super::Column;
 use crate::events::language::{
     Attribute, Faults, KeyReader, Mistake, Numeric, Selector, Snippet, Usage,
 };
-use crate::events::stream::{Field, Format, Shape};
+use crate::events::{Field, Format, Shape};
 use crate::text::printable;
 
 pub const USAGE: Usage = {

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::columns::{Layout, STATISTICS, Slot};
 use super::{Cell, Clock, Grouping, Output, Table};
 use crate::events::language::{Faults, Key, Mistake, Selector};
-use crate::events::stream::{Event, Format, Intervals, Map, Record, Source, UNKNOWN};
+use crate::events::{Event, Format, Intervals, Map, Record, Source, UNKNOWN};
 use crate::model::Distribution;
 use crate::reports::trace::Stacks;
 use crate::symbols::Kernel;

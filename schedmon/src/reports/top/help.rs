@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::USAGE;
+use crate::events::Format;
 use crate::events::language::variables;
-use crate::events::stream::Format;
 
 pub fn write_help(formats: &[Arc<Format>], json: bool, out: &mut impl Write) -> io::Result<()> {
     let attributes = || USAGE.attributes.iter().map(|attribute| attribute.help());

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 
-use crate::events::stream::{Event, Field, Shape, UNKNOWN};
+use crate::events::{Event, Field, Shape, UNKNOWN};
 use crate::model::Frame;
 use crate::text::printable;
 

@@ -12,7 +12,7 @@ use serde::Serialize;
 pub use self::json::write as write_json;
 pub use self::stacks::Stacks;
 use crate::events::language::Printer;
-use crate::events::stream::{Event, Format, Machine, Record, Source};
+use crate::events::{Event, Format, Machine, Record, Source};
 use crate::symbols::Sources;
 use crate::text::printable;
 

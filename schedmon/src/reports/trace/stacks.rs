@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 
-use crate::events::stream::{Event, Machine, Map, Record, UNKNOWN};
+use crate::events::{Event, Machine, Map, Record, UNKNOWN};
 use crate::model::Frame;
 use crate::symbols::{Kernel, Mapping, Sources, Symbolizer};
 

@@ -1,0 +1,283 @@
+//! What precedes the events: a file's sections, or a pipe's first records.
+
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashMap;
+
+use super::decoder::Decoder;
+use super::frames::{Frames, Step};
+use super::input::{Input, Origin};
+use super::layout::Layout;
+use super::tracing_data;
+use super::wire::{self, FILE_HEADER_SIZE, PIPE_HEADER_SIZE, RECORD_HEADER_SIZE, feature, kind};
+use crate::events::endian::Cursor;
+use crate::events::source::MAX_CPUS;
+use crate::events::{Endian, Format, Machine, Tracefs};
+use crate::text::{printable, until_nul};
+
+/// All of a kernel's formats take about 2 MiB, and old versions of perf added kallsyms.
+const MAX_SECTION: u64 = 64 << 20;
+/// One for each event on each CPU or thread.
+const MAX_IDS: usize = 4 << 20;
+
+pub struct Header {
+    pub endian: Endian,
+    pub machine: Machine,
+    /// Whether schedmon pushed this stream, and so will mark its end.
+    pub pushed: bool,
+    /// Whether the recorder never came back to write the size of the data.
+    pub unfinished: bool,
+    attributes: Vec<(Layout, Option<u64>, Vec<u64>)>,
+    id_count: usize,
+    formats: Option<Vec<Format>>,
+}
+
+impl Header {
+    /// Gives the frames as well, standing at the first record after the header.
+    pub fn read(mut input: Input) -> Result<(Self, Frames)> {
+        let mut start = Vec::new();
+        let read = input.read_up_to(&mut start, PIPE_HEADER_SIZE as usize);
+        // A peer that says a few words and then waits is judged by those.
+        if start.is_empty() {
+            read?;
+        }
+        let mut orders = [Endian::Little, Endian::Big].into_iter();
+        let Some(endian) = orders.find(|endian| endian.u64(&start, 0) == Some(wire::MAGIC)) else {
+            bail!("it is {}", what_else(&start));
+        };
+        let mut header = Self {
+            endian,
+            machine: Machine::default(),
+            pushed: false,
+            unfinished: false,
+            attributes: Vec::new(),
+            id_count: 0,
+            formats: None,
+        };
+        if endian.u64(&start, 8).context("it ends inside its header")? == PIPE_HEADER_SIZE {
+            let mut frames = Frames::new(input, endian, PIPE_HEADER_SIZE, None);
+            header.read_pipe(&mut frames)?;
+            frames.input.deadline = None;
+            return Ok((header, frames));
+        }
+        let Origin::File { file, size, .. } = &mut input.origin else {
+            bail!("a perf.data file cannot be piped; give its path, or use `perf record -o -`");
+        };
+        let (data, data_size) = header.read_file(&Sections { file, size: *size })?;
+        file.seek(SeekFrom::Start(data))?;
+        header.pushed = false;
+        header.unfinished = data_size == 0;
+        let end = (data_size != 0).then_some(data.saturating_add(data_size));
+        Ok((header, Frames::new(input, endian, data, end)))
+    }
+
+    /// A decoder for the records that this header describes. Missing formats are taken from the
+    /// running kernel if `may_borrow`.
+    pub fn decoder(&mut self, name: &str, may_borrow: bool) -> Result<Decoder> {
+        let tracepoints: Vec<_> = self.attributes.iter().filter_map(|(_, id, _)| *id).collect();
+        let formats = match self.formats.take() {
+            None if !tracepoints.is_empty() => {
+                ensure!(may_borrow, "its event formats are missing, as when it is cut short");
+                running_kernels_formats(name, &tracepoints)?
+            }
+            formats => formats.unwrap_or_default(),
+        };
+        let mut unused: FxHashMap<_, _> =
+            formats.into_iter().map(|format| (u64::from(format.id), format)).collect();
+        let mut places = FxHashMap::default();
+        let mut decoder = Decoder::new(self.endian, Vec::new());
+        for (layout, tracepoint, ids) in self.attributes.drain(..) {
+            let place = tracepoint.and_then(|id| {
+                *places.entry(id).or_insert_with(|| {
+                    decoder.formats.push(Arc::new(unused.remove(&id)?));
+                    Some(decoder.formats.len() - 1)
+                })
+            });
+            decoder.describe(layout, place, &ids);
+        }
+        if let unknown @ 1.. = places.values().filter(|place| place.is_none()).count() {
+            tracing::warn!(
+                "{name}: {unknown} tracepoints have no readable format, and are skipped"
+            );
+        }
+        Ok(decoder)
+    }
+
+    fn read_pipe(&mut self, frames: &mut Frames) -> Result<()> {
+        loop {
+            let step = frames.advance()?;
+            let Step::Record(record_kind) = step else {
+                ensure!(matches!(step, Step::Silence), "it ends inside its header");
+                continue;
+            };
+            let body = &frames.record()[RECORD_HEADER_SIZE..];
+            match record_kind {
+                kind::HEADER_ATTR => {
+                    let size = self.endian.u32(body, 4).unwrap_or(u32::MAX) as usize;
+                    let (attribute, ids) = body.split_at_checked(size).unwrap_or_default();
+                    self.add_attribute(attribute, ids)?;
+                }
+                kind::HEADER_FEATURE => {
+                    if let Some(id) = self.endian.u64(body, 0) {
+                        self.read_feature(id, &body[8..]);
+                    }
+                }
+                kind::HEADER_TRACING_DATA => {
+                    let size = self.endian.u32(body, 0).unwrap_or_default();
+                    ensure!(u64::from(size) <= MAX_SECTION, "it claims {size} bytes of formats");
+                    self.read_feature(feature::TRACING_DATA, &frames.appendix(size as usize)?);
+                    ensure!(self.formats.is_some(), "its event formats are cut short or damaged");
+                    return Ok(());
+                }
+                // The formats would have come by now.
+                ..kind::HEADER_ATTR => {
+                    self.formats = Some(Vec::new());
+                    return Ok(());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Gives the offset and the size of the data.
+    fn read_file(&mut self, sections: &Sections) -> Result<(u64, u64)> {
+        let endian = self.endian;
+        let header = sections.read(0, FILE_HEADER_SIZE).context("it ends inside its header")?;
+        let word = |bytes: &[u8], offset| endian.u64(bytes, offset).unwrap_or_default();
+        let section_at = |bytes: &[u8], at| sections.read(word(bytes, at), word(bytes, at + 8));
+        let [entry_size, attributes_at, attributes_size, data, data_size] =
+            [16, 24, 32, 40, 48].map(|offset| word(&header, offset));
+
+        let damaged = "its header is cut short or damaged";
+        ensure!((64..=4096).contains(&entry_size) && data <= sections.size, damaged);
+        for entry in section_at(&header, 24).context(damaged)?.chunks_exact(entry_size as usize) {
+            let (attribute, ids) = entry.split_at(entry.len() - 16);
+            self.add_attribute(attribute, &section_at(ids, 0).context(damaged)?)?;
+        }
+
+        let mut present = word(&header, 72);
+        // The bitmap is of `long`s, so a 32-bit big-endian machine has the halves swapped.
+        if endian == Endian::Big && present & (1 << feature::HOSTNAME) == 0 {
+            present = present.rotate_left(32);
+        }
+        ensure!(
+            present & (1 << feature::DIR_FORMAT) == 0,
+            "`perf record --threads` keeps its events in other files; join them with `perf inject`"
+        );
+        let features = (0..64).filter(|id| data_size != 0 && present & (1 << id) != 0);
+        for (place, id) in (0..).zip(features) {
+            let entry =
+                sections.read(data.saturating_add(data_size).saturating_add(16 * place), 16);
+            if let Some(contents) = entry.and_then(|entry| section_at(&entry, 0)) {
+                self.read_feature(id, &contents);
+            }
+        }
+
+        // schedmon puts the formats before the data, where they survive a truncation.
+        let gap = attributes_at + attributes_size;
+        if self.formats.is_none()
+            && let Some(contents) = sections.read(gap, data.saturating_sub(gap))
+        {
+            self.read_feature(feature::TRACING_DATA, &contents);
+        }
+        Ok((data, data_size))
+    }
+
+    fn add_attribute(&mut self, attribute: &[u8], ids: &[u8]) -> Result<()> {
+        let parsed = Layout::of_attribute(self.endian, attribute);
+        let (layout, tracepoint) = parsed.context("an event's description is damaged")?;
+        self.id_count += ids.len() / 8;
+        ensure!(
+            self.id_count <= MAX_IDS && self.attributes.len() < Decoder::MAX_ATTRIBUTES,
+            "it claims more events than a recorder could have opened"
+        );
+        let ids = ids.chunks_exact(8).filter_map(|id| self.endian.u64(id, 0)).collect();
+        self.attributes.push((layout, tracepoint, ids));
+        Ok(())
+    }
+
+    fn read_feature(&mut self, id: u64, contents: &[u8]) {
+        let text = || printable(until_nul(contents.get(4..).unwrap_or_default())).into_owned();
+        match id {
+            feature::TRACING_DATA => self.formats = tracing_data::read(contents, &mut self.machine),
+            feature::OSRELEASE => self.machine.release = text(),
+            feature::VERSION => self.pushed = text().starts_with(wire::OUR_NAME),
+            feature::NRCPUS => {
+                self.machine.cpus = self.endian.u32(contents, 0).unwrap_or(0).min(MAX_CPUS);
+            }
+            feature::CLOCK_DATA => {
+                let clocks = clock_data(self.endian, contents);
+                self.machine.wall_clock_offset =
+                    clocks.map(|(wall, events)| wall.wrapping_sub(events) as i64);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// One instant on the wall clock and on the events' clock.
+pub fn clock_data(endian: Endian, contents: &[u8]) -> Option<(u64, u64)> {
+    let mut data = Cursor { rest: contents, endian };
+    let (_version, _clock_id) = (data.u32()?, data.u32()?);
+    data.u64().zip(data.u64())
+}
+
+struct Sections<'a> {
+    file: &'a File,
+    size: u64,
+}
+
+impl Sections<'_> {
+    /// Allocates only for what the file really holds.
+    fn read(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
+        if size > MAX_SECTION || offset.checked_add(size)? > self.size {
+            return None;
+        }
+        let mut bytes = vec![0; size as usize];
+        self.file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+    }
+}
+
+/// perf writes the formats last, so they are the first thing that a damaged file lacks.
+fn running_kernels_formats(name: &str, ids: &[u64]) -> Result<Vec<Format>> {
+    let formats = Tracefs::find().and_then(|tracefs| tracefs.formats_by_id(ids)).context(
+        "its event formats are missing, as when it is cut short or its recorder was killed, \
+         and those of the running kernel cannot be borrowed",
+    )?;
+    tracing::warn!(
+        "{name} has lost its event formats; using the running kernel's, \
+         which is right only if it was recorded on this kernel"
+    );
+    Ok(formats)
+}
+
+/// What something that is no recording is, judging by its first bytes.
+fn what_else(start: &[u8]) -> String {
+    const UNPACK: &str = "; unpack it first";
+    const KNOWN: [(&[u8], &str, &str); 9] = [
+        (tracing_data::MAGIC, "a trace.dat", "; give that as a file, by its path"),
+        (b"PERFFILE", "a perf.data from before 2012", "; convert it with `perf inject`"),
+        (b"\x1f\x8b", "a gzip archive", UNPACK),
+        (b"\x28\xb5\x2f\xfd", "a zstd archive", UNPACK),
+        (b"\xfd7zXZ", "an xz archive", UNPACK),
+        (b"BZh", "a bzip2 archive", UNPACK),
+        (b"PK\x03\x04", "a zip archive", UNPACK),
+        (b"\x7fELF", "an ELF binary, not a recording", ""),
+        (b"PERF", "cut short inside its header", ""),
+    ];
+    if let Some((_, what, remedy)) = KNOWN.iter().find(|(magic, ..)| start.starts_with(magic)) {
+        return format!("{what}{remedy}");
+    }
+    let is_text = |byte: &u8| byte.is_ascii_whitespace() || !byte.is_ascii_control();
+    match start {
+        [] => "empty".into(),
+        _ if start.iter().all(is_text) => {
+            format!("text that starts with \"{}\", not a recording", printable(start))
+        }
+        _ => "neither a perf.data nor a trace.dat".into(),
+    }
+}

@@ -1,0 +1,138 @@
+//! Several sources as one. Each ticks while it is quiet, so waiting for the one that is furthest
+//! behind never waits long.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use crate::events::source::Ratchet;
+use crate::events::{Format, Machine, Record, Request, Source, host};
+
+/// A source, and the requests that its formats answer.
+pub struct Part {
+    pub source: Box<dyn Source>,
+    pub requests: Vec<Request>,
+}
+
+/// Takes at least one part. The result has the requests in the order in which they were made, and
+/// one that several senders answer only once.
+pub fn merge(mut parts: Vec<Part>) -> Result<Part> {
+    if parts.len() == 1 {
+        return Ok(parts.remove(0));
+    }
+    let mut events: Vec<(Request, Arc<Format>)> = Vec::new();
+    let mut machine = host::machine(&host::online_cpus()?)?;
+    machine.live = parts.iter().any(|part| part.source.machine().live);
+    for Part { source, requests } in &parts {
+        machine.strings.extend(source.machine().strings.clone());
+        for (request, format) in requests.iter().zip(source.formats()) {
+            match events.iter().find(|(known, _)| known == request) {
+                Some((_, known)) => ensure!(
+                    known.fields == format.fields,
+                    "the senders of {request} differ in its fields; give each a selector of its own"
+                ),
+                None => events.push((request.clone(), format.clone())),
+            }
+        }
+    }
+    events.sort_by_key(|(request, _)| request.origin);
+    let (requests, formats): (Vec<_>, _) = events.into_iter().unzip();
+    let strand = |part: Part| {
+        let place = |own| requests.iter().position(|request| request == own);
+        let indices = part.requests.iter().filter_map(place).collect();
+        Strand { source: part.source, indices, time: None, ended: false }
+    };
+    let strands = parts.into_iter().map(strand).collect();
+    let ratchet = Ratchet::default();
+    let source = Merged { strands, formats, machine, ratchet, current: 0, time: 0, failure: None };
+    Ok(Part { source: Box::new(source), requests })
+}
+
+struct Merged {
+    /// Those that have not ended.
+    strands: Vec<Strand>,
+    formats: Vec<Arc<Format>>,
+    machine: Machine,
+    ratchet: Ratchet,
+    current: usize,
+    time: u64,
+    /// Kept until the other senders have ended too.
+    failure: Option<anyhow::Error>,
+}
+
+struct Strand {
+    source: Box<dyn Source>,
+    /// From the source's index of an event to ours.
+    indices: Vec<usize>,
+    /// The time of its current record, until that has been delivered.
+    time: Option<u64>,
+    /// Whether that record is its last.
+    ended: bool,
+}
+
+impl Merged {
+    /// Gives every strand a record, and drops those that have none left.
+    fn refill(&mut self) {
+        while let Some(at) = self.strands.iter().position(|strand| strand.time.is_none()) {
+            let strand = &mut self.strands[at];
+            let failure = match if strand.ended { Ok(false) } else { strand.source.advance() } {
+                Ok(true) => {
+                    strand.time = Some(strand.source.current().time());
+                    continue;
+                }
+                ended => ended.err(),
+            };
+            self.strands.remove(at);
+            let senders_remain = self.strands.iter().any(|it| !it.source.machine().live);
+            if let Some(failure) = failure {
+                if senders_remain || self.failure.is_some() {
+                    tracing::warn!("{failure:#}");
+                }
+                self.failure.get_or_insert(failure);
+            }
+            if self.failure.is_some() && !senders_remain {
+                self.finish();
+            }
+        }
+    }
+}
+
+impl Source for Merged {
+    fn formats(&self) -> &[Arc<Format>] {
+        &self.formats
+    }
+
+    fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    fn advance(&mut self) -> Result<bool> {
+        self.refill();
+        let oldest = self.strands.iter_mut().enumerate().min_by_key(|(_, strand)| strand.time);
+        let Some((at, strand)) = oldest else { return self.failure.take().map_or(Ok(false), Err) };
+        self.current = at;
+        self.time = match strand.source.current() {
+            Record::Event(event) => self.ratchet.pass_event(event.time),
+            record => self.ratchet.pass(record.time()),
+        };
+        strand.time = None;
+        Ok(true)
+    }
+
+    #[inline]
+    fn current(&self) -> Record<'_> {
+        let strand = &self.strands[self.current];
+        let mut record = strand.source.current().at(self.time);
+        if let Record::Event(event) = &mut record {
+            event.index = strand.indices[event.index];
+        }
+        record
+    }
+
+    fn finish(&mut self) -> bool {
+        for strand in &mut self.strands {
+            strand.ended = !strand.source.finish();
+        }
+        true
+    }
+}
