@@ -23,7 +23,7 @@ pub use daemon::Daemon;
 pub use need::{Need, find_program};
 pub use process::{Process, Schedstat, output_of, pin_to, workload};
 pub use prometheus::Prometheus;
-pub use scrape::{Sample, Scrape};
+pub use scrape::{STATES, Sample, Scrape};
 
 /// One of this workspace's binaries, from the same build as the running test or benchmark.
 pub fn binary(name: &str) -> PathBuf {
@@ -33,9 +33,12 @@ pub fn binary(name: &str) -> PathBuf {
         .unwrap_or_else(|| panic!("{name} is not built; run `cargo xtask test`"))
 }
 
+/// Names another build for [`schedmon`] to run.
+pub const BINARY_VARIABLE: &str = "SCHEDMON_TEST_BINARY";
+
 /// The binary under test.
 pub fn schedmon() -> Command {
-    Command::new(binary("schedmon"))
+    Command::new(env::var_os(BINARY_VARIABLE).map_or_else(|| binary("schedmon"), PathBuf::from))
 }
 
 /// The root of the checkout.

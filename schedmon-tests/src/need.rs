@@ -22,7 +22,7 @@ impl Need {
     pub fn all_met(needs: &[Self]) -> bool {
         let Some(unmet) = needs.iter().find(|need| !need.is_met()) else { return true };
         let test = thread::current().name().unwrap_or("a test").to_owned();
-        let reason = format!("{test} needs {unmet:?}; `cargo xtask test` sets that up");
+        let reason = format!("{test} needs {unmet:?}; `cargo xtask setup` sets that up");
         assert!(env::var_os("CI").is_none(), "{reason}");
         let _ = writeln!(io::stderr(), "\n*** SKIPPED: {reason} ***");
         false

@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+const MANUAL: &str = include_str!("../../docs/metrics.md");
+pub const STATES: [&str; 8] =
+    ["running", "woken", "preempted", "throttled", "sleeping", "blocked", "iowait", "other"];
+
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub name: String,
@@ -21,28 +25,58 @@ impl Scrape {
         Self { samples: lines.map(parse).collect() }
     }
 
-    /// The samples of this name that have all these labels.
+    /// The samples of this name that have all these labels. There may be none, but a name that
+    /// neither this scrape nor the manual knows is taken for a misspelling.
+    #[track_caller]
     pub fn select<'a>(
         &'a self,
         name: &'a str,
         labels: &'a [(&str, &str)],
     ) -> impl Iterator<Item = &'a Sample> {
+        self.check_spelling(name, labels);
         self.samples.iter().filter(move |sample| {
             sample.name == name && labels.iter().all(|&(key, value)| sample.label(key) == value)
         })
     }
 
+    /// The sum of the samples that have these labels. There must be one at least.
+    #[track_caller]
     pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        assert!(self.select(name, labels).next().is_some(), "the scrape has no {name}{labels:?}");
+        self.sum_or_zero(name, labels)
+    }
+
+    /// For series that may be absent: a gauge at zero, or a group that is yet to appear.
+    #[track_caller]
+    pub fn sum_or_zero(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
         self.select(name, labels).map(|sample| sample.value).sum()
     }
 
-    /// The sum over these states, of the samples that have these labels.
+    /// The sum over these states, of the samples that have these labels. Some state must have such
+    /// a sample; these need not, since a histogram appears only with its first interval.
+    #[track_caller]
     pub fn sum_states(&self, name: &str, labels: &[(&str, &str)], states: &[&str]) -> f64 {
-        let samples = self.select(name, labels);
-        samples
-            .filter(|sample| states.contains(&sample.label("state")))
-            .map(|sample| sample.value)
-            .sum()
+        self.sum(name, labels);
+        let mut sum = 0.0;
+        for state in states {
+            sum += self.sum_or_zero(name, &[labels, &[("state", state)]].concat());
+        }
+        sum
+    }
+
+    #[track_caller]
+    fn check_spelling(&self, name: &str, labels: &[(&str, &str)]) {
+        let in_manual = |word: &str| MANUAL.contains(&format!("`{word}`"));
+        let suffixes = ["_bucket", "_count", "_sum"];
+        let family = suffixes.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
+        let is_known = in_manual(family) || self.samples.iter().any(|sample| sample.name == name);
+        assert!(is_known, "there is no metric {name}");
+        for &(key, value) in labels {
+            let is_known = in_manual(key.trim_start_matches("culprit_"))
+                || self.samples.iter().any(|sample| sample.labels.contains_key(key));
+            assert!(is_known, "there is no label {key}");
+            assert!(key != "state" || STATES.contains(&value), "there is no state {value}");
+        }
     }
 
     /// Each series' growth since an earlier scrape.

@@ -6,6 +6,7 @@ mod dist;
 mod ebpf;
 mod page;
 mod shell;
+mod test;
 mod tools;
 
 use std::process::Command;
@@ -23,12 +24,10 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Install what is missing, check the eBPF objects against their source, and run the tests
-    Test {
-        /// Arguments for `cargo test`, such as `--test daemon`
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<String>,
-    },
+    /// Install what is missing, and run the quick tier of tests, or with --slow the other
+    Test(test::Args),
+    /// Only install what the tests of both tiers need
+    Setup,
     /// Run rustfmt, clippy and the other languages' linters
     Lint,
     /// Rebuild the committed eBPF objects
@@ -44,7 +43,8 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Run { arguments } => run(&arguments),
-        Task::Test { arguments } => test(&arguments),
+        Task::Test(args) => test::run(&args),
+        Task::Setup => test::set_up(),
         Task::Lint => lint(),
         Task::Ebpf => ebpf::update(),
         Task::Bench(args) => bench::run(&args),
@@ -57,24 +57,6 @@ fn run(arguments: &[String]) -> Result<()> {
     use std::os::unix::process::CommandExt;
     cargo(["build", "--release", "--locked", "--bin", "schedmon"]).run()?;
     Err(as_root(target_folder()?.join("release/schedmon")).args(arguments).exec().into())
-}
-
-fn test(arguments: &[String]) -> Result<()> {
-    tools::for_tests()?;
-    ebpf::check()?;
-    // This leaves a static binary in the place of the usual one, which the build puts back.
-    deploy::prepare_tests()?;
-    // The suites run the binaries, which `cargo test` alone would not build.
-    cargo(["build", "--locked"]).run()?;
-    let mut test = cargo(["test", "--locked", "--no-fail-fast"]);
-    if !shell::is_root() {
-        test.args(["--config", r#"target."cfg(all())".runner = ["sudo", "-E"]"#]);
-    }
-    // Tests that count a CPU's time cannot share it.
-    test.args(arguments)
-        .env("RUST_TEST_THREADS", "1")
-        .env("SCHEDMON_CACHE", schedmon_tests::cache())
-        .run()
 }
 
 fn lint() -> Result<()> {

@@ -13,10 +13,8 @@ use crate::shell::{Run, as_root};
 
 const TEST_PACKAGES: &[&str] = &[
     "bpftool",
-    "busybox-static",
     "chromium",
     "chromium-driver",
-    "cpio",
     "curl",
     "g++",
     "iproute2",
@@ -24,15 +22,18 @@ const TEST_PACKAGES: &[&str] = &[
     "linux-perf",
     "openssl",
     "prometheus",
-    "qemu-system-x86",
     "tmux",
-    "trace-cmd",
     "util-linux",
-    "xz-utils",
 ];
 
+/// Installs what the tests of both tiers use.
 pub fn for_tests() -> Result<()> {
-    apt(TEST_PACKAGES)?;
+    apt(TEST_PACKAGES)
+}
+
+/// Installs the emulator, the guests' kernels, and the programs that only guests run.
+pub fn for_guests() -> Result<()> {
+    apt(&["busybox-static", "cpio", "qemu-system-x86", "redis-tools", "trace-cmd", "xz-utils"])?;
     for kernel in Kernel::ALL.into_iter().filter(|kernel| !kernel.image().exists()) {
         if !(has_apt() && update_lists().is_ok() && kernel.download()) {
             eprintln!(

@@ -11,7 +11,10 @@ ip link set lo up
 while read -r module; do insmod "/modules/$module.ko"; done </modules/order
 stty -F /dev/ttyS1 raw
 stty -F /dev/ttyS2 raw
+dmesg -c >/dev/null
 sh -e /script >/dev/ttyS1 2>&1
 echo "guest script exited with $?"
+# The console is quiet, and would show no warning.
+dmesg
 tar -C /out -cf - . >/dev/ttyS2
 poweroff -f

@@ -4,6 +4,7 @@
 //! hang or change a whole machine.
 
 mod kernel;
+mod suite;
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -20,7 +21,7 @@ use crate::{Process, cache, find_program, output_of};
 pub const QEMU: &str = "qemu-system-x86_64";
 const TIME_LIMIT: Duration = Duration::from_mins(15);
 
-/// Where `cargo xtask test` puts an emulator when the installed one is too old.
+/// Where `cargo xtask setup` puts an emulator when the installed one is too old.
 pub fn newer_qemu() -> PathBuf {
     cache().join("qemu")
 }
@@ -162,7 +163,8 @@ impl Guest {
             thread::sleep(Duration::from_millis(100));
         }
         let (output, console) = (self.output(), self.read("console"));
-        let fine = console.contains("guest script exited with 0") && !console.contains("BUG:");
+        let complained = ["BUG:", "WARNING:", "Oops"].iter().any(|word| console.contains(word));
+        let fine = console.contains("guest script exited with 0") && !complained;
         assert!(fine, "the guest failed:\n{output}\nits console:\n{console}{}", self.read("qemu"));
         output
     }

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 const SPIN: &str = "while :; do :; done";
 
 #[test]
+#[ignore = "slow: it starts a cluster"]
 fn an_operator_sees_which_pod_waits_and_why() {
     require!(Root, Program("prometheus"), Program("buildah"), Program("busybox"));
     let tools = [
@@ -165,6 +166,7 @@ fn the_matching_alerts_fire(prometheus: &Prometheus) {
     ] {
         prometheus.await_value(&format!(r#"ALERTS{{{labels},alertstate="firing"}}"#));
     }
+    assert!(deploy::read("prometheus/rules.yml").contains("alert: SchedmonDown\n"));
     assert!(prometheus.query(r#"ALERTS{alertname="SchedmonDown",alertstate="firing"}"#).is_empty());
 }
 

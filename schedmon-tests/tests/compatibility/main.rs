@@ -10,11 +10,8 @@ mod stored;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use schedmon_tests::checkout;
+use schedmon_tests::{STATES, checkout};
 use serde_json::Value;
-
-const STATES: [&str; 8] =
-    ["running", "woken", "preempted", "throttled", "sleeping", "blocked", "iowait", "other"];
 
 /// A file that release 0.1.0 wrote or accepted.
 fn released(name: &str) -> PathBuf {

@@ -19,12 +19,14 @@ fn caller(arguments: &[&str]) -> (Process, String) {
     (process, selector)
 }
 
+/// A series with a key is absent until its first event. Every caller expects more than zero.
 fn count(scrape: &Scrape, name: &str, labels: &[(&str, &str)]) -> u64 {
-    scrape.sum(name, labels) as u64
+    let exists = scrape.samples.iter().any(|sample| sample.name == name);
+    if exists { scrape.sum_or_zero(name, labels) as u64 } else { 0 }
 }
 
 fn lost(scrape: &Scrape, reason: &str) -> u64 {
-    count(scrape, "schedmon_lost_events_total", &[("reason", reason)])
+    scrape.sum("schedmon_lost_events_total", &[("reason", reason)]) as u64
 }
 
 fn await_scrape(daemon: &Daemon, what: &str, wanted: impl Fn(&Scrape) -> bool) -> Scrape {

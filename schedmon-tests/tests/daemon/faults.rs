@@ -6,23 +6,43 @@ use std::fs;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
-use schedmon_tests::{Cgroup, Daemon, assert_within, binary, eventually, require, vm, workload};
+use procfs::CurrentSI;
+use schedmon_tests::{Cgroup, Daemon, assert_within, binary, eventually, require, workload};
 
 use crate::*;
 
-/// Threads that were born, by the node's histograms: a `woken` wait that followed no sleep.
-/// Wakeups from `other` have no histogram, so this is never too low.
-fn births(scrape: &Scrape) -> f64 {
+/// What the kernel has counted that leads to a `woken` wait with no sleep before it: forks, and
+/// wakeups of idle kernel threads, whose state is `other` and has no histogram.
+fn first_waits_by_the_kernel() -> f64 {
+    let processes = procfs::process::all_processes().unwrap().flatten();
+    let idle_wakeups = processes.filter_map(|process| {
+        let status = process.status().ok()?;
+        let may_idle = status.state.starts_with('I')
+            || ["kworker", "rcu_"].iter().any(|family| status.name.starts_with(family));
+        status.voluntary_ctxt_switches.filter(|_| may_idle)
+    });
+    (procfs::KernelStats::current().unwrap().processes + idle_wakeups.sum::<u64>()) as f64
+}
+
+/// The node's histograms have a first wait for each of the storm's `forks`, and no more of them
+/// than the kernel has counted since it gave `kernel_before`.
+#[track_caller]
+fn assert_births(grown: &Scrape, forks: u32, kernel_before: f64) {
     let count =
-        |states| scrape.sum_states("schedmon_node_state_duration_seconds_count", &[], states);
-    count(&["woken"]) - count(&["sleeping", "blocked", "iowait"])
+        |states| grown.sum_states("schedmon_node_state_duration_seconds_count", &[], states);
+    let births = count(&["woken"]) - count(&["sleeping", "blocked", "iowait"]);
+    let possible = 0.995 * f64::from(forks)..=1.005 * (first_waits_by_the_kernel() - kernel_before);
+    println!("{births} births, where {possible:?} are possible");
+    assert!(possible.contains(&births));
 }
 
 #[test]
+#[ignore = "slow: a storm"]
 fn a_fork_storm_of_distinct_names_survives_a_stopped_daemon() {
     require!(Root);
-    let (forks, stop_millis) = if vm::is_guest() { (4000, 0) } else { (100_000, 30_000) };
+    let forks = 100_000;
     let daemon = Daemon::start(&[]);
+    let kernel_before = first_waits_by_the_kernel();
     let (before, resident) = (daemon.scrape(), daemon.resident());
     let mut storms = [
         workload("storm", &["fork-renamed", &forks.to_string()]),
@@ -32,7 +52,7 @@ fn a_fork_storm_of_distinct_names_survives_a_stopped_daemon() {
     let mut previous = daemon.scrape();
     daemon.process.stop();
     storms[1].go();
-    pause(stop_millis);
+    pause(30_000);
     assert_eq!(storms[1].read_line(), "done");
     daemon.process.signal(Signal::SIGCONT);
     assert_eq!(storms[0].read_line(), "done");
@@ -45,20 +65,18 @@ fn a_fork_storm_of_distinct_names_survives_a_stopped_daemon() {
     assert_all_there(&last);
     assert!(last.sum(LOST, &[("reason", "exit_ring_full")]) > 1000.0);
     assert!(last.sum("schedmon_unattributed_seconds_total", &[]) > 0.0);
-    assert!(
-        births(&last.since(&before)) >= 0.995 * f64::from(2 * forks),
-        "{}",
-        births(&last.since(&before))
-    );
+    assert_births(&last.since(&before), 2 * forks, kernel_before);
     assert!(last.sum("schedmon_groups", &[]) <= 512.0 && daemon.resident() < resident + (24 << 20));
 }
 
 #[test]
+#[ignore = "slow: a storm"]
 fn a_fork_storm_of_distinct_names_is_counted_under_a_tight_quota() {
     require!(Root);
-    let forks = if vm::is_guest() { 1000 } else { 100_000 };
+    let forks = 100_000;
     let cgroup = Cgroup::new("starved");
     let daemon = Daemon::start(&["--group-histograms", "none"]);
+    let kernel_before = first_waits_by_the_kernel();
     let (before, resident) = (daemon.scrape(), daemon.resident());
     cgroup.set_quota(10);
     cgroup.add(daemon.process.pid());
@@ -70,11 +88,7 @@ fn a_fork_storm_of_distinct_names_is_counted_under_a_tight_quota() {
     assert_monotonic(&middle, &last);
     assert_all_there(&last);
     assert!(cgroup.throttled() > 0.0 && daemon.resident() < resident + (24 << 20));
-    assert!(
-        births(&last.since(&before)) >= 0.995 * f64::from(forks),
-        "{}",
-        births(&last.since(&before))
-    );
+    assert_births(&last.since(&before), forks, kernel_before);
 }
 
 /// The ids of the programs, maps and links that a process holds.

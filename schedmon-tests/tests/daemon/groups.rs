@@ -180,7 +180,7 @@ fn a_name_that_arrives_late_leaves_no_nameless_series_and_outlives_its_container
     std::os::unix::fs::symlink(target, links.path().join(format!("web-1_shop_app-{id}.log")))
         .unwrap();
     let scrape = eventually("the name", || {
-        Some(daemon.scrape()).filter(|scrape| scrape.sum(TIME, &[]) > 0.0)
+        Some(daemon.scrape()).filter(|scrape| scrape.sum_or_zero(TIME, &[]) > 0.0)
     });
     let named = scrape.sum(TIME, &[("namespace", "shop"), ("pod", "web-1"), ("container", "app")]);
     assert_within("the named part", named, scrape.sum(TIME, &[]), 0.0);

@@ -1,27 +1,38 @@
 //! This suite and this daemon on Debian's kernels, with pure cgroup v2.
 
 use std::env;
+use std::path::Path;
+use std::process::Command;
 
 use schedmon_tests::vm::{Kernel, Vm};
-use schedmon_tests::{binary, find_program, require};
+use schedmon_tests::{binary, checkout, find_program, output_of, require, schedmon};
 
-/// These need programs that a guest lacks, test nothing that depends on the kernel or, like the
-/// storm under a quota, take too long under emulation.
-const HOST_ONLY: &[&str] = &[
-    "clock::",
-    "faults::a_fork_storm_of_distinct_names_is_counted_under_a_tight_quota",
-    "groups::a_name_that_arrives_late",
-    "groups::counters_exist_from_zero",
-    "groups::one_cgroup_s_churn",
-    "kernels::",
-    "prometheus::",
-    "refusals::lockdown",
-    "refusals::no_",
-    "settings::",
+/// The tests whose answers a kernel can change, by the start of their names. Under emulation each
+/// takes 6 s just to start its daemon, so one test stands for those that use the same kernel paths.
+const ON_EACH_KERNEL: &[&str] = &[
+    "culprits::blame_follows",
+    "faults::it_runs_as_nobody",
+    "groups::a_task_that_moves",
+    "groups::short_lived_cgroups",
+    "lifetimes::a_thread_s_states",
+    "lifetimes::a_thread_that_execs",
+    "lifetimes::a_zombie",
+    "lifetimes::threads_that_predate",
+    "machine::a_frozen_cgroup",
+    "machine::a_real_time_hog",
+    "machine::cpu_hotplug",
+    "machine::reused_pids",
+    "states::a_yield",
+    "states::direct_io",
+    "states::only_real_sleeps",
+    "states::run_queue_wait",
+    "throttling::a_competitor",
+    "throttling::a_quota_on_an_ancestor",
+    "throttling::a_throttled_task_is_followed",
 ];
 
-fn run_in(kernel: Kernel, cpus: u32, selection: &str) {
-    let suite = env::current_exe().unwrap();
+fn run_in(kernel: Kernel, cpus: u32, tests: &[&str]) {
+    require!(Vm);
     let disk = tempfile::NamedTempFile::new().unwrap();
     disk.as_file().set_len(1 << 20).unwrap();
     let drive =
@@ -31,43 +42,70 @@ fn run_in(kernel: Kernel, cpus: u32, selection: &str) {
         .qemu_flags(&["-drive", &drive])
         .modules(&["virtio_pci", "virtio_blk"]);
     let tools = ["unshare", "setpriv", "bpftool", "chrt"].map(|tool| find_program(tool).unwrap());
-    for program in [suite.clone(), binary("schedmon"), binary("workload")].iter().chain(&tools) {
+    for program in [binary("schedmon"), binary("workload")].iter().chain(&tools) {
         vm = vm.program(program);
     }
-    let selection = env::var("SCHEDMON_TEST_IN_GUEST").unwrap_or_else(|_| selection.into());
-    let output = vm.run(&format!(
-        "uname -r; {} --include-ignored --test-threads 1 {selection}",
-        suite.file_name().unwrap().display()
-    ));
-    println!("{output}");
-    assert!(
-        output.starts_with(kernel.series())
-            && output.contains("test result: ok.")
-            && !output.contains("ok. 0 passed")
-    );
-}
-
-fn whole_suite(kernel: Kernel, except: &[&str]) {
-    require!(Vm, Program("bpftool"));
-    let skips: Vec<_> =
-        HOST_ONLY.iter().chain(except).map(|test| format!("--skip {test}")).collect();
-    run_in(kernel, 2, &skips.join(" "));
+    vm.run_own_tests(tests);
 }
 
 #[test]
+#[ignore = "slow: it boots a guest"]
 fn linux_6_1() {
-    // This kernel lets an atomic allocation exceed its cgroup's limit, so none can be made to fail.
-    whole_suite(Kernel::V6_1, &["failed_allocations"]);
+    let oldest = ["refusals::a_kernel_without_prev_state", "machine::a_jump_of_the_wall_clock"];
+    run_in(Kernel::V6_1, 2, &[ON_EACH_KERNEL, &oldest].concat());
 }
 
 #[test]
+#[ignore = "slow: it boots a guest"]
 fn linux_6_12() {
-    // The storm is slow under emulation, and runs on an older kernel and on the host's.
-    whole_suite(Kernel::V6_12, &["many_cpus", "a_fork_storm"]);
+    // Linux 6.1 lets an atomic allocation exceed its cgroup's limit, so none can be made to fail.
+    run_in(Kernel::V6_12, 2, &[ON_EACH_KERNEL, &["machine::failed_allocations"]].concat());
 }
 
 #[test]
+#[ignore = "slow: it boots a guest"]
 fn sixteen_cpus() {
-    require!(Vm, Program("bpftool"));
-    run_in(Kernel::V6_12, 16, "many_cpus");
+    run_in(Kernel::V6_12, 16, &["machine::many_cpus"]);
+}
+
+/// No other place runs the tests of `machine`, so one that no guest is given would be lost.
+#[test]
+fn every_test_that_needs_a_guest_has_one() {
+    let listing =
+        output_of(Command::new(env::current_exe().unwrap()).args(["--list", "machine::"]));
+    let prefixes: Vec<_> = include_str!("kernels.rs").split('"').collect();
+    for test in listing.lines().filter(|line| line.ends_with(": test")) {
+        let is_listed = |it: &&str| it.len() > "machine::".len() && test.starts_with(it);
+        assert!(prefixes.iter().any(is_listed), "give {test} to a guest in this file");
+    }
+}
+
+/// `SCHEDMON_TEST_KILLS` and `SCHEDMON_TEST_CROWD` make it longer and harder.
+fn survives_kills(kernel: Kernel) {
+    require!(Vm, Program("bpftool"), Program("perf"), Program("redis-benchmark"));
+    let [kills, crowd] = [("SCHEDMON_TEST_KILLS", "3"), ("SCHEDMON_TEST_CROWD", "200")]
+        .map(|(variable, default)| env::var(variable).unwrap_or(default.into()));
+    let daemon = schedmon();
+    let daemon = Path::new(daemon.get_program());
+    let script = checkout().join("schedmon-tests/tests/daemon/kills.sh");
+    let mut vm = Vm::new(kernel).file(&script, "/kills").program(daemon);
+    for tool in ["bpftool", "perf", "redis-check-rdb", "redis-benchmark"] {
+        vm = vm.program(&find_program(tool).unwrap());
+    }
+    let line = format!("sh -e /kills {} {kills} {crowd}", daemon.file_name().unwrap().display());
+    let output = vm.program(&binary("workload")).run(&line);
+    println!("{output}");
+    assert_eq!(output.matches(" killed, ").count().to_string(), kills);
+}
+
+#[test]
+#[ignore = "slow: it boots a guest"]
+fn sigkill_under_load_leaves_nothing_on_6_1() {
+    survives_kills(Kernel::V6_1);
+}
+
+#[test]
+#[ignore = "slow: it boots a guest"]
+fn sigkill_under_load_leaves_nothing_on_6_12() {
+    survives_kills(Kernel::V6_12);
 }

@@ -3,9 +3,7 @@
 use std::process::Command;
 use std::time::Instant;
 
-use schedmon_tests::{
-    Daemon, Schedstat, assert_within, eventually, output_of, require, vm, workload,
-};
+use schedmon_tests::{Daemon, Schedstat, assert_within, eventually, output_of, require, workload};
 
 use crate::*;
 
@@ -78,7 +76,7 @@ fn a_thread_s_states_add_up_to_its_lifetime() {
     (0..10).for_each(|_| drop((pause(200), daemon.scrape())));
     let (inner, outer) = (inner.unwrap().join().unwrap(), before.elapsed());
     let last = eventually("its death", || {
-        Some(daemon.scrape()).filter(|scrape| scrape.sum("schedmon_threads", &[]) == 0.0)
+        Some(daemon.scrape()).filter(|scrape| scrape.sum_or_zero("schedmon_threads", &[]) == 0.0)
     });
     assert!(
         ["running", "sleeping", "woken"].iter().all(|state| of(&last, TIME, "mortal", state) > 0.0)
@@ -112,7 +110,7 @@ fn every_thread_of_a_process_is_counted() {
 #[test]
 fn short_lived_processes_are_all_counted_and_leave_no_memory_behind() {
     require!(Root);
-    let forks = if vm::is_guest() { 1000 } else { 10_000 };
+    let forks = 10_000;
     let daemon = watching("brief");
     let burst = || {
         assert_forks_are_counted(&daemon, forks);
@@ -121,7 +119,8 @@ fn short_lived_processes_are_all_counted_and_leave_no_memory_behind() {
     let (resident, resident_after) = (burst(), burst());
     let scrape = daemon.scrape();
     assert_eq!(
-        scrape.sum("schedmon_threads", &[]) + scrape.sum(LOST, &[("reason", "exit_ring_full")]),
+        scrape.sum_or_zero("schedmon_threads", &[])
+            + scrape.sum(LOST, &[("reason", "exit_ring_full")]),
         0.0
     );
     assert!(resident_after < resident + (1 << 20), "resident {resident}, then {resident_after}");
@@ -137,7 +136,7 @@ fn a_thread_that_execs_keeps_its_ledger_under_the_leader_s_tid() {
     task.go();
     let heir = [("thread", "sleep"), ("tid", pid.as_str()), ("state", "sleeping")];
     let scrape = eventually("the exec", || {
-        Some(daemon.scrape()).filter(|scrape| scrape.sum("schedmon_threads", &heir) == 1.0)
+        Some(daemon.scrape()).filter(|scrape| scrape.sum_or_zero("schedmon_threads", &heir) == 1.0)
     });
     assert_within("threads", scrape.sum("schedmon_threads", &[]), 1.0, 0.0);
     assert!(scrape.sum(TIME, &[("thread", "sleep")]) < started.elapsed().as_secs_f64());
@@ -150,7 +149,7 @@ fn a_zombie_is_no_thread() {
     let mut undead = workload("undead", &["spin"]);
     undead.child.kill().unwrap();
     let gone = eventually("its death", || {
-        Some(daemon.scrape()).filter(|scrape| scrape.sum("schedmon_threads", &[]) == 0.0)
+        Some(daemon.scrape()).filter(|scrape| scrape.sum_or_zero("schedmon_threads", &[]) == 0.0)
     });
     pause(300);
     let settled = daemon.scrape();

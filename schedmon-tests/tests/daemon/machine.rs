@@ -79,8 +79,10 @@ fn a_real_time_hog_is_blamed_and_no_quota_holds_it() {
 #[ignore = "only in a virtual machine"]
 fn a_frozen_cgroup_is_other() {
     let cgroup = Cgroup::new("frozen");
+    let mut frozen = Duration::ZERO;
     let grown = survives(|witness| {
         cgroup.add(witness.pid());
+        let start = Instant::now();
         fs::write(cgroup.file("cgroup.freeze"), "1").unwrap();
         eventually("the freeze", || {
             fs::read_to_string(cgroup.file("cgroup.events"))
@@ -90,8 +92,10 @@ fn a_frozen_cgroup_is_other() {
         });
         pause(1000);
         fs::write(cgroup.file("cgroup.freeze"), "0").unwrap();
+        frozen = start.elapsed();
     });
-    assert!(of(&grown, TIME, "witness", "other") > 0.99);
+    let other = of(&grown, TIME, "witness", "other");
+    assert!((0.99..frozen.as_secs_f64() + 0.5).contains(&other), "{other} s of {frozen:?}");
 }
 
 #[test]
@@ -141,13 +145,13 @@ fn failed_allocations_are_counted_and_made_up_for() {
     let starved = daemon.scrape();
     assert!(
         starved.sum(LOST, &[("reason", "record_allocation")]) > 0.0
-            && starved.sum("schedmon_threads", &[]) < 300.0
+            && starved.sum_or_zero("schedmon_threads", &[]) < 300.0
     );
     assert!(daemon.log().contains("no memory for the record of thread"));
 
     fs::write(cgroup.file("memory.max"), "max").unwrap();
     let fed = eventually("their records", || {
-        Some(daemon.scrape()).filter(|scrape| scrape.sum("schedmon_threads", &[]) == 300.0)
+        Some(daemon.scrape()).filter(|scrape| scrape.sum_or_zero("schedmon_threads", &[]) == 300.0)
     });
     assert_monotonic(&starved, &fed);
 }
@@ -176,7 +180,10 @@ fn many_cpus() {
         let runs = grown.sum(COUNT, &[("tid", &task.pid().to_string()), ("state", "running")]);
         assert_within("runs", runs, Schedstat::of(task.pid()).since(kernel).runs, 0.0);
     }
-    assert!(grown.sum("schedmon_migrations_total", &[]) > (cpus * cpus / 2) as f64);
+    // Each task is moved once a turn, and the scheduler may move it before it is first pinned.
+    let possible = (cpus * cpus / 2) as f64..=((cpus + 4) * (cpus + 8)) as f64;
+    let migrations = grown.sum("schedmon_migrations_total", &[]);
+    assert!(possible.contains(&migrations), "{migrations} migrations");
     assert_within(
         "the causes",
         grown.sum("schedmon_runqueue_wait_seconds_total", &[]),

@@ -35,8 +35,9 @@ fn watching(names: &str) -> Daemon {
 }
 
 /// The value for one thread name and state.
+#[track_caller]
 fn of(scrape: &Scrape, metric: &str, thread: &str, state: &str) -> f64 {
-    scrape.sum(metric, &[("thread", thread), ("state", state)])
+    scrape.sum_states(metric, &[("thread", thread)], &[state])
 }
 
 /// Lets a workload do its work, and gives what grew meanwhile.

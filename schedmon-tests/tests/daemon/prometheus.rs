@@ -11,12 +11,12 @@ use crate::*;
 fn histogram_quantile_finds_a_known_sleep_in_both_forms() {
     require!(Root, Program("prometheus"));
     let _awkward = groups::badly_named();
-    let daemon = Daemon::start(&["--filter", "napper,odd*"]);
+    let daemon = Daemon::start(&["--filter", "prom-napper,odd*"]);
     let [classic, native] =
         [false, true].map(|native| Prometheus::scraping(daemon.address(), native));
-    let mut napper = workload("napper", &["sleep", "50", "24000"]);
+    let mut napper = workload("prom-napper", &["sleep", "50", "24000"]);
     finish(&mut napper);
-    let labels = r#"{process="napper",state="sleeping"}"#;
+    let labels = r#"{process="prom-napper",state="sleeping"}"#;
 
     assert_within("sleeps", classic.await_value(&format!("{COUNT}{labels} > 50")), 51.0, 0.0);
     let median = classic.await_value(&format!("histogram_quantile(0.5, {BUCKET}{labels})"));

@@ -75,12 +75,13 @@ fn timed_sleeps_land_in_their_bucket() {
 #[test]
 fn a_long_wait_in_d_shows_while_it_lasts_and_then_in_its_bucket() {
     require!(Root);
-    let daemon = watching("stuck");
-    let mut stuck = workload("stuck", &["vfork", "4500000"]);
+    let daemon = watching("long-in-d");
+    let mut stuck = workload("long-in-d", &["vfork", "4500000"]);
     stuck.go();
     stuck.await_state('D');
     let open = |scrape: &Scrape| {
-        [TIME, "schedmon_longest_open_seconds"].map(|metric| of(scrape, metric, "stuck", "blocked"))
+        [TIME, "schedmon_longest_open_seconds"]
+            .map(|metric| of(scrape, metric, "long-in-d", "blocked"))
     };
     let (started, first, first_done) = (Instant::now(), daemon.scrape(), Instant::now());
     pause(1000);
@@ -91,16 +92,21 @@ fn a_long_wait_in_d_shows_while_it_lasts_and_then_in_its_bucket() {
             "{before} to {after}"
         );
     }
-    assert_within("blocked threads", of(&second, "schedmon_threads", "stuck", "blocked"), 1.0, 0.0);
-    assert!(of(&second, SUM, "stuck", "blocked") < 0.5);
+    assert_within(
+        "blocked threads",
+        of(&second, "schedmon_threads", "long-in-d", "blocked"),
+        1.0,
+        0.0,
+    );
+    assert!(of(&second, SUM, "long-in-d", "blocked") < 0.5);
 
     assert_eq!(stuck.read_line(), "done");
     let last = daemon.scrape();
-    assert_within("waits over 4 s", between(&last, "stuck", "blocked", 4.0, 16.0), 1.0, 0.0);
+    assert_within("waits over 4 s", between(&last, "long-in-d", "blocked", 4.0, 16.0), 1.0, 0.0);
     assert_within(
         "blocked time",
-        of(&last, TIME, "stuck", "blocked"),
-        of(&last, SUM, "stuck", "blocked"),
+        of(&last, TIME, "long-in-d", "blocked"),
+        of(&last, SUM, "long-in-d", "blocked"),
         1e-4,
     );
     assert_eq!(last.select("schedmon_longest_open_seconds", &[("state", "blocked")]).count(), 0);

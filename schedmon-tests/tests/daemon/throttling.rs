@@ -1,5 +1,7 @@
 //! `throttled` against `cpu.stat`.
 
+use std::time::Instant;
+
 use schedmon_tests::{Cgroup, Scrape, assert_within, eventually, pin_to, require};
 
 use crate::*;
@@ -78,17 +80,20 @@ fn a_throttled_task_is_followed_to_another_cpu() {
     require!(Root);
     let cgroup = Cgroup::new("moving");
     cgroup.set_quota(10);
+    let mut elapsed = 0.0;
     let (scrape, _) = spin_in(&cgroup, &cgroup, 0, |pid| {
+        let start = Instant::now();
         for cpu in [1, 0].repeat(20) {
             pause(73);
             pin_to(pid, cpu);
         }
+        elapsed = start.elapsed().as_secs_f64();
     });
     let [throttled, preempted] =
         ["throttled", "preempted"].map(|state| of(&scrape, TIME, "limited", state));
     assert!(
-        throttled > 4.0 * preempted && throttled > 2.0,
-        "{throttled} throttled, {preempted} preempted"
+        throttled > 4.0 * preempted && (2.0..elapsed + 0.2).contains(&throttled),
+        "{throttled} throttled and {preempted} preempted, in {elapsed}"
     );
 }
 
@@ -103,7 +108,7 @@ fn an_open_throttle_shows_while_it_lasts() {
     task.go();
     eventually("a scrape during a throttle", || {
         let scrape = daemon.scrape();
-        let open = of(&scrape, "schedmon_longest_open_seconds", "limited", "throttled");
+        let open = scrape.sum_or_zero("schedmon_longest_open_seconds", &[("state", "throttled")]);
         (open > 0.01).then(|| {
             assert_within(
                 "threads",

@@ -14,6 +14,7 @@ fn render(values: &str) -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "slow: it needs Helm"]
 fn the_manifests_and_dashboards_are_what_their_sources_make() {
     if !has_helm() || !deploy::all_exist(&[deploy::python().join("bin/python")]) {
         return;
@@ -24,6 +25,7 @@ fn the_manifests_and_dashboards_are_what_their_sources_make() {
 }
 
 #[test]
+#[ignore = "slow: it needs Helm"]
 fn the_chart_lints_and_has_every_optional_object() {
     const ALL: &str = "podMonitor.enabled=true,prometheusRule.enabled=true,networkPolicy.enabled=true,\
         dashboards.enabled=true,prometheusRule.runbookUrl=https://wiki.example/runbook,image.repository=x";
@@ -44,6 +46,7 @@ fn the_chart_lints_and_has_every_optional_object() {
 }
 
 #[test]
+#[ignore = "slow: it needs Helm"]
 fn the_defaults_are_lean_and_unprivileged() {
     if !has_helm() {
         return;
@@ -69,6 +72,7 @@ fn the_defaults_are_lean_and_unprivileged() {
 }
 
 #[test]
+#[ignore = "slow: it needs Helm"]
 fn bad_values_are_refused_by_name() {
     if !has_helm() {
         return;

@@ -48,7 +48,7 @@ impl Branch {
     fn await_in(&self, daemon: &Daemon) -> Scrape {
         eventually(self.path(), || {
             Some(daemon.scrape())
-                .filter(|scrape| scrape.sum(SECONDS, &[("cgroup", self.path())]) > 0.0)
+                .filter(|scrape| scrape.sum_or_zero(SECONDS, &[("cgroup", self.path())]) > 0.0)
         })
     }
 }
@@ -83,9 +83,10 @@ fn a_name_that_arrives_after_the_container_exited_gets_all_its_time() {
             ["shop", "web-1", "app"]
         );
     }
-    let sleeps = scrape
-        .sum("schedmon_state_duration_seconds_count", &[("pod", "web-1"), ("state", "sleeping")]);
-    assert!(sleeps >= 19.0, "{sleeps} sleeps");
+    let labels = [("cgroup", container.path()), ("pod", "web-1"), ("state", "sleeping")];
+    let sleeps = scrape.sum("schedmon_state_duration_seconds_count", &labels);
+    // It also sleeps on stdin, before its work and after it.
+    assert!((19.0..=23.0).contains(&sleeps), "{sleeps} sleeps");
 }
 
 #[test]

@@ -29,6 +29,7 @@ fn unpacked_deb() -> Option<TempDir> {
 }
 
 #[test]
+#[ignore = "slow: it needs the packages"]
 fn the_deb_s_binary_accounts_for_a_task_s_time() {
     require!(Root, Program("dpkg-deb"));
     let Some(root) = unpacked_deb() else { return };
@@ -46,6 +47,7 @@ fn the_deb_s_binary_accounts_for_a_task_s_time() {
 }
 
 #[test]
+#[ignore = "slow: it needs the packages"]
 fn the_deb_enables_its_unit_and_a_purge_undoes_that() {
     require!(Root, Program("dpkg"));
     let Some(deb) = package(".deb") else { return };
@@ -64,6 +66,7 @@ fn the_deb_enables_its_unit_and_a_purge_undoes_that() {
 }
 
 #[test]
+#[ignore = "slow: it needs the packages"]
 fn the_tarball_has_a_static_binary_with_its_manual_completions_and_licences() {
     require!(Program("man"), Program("zsh"), Program("fish"));
     let Some(tarball) = package(".tar.gz") else { return };
@@ -94,6 +97,7 @@ fn the_tarball_has_a_static_binary_with_its_manual_completions_and_licences() {
 }
 
 #[test]
+#[ignore = "slow: it needs the packages"]
 fn systemd_finds_the_unit_sound_and_hardened() {
     require!(Root, Program("systemd-analyze"), Program("dpkg-deb"));
     let Some(root) = unpacked_deb() else { return };
@@ -113,6 +117,7 @@ fn systemd_finds_the_unit_sound_and_hardened() {
 
 /// Here systemd is the first process, on cgroup v2, and runs the guest's usual script as a unit.
 #[test]
+#[ignore = "slow: it needs the packages"]
 fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
     require!(Vm, Program("systemd"), Program("systemctl"), Program("dpkg-deb"));
     let Some(root) = unpacked_deb() else { return };

@@ -91,6 +91,7 @@ fn assert_kernel_works(kernel: Kernel) {
 }
 
 #[test]
+#[ignore = "slow: it boots guests"]
 fn both_virtual_machines_formats_parse() {
     require!(Vm);
     std::thread::scope(|scope| {

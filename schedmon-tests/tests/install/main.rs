@@ -15,6 +15,8 @@ fn build_folder() -> PathBuf {
 fn cargo(folder: &Path) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(folder).env("CARGO_TARGET_DIR", build_folder()).env("CARGO_INCREMENTAL", "0");
+    // A package lacks the workspace's profile. With this, both tests build the dependencies once.
+    cargo.env("CARGO_PROFILE_DEV_DEBUG", "false");
     cargo
 }
 
@@ -30,6 +32,7 @@ fn assert_installs(folder: &Path, source: &[&str]) {
 }
 
 #[test]
+#[ignore = "slow: it builds the crate again"]
 fn from_git() {
     require!(Root);
     let folder = tempfile::tempdir().unwrap();
@@ -40,6 +43,7 @@ fn from_git() {
 }
 
 #[test]
+#[ignore = "slow: it builds the crate again"]
 fn from_the_packages() {
     require!(Root);
     output_of(cargo(checkout()).args([

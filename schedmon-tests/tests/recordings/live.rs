@@ -65,7 +65,7 @@ fn the_daemon_analyze_and_timehist_agree_on_each_thread() {
 
     // A scrape may be served from a poll that was made a moment ago.
     let stopped = |scrape: &schedmon_tests::Scrape| {
-        scrape.sum("schedmon_threads", &[("state", "other")]) >= 3.0
+        scrape.sum_or_zero("schedmon_threads", &[("state", "other")]) >= 3.0
     };
     let grown =
         eventually("a fresh scrape", || Some(daemon.scrape()).filter(stopped)).since(&before);

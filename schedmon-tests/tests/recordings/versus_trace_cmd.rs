@@ -72,6 +72,7 @@ fn switch_times(flags: &str, file: &Path) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "slow: it boots a guest"]
 fn each_kind_of_file_gives_the_events_that_trace_cmd_reports() {
     require!(Vm, Program("trace-cmd"));
     let mut guest =

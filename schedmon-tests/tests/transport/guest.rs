@@ -30,6 +30,7 @@ fn vcpu_threads(monitor: &str) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "slow: it boots a guest"]
 fn a_guests_events_land_on_its_vcpu_threads_and_on_the_hosts_clock() {
     require!(Root, Vm);
     let folder = tempfile::tempdir().unwrap();

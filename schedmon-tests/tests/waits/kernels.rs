@@ -14,6 +14,7 @@ const TESTS: [&str; 4] = [
 ];
 
 #[test]
+#[ignore = "slow: it boots guests"]
 fn older_kernels_give_the_same_answers() {
     require!(Vm);
     let suite = env::current_exe().unwrap();

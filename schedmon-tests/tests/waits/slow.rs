@@ -137,7 +137,18 @@ fn a_flood_is_limited_in_the_kernel_and_in_the_log_and_the_worst_wait_is_kept() 
     let [in_kernel, in_log] =
         ["slow_wait_kernel_limit", "slow_wait_limit"].map(|reason| lost(&logging.daemon, reason));
     assert!(in_kernel > 0.0 && in_log > 0.0, "{in_kernel} {in_log}");
-    assert!(in_kernel + in_log + blocked as f64 >= 290.0, "{in_kernel} {in_log} {blocked}");
+    // The kernel's limit counts every task's slow waits, so the node's histograms bound it.
+    let scrape = logging.daemon.scrape();
+    let over = |states: &[&str], bound: &str| {
+        let buckets = "schedmon_node_state_duration_seconds_bucket";
+        let [all, under] =
+            ["+Inf", bound].map(|le| scrape.sum_states(buckets, &[("le", le)], states));
+        all - under
+    };
+    let slow = over(&["blocked"], "0.0009765625")
+        + over(&["woken", "preempted", "throttled", "iowait"], "0.03125");
+    let accounted = in_kernel + in_log + blocked as f64;
+    assert!((290.0..=slow + 10.0).contains(&accounted), "{in_kernel} {in_log} {blocked} of {slow}");
 }
 
 #[test]

@@ -202,7 +202,9 @@ fn events_lost_to_a_stalled_reader_are_counted_and_the_table_loses_nothing() {
         ["waits_printed", "waits_lost"].map(|key| statistics[key].as_f64().unwrap());
     assert!(lost > 0.0 && tracer.messages().contains(&format!("{lost} lost")), "{statistics}");
     let calls = total(&lines, &["sleeping"], "calls");
-    assert_within("sleeps", calls, sleeps, 0.002);
+    // A sleep whose events the kernel skipped is not in the table, but is counted as missed.
+    let missed = statistics["events_missed"].as_f64().unwrap();
+    assert_within("sleeps", sleeps.clamp(calls, calls + missed), sleeps, 0.002);
     // The first wait and the last are printed, and are in no table.
     assert_within("printed and lost", printed + lost, calls + 2.0, 0.0);
 }

@@ -75,7 +75,8 @@ fn slow_and_surplus_connections_are_closed_while_scrapes_go_on() {
     let before = sockets(&daemon);
     let unfinished = ["", "GET /metrics HTTP/1.1\r\nHost: te"].iter().cycle();
     let crowd: Vec<_> = unfinished.take(400).map(|request| send(&daemon, request)).collect();
-    assert!(refusals(&daemon, "connections") >= 400.0 - 256.0);
+    // The scrape that reads the count is one more connection.
+    assert!((400.0 - 256.0..=401.0 - 256.0).contains(&refusals(&daemon, "connections")));
     assert!(sockets(&daemon) <= before + 256);
     for stream in crowd {
         assert_eq!(rest(stream), "");

@@ -35,8 +35,13 @@ pub fn lint() -> Result<()> {
 }
 
 /// Installs the tools of the `deploy` and `cluster` suites, and packages the debug build for them.
-/// A tool that cannot be had stops only the tests that need it.
 pub fn prepare_tests() -> Result<()> {
+    install_test_tools()?;
+    dist::run(&dist::Args { debug: true })
+}
+
+/// A tool that cannot be had stops only the tests that need it.
+pub fn install_test_tools() -> Result<()> {
     crate::tools::apt(&["buildah", "fish", "man-db", "systemd", "zsh"])?;
     for problem in [install::python(), install::kubernetes(), install::runtime()]
         .into_iter()
@@ -44,5 +49,5 @@ pub fn prepare_tests() -> Result<()> {
     {
         eprintln!("*** {problem:#} ***");
     }
-    dist::run(&dist::Args { debug: true })
+    Ok(())
 }
