@@ -8,7 +8,8 @@ use schedmon_tests::{Browser, Daemon, http};
 use serde_json::{Value, json};
 
 use super::median;
-use super::scale::{Crowd, cpu_time};
+use super::per_switch::cpu_time;
+use super::scale::Crowd;
 
 const TOKEN: &str = "for-the-benchmark";
 const WATCH: Duration = Duration::from_secs(24);
@@ -42,13 +43,13 @@ pub fn run() -> Result<()> {
             browser.open(&format!("{}/?token={TOKEN}{place}", daemon.url));
             loads.push(browser.evaluate("usable").as_f64().context("no time")?);
         }
-        let (start, used) = (Instant::now(), cpu_time(&daemon)?);
+        let (start, used) = (Instant::now(), cpu_time(daemon.process.pid())?);
         // The other daemon answers as much, so that the two differ only in their history.
         while start.elapsed() < WATCH {
             ask(&forgetful, "groups?limit=25")?;
             thread::sleep(Duration::from_secs(3));
         }
-        let share = (cpu_time(&daemon)? - used) / start.elapsed().as_secs_f64();
+        let share = (cpu_time(daemon.process.pid())? - used) / start.elapsed().as_secs_f64();
         let slowest = loads.iter().copied().fold(0.0, f64::max);
         println!(
             "  {view}: usable in {:.0} ms (at worst {slowest:.0}); while it is open the daemon takes {:.2} % of a CPU",

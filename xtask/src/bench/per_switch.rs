@@ -3,15 +3,18 @@
 //! Wall time is too noisy to tell 100 ns. With `BPF_ENABLE_STATS` the kernel times each run of
 //! each program; the timing itself costs what an empty program shows, and that is subtracted.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use procfs::CurrentSI;
 use schedmon_tests::{Process, eventually};
+use serde_json::Value;
 
+use super::workloads::pipe;
 use crate::shell::Run;
 
 /// Keeps the statistics on while it lives.
@@ -22,9 +25,9 @@ pub struct Meter {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Usage {
-    pub nanos: f64,
-    pub runs: f64,
+struct Usage {
+    nanos: f64,
+    runs: f64,
 }
 
 impl Meter {
@@ -34,7 +37,7 @@ impl Meter {
         let mut samples = Vec::new();
         for _ in 0..3 {
             let _attached = attach_empty_program()?;
-            ping_pong()?;
+            pipe()?;
             let empty = usage_of(std::process::id())?;
             samples.push(empty.nanos / empty.runs);
         }
@@ -44,28 +47,50 @@ impl Meter {
     /// The net nanoseconds that the programs of process `pid` take during `work`, and the
     /// machine's context switches meanwhile.
     pub fn measure(&self, pid: u32, work: impl FnOnce() -> Result<()>) -> Result<(f64, f64)> {
-        let (before, switches) = (usage_of(pid)?, procfs::KernelStats::current()?.ctxt);
-        work()?;
-        let (after, switches) = (usage_of(pid)?, procfs::KernelStats::current()?.ctxt - switches);
-        Ok((
-            after.nanos - before.nanos - (after.runs - before.runs) * self.empty_run,
-            switches as f64,
-        ))
+        let (programs, switches) = self.measure_each(pid, work)?;
+        Ok((programs.values().sum(), switches))
     }
 
-    /// Net nanoseconds per switch of the programs of process `pid`, under [`ping_pong`].
+    /// The same for each program, by its name.
+    pub fn measure_each(
+        &self,
+        pid: u32,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<(BTreeMap<String, f64>, f64)> {
+        let names = names("prog")?;
+        let (before, switches) = (programs_of(pid)?, procfs::KernelStats::current()?.ctxt);
+        work()?;
+        let (after, switches) =
+            (programs_of(pid)?, procfs::KernelStats::current()?.ctxt - switches);
+        let mut programs = BTreeMap::new();
+        for (id, before) in before {
+            let (nanos, runs) = (after[&id].nanos - before.nanos, after[&id].runs - before.runs);
+            *programs.entry(names[&id].clone()).or_default() += nanos - runs * self.empty_run;
+        }
+        Ok((programs, switches as f64))
+    }
+
+    /// Net nanoseconds per switch of the programs of process `pid`, under [`pipe`].
     pub fn per_switch(&self, pid: u32) -> Result<f64> {
-        let (nanos, switches) = self.measure(pid, ping_pong)?;
+        let (nanos, switches) = self.measure(pid, pipe)?;
         Ok(nanos / switches)
     }
 }
 
-/// Two processes on one CPU that wake each other.
-pub fn ping_pong() -> Result<()> {
-    Command::new("taskset")
-        .args(["-c", "1", "perf", "bench", "sched", "pipe", "-l", "100000"])
-        .read()
-        .map(drop)
+/// The CPU seconds of all of a process's threads, those that have ended too.
+pub fn cpu_time(pid: u32) -> Result<f64> {
+    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32))?;
+    Ok(Duration::from(clock.now()?).as_secs_f64())
+}
+
+/// The names of the machine's objects of one kind, `prog` or `map`, by their ids.
+pub fn names(kind: &str) -> Result<HashMap<u64, String>> {
+    let objects: Vec<Value> =
+        serde_json::from_str(&Command::new("bpftool").args(["--json", kind, "show"]).read()?)?;
+    let entry = |object: &Value| {
+        Some((object["id"].as_u64()?, object["name"].as_str().unwrap_or("unnamed").into()))
+    };
+    Ok(objects.iter().filter_map(entry).collect())
 }
 
 /// Starts a tool and waits until its programs run.
@@ -89,19 +114,24 @@ pub fn descriptors(pid: u32) -> Result<impl Iterator<Item = Descriptor>> {
     Ok(entries.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok().map(Descriptor)))
 }
 
-/// The sum over the programs that a process holds.
-pub fn usage_of(pid: u32) -> Result<Usage> {
+/// The programs that a process holds, by their ids.
+fn programs_of(pid: u32) -> Result<HashMap<u64, Usage>> {
     let mut programs = HashMap::new();
     for info in descriptors(pid)? {
         if let [Some(id), Some(nanos), Some(runs)] =
             ["prog_id:", "run_time_ns:", "run_cnt:"].map(|key| info.field(key))
         {
-            programs.insert(id, (nanos as f64, runs as f64));
+            programs.insert(id, Usage { nanos: nanos as f64, runs: runs as f64 });
         }
     }
-    Ok(programs.values().fold(Usage::default(), |sum, (nanos, runs)| Usage {
-        nanos: sum.nanos + nanos,
-        runs: sum.runs + runs,
+    Ok(programs)
+}
+
+/// The sum over the programs that a process holds.
+fn usage_of(pid: u32) -> Result<Usage> {
+    Ok(programs_of(pid)?.values().fold(Usage::default(), |sum, program| Usage {
+        nanos: sum.nanos + program.nanos,
+        runs: sum.runs + program.runs,
     }))
 }
 

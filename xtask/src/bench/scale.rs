@@ -1,5 +1,6 @@
 //! The daemon's memory, CPU time and scrape time as threads and cgroups multiply.
 
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -7,12 +8,13 @@ use anyhow::Result;
 use procfs::Current;
 use schedmon_tests::{Cgroup, Daemon, Process, eventually, http, workload};
 
-use super::per_switch::Meter;
+use super::per_switch::{Meter, cpu_time, descriptors, names};
 use super::{median, switch};
 
 const RING: Option<u64> = Some(27);
 const TASK_STORAGE: Option<u64> = Some(29);
 const MEGABYTE: f64 = 1e6;
+const MEBIBYTE: f64 = 1024.0 * 1024.0;
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
 const TEXT: &str = "application/openmetrics-text";
 const PROTOBUF: &str = "application/vnd.google.protobuf;encoding=delimited";
@@ -51,8 +53,7 @@ pub fn run() -> Result<()> {
     let starts = (0..5).map(|_| timed(|| Daemon::start(&[])).0).collect();
     println!("attached and ready: {:.0} ms", median(starts) * 1e3);
     with_crowd(1000, 100)?;
-    with_crowd(10_000, 500)?;
-    cgroup_churn()
+    with_crowd(10_000, 500)
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
@@ -88,38 +89,52 @@ fn with_crowd(threads: usize, groups: usize) -> Result<()> {
         }
         println!("  a scrape, {name} with gzip: {:.1} ms", median(times) * 1e3);
     }
-    let (start, used) = (Instant::now(), cpu_time(&daemon)?);
+    let (start, used) = (Instant::now(), cpu_time(daemon.process.pid())?);
     for _ in 0..2 {
         thread::sleep(SCRAPE_INTERVAL);
         scrape(&daemon, TEXT)?;
     }
-    let share = (cpu_time(&daemon)? - used) / start.elapsed().as_secs_f64();
+    let share = (cpu_time(daemon.process.pid())? - used) / start.elapsed().as_secs_f64();
     println!("  scraped every 15 s: {:.2} % of a CPU", share * 100.0);
-    let peak =
-        procfs::process::Process::new(daemon.process.pid() as i32)?.status()?.vmhwm.unwrap_or(0)
-            * 1024;
+    let status = procfs::process::Process::new(daemon.process.pid() as i32)?.status()?;
+    let [anonymous, peak] = [status.rssanon, status.vmhwm].map(|kib| kib.unwrap_or(0) * 1024);
+    let [resident, anonymous, rings, peak] =
+        [daemon.resident(), anonymous, map_bytes(&daemon, RING, "max_entries:")?, peak]
+            .map(|bytes| bytes as f64 / MEGABYTE);
     println!(
-        "  resident: {:.1} MB, of which {:.1} MB count the rings twice; at the peak {:.1} MB",
-        daemon.resident() as f64 / MEGABYTE,
-        map_bytes(&daemon, RING, "max_entries:")? as f64 / MEGABYTE,
-        peak as f64 / MEGABYTE
+        "  resident: {resident:.1} MB, of which {anonymous:.1} are anonymous and {rings:.1} count \
+         the rings twice; at the peak {peak:.1} MB"
     );
     let last = daemon.scrape();
     println!("  {} series in {} groups", last.samples.len(), last.sum("schedmon_groups", &[]));
-    println!(
-        "  kernel: slab grew by {:.2} KiB a thread, and the fixed maps take {:.1} MiB",
-        records / last.sum("schedmon_threads", &[]) / 1024.0,
-        (map_memory(&daemon)? - map_bytes(&daemon, TASK_STORAGE, "memlock:")?) as f64
-            / f64::from(1 << 20)
-    );
-    Ok(())
+    print_kernel_memory(&daemon, records, last.sum("schedmon_threads", &[]))
 }
 
-/// In seconds, of all its threads, those that have ended too.
-pub fn cpu_time(daemon: &Daemon) -> Result<f64> {
-    let clock =
-        nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(daemon.process.pid() as i32))?;
-    Ok(Duration::from(clock.now()?).as_secs_f64())
+/// Task storage is in the `slab` that the daemon's start took. Rings and logs do not grow with the
+/// threads; every other map is charged to them, however empty it is.
+fn print_kernel_memory(daemon: &Daemon, slab: f64, threads: f64) -> Result<()> {
+    let (names, mut maps) = (names("map")?, BTreeMap::new());
+    for info in descriptors(daemon.process.pid())? {
+        if let Some((id, bytes)) = info.field("map_id:").zip(info.field("memlock:"))
+            && info.field("map_type:") != TASK_STORAGE
+        {
+            let is_log =
+                info.field("map_type:") == RING || names[&id].to_lowercase().contains("log");
+            maps.insert(id, (is_log, bytes as f64));
+        }
+    }
+    let sum = |logs| maps.values().filter(|map| map.0 == logs).map(|map| map.1).sum::<f64>();
+    let [all, slab, tables] =
+        [slab + sum(false), slab, sum(false)].map(|bytes| bytes / threads / 1024.0);
+    println!(
+        "  kernel: {all:.2} KiB a thread ({slab:.2} in slab, {tables:.2} in tables), \
+         and {:.1} MiB of logs and rings",
+        sum(true) / MEBIBYTE
+    );
+    let large = maps.iter().filter(|(_, map)| map.1 > 0.05 * MEBIBYTE);
+    let large = large.map(|(id, map)| format!("{} {:.1}", names[id], map.1 / MEBIBYTE));
+    println!("  maps in MiB: {}", large.collect::<Vec<_>>().join(", "));
+    Ok(())
 }
 
 /// What the kernel says that the daemon's maps take. Only some kernels count task storage's values.
@@ -129,8 +144,8 @@ pub fn map_memory(daemon: &Daemon) -> Result<u64> {
 
 /// The sum of a field over the daemon's maps of one type, or of any.
 fn map_bytes(daemon: &Daemon, map_type: Option<u64>, field: &str) -> Result<u64> {
-    let mut maps = std::collections::HashMap::new();
-    for info in super::per_switch::descriptors(daemon.process.pid())? {
+    let mut maps = HashMap::new();
+    for info in descriptors(daemon.process.pid())? {
         if map_type.is_none_or(|wanted| info.field("map_type:") == Some(wanted)) {
             maps.extend(info.field("map_id:").zip(info.field(field)));
         }
@@ -138,8 +153,8 @@ fn map_bytes(daemon: &Daemon, map_type: Option<u64>, field: &str) -> Result<u64>
     Ok(maps.values().sum())
 }
 
-fn cgroup_churn() -> Result<()> {
-    let (daemon, parent) = (Daemon::start(&[]), Cgroup::new("churn"));
+pub fn with_dead_cgroups() -> Result<()> {
+    let (daemon, parent) = (Daemon::start(&[]), Cgroup::new("dead"));
     println!("cgroups made and removed");
     for made in 1..=4000 {
         let cgroup = parent.child(&format!("job-{made}"));
@@ -156,6 +171,7 @@ fn cgroup_churn() -> Result<()> {
     let five = |pid| (0..5).map(|_| meter.per_switch(pid)).collect::<Result<_>>().map(median);
     let ours = five(daemon.process.pid())?;
     drop(daemon);
-    switch::print_ratio("  afterwards", ours, five(switch::runqlat().pid())?);
+    let theirs = five(switch::runqlat().pid())?;
+    println!("  afterwards, eBPF time a switch: {ours:.0} ns, {:.2} x runqlat's", ours / theirs);
     Ok(())
 }

@@ -9,15 +9,15 @@ use anyhow::Result;
 use procfs::Current;
 use schedmon_tests::{Daemon, Process};
 
+use super::Args;
 use super::scale::map_memory;
 
-const MINUTES: u64 = 20;
-
-pub fn run() -> Result<()> {
+pub fn run(args: &Args) -> Result<()> {
+    let minutes = args.minutes.unwrap_or(20);
     let daemon = Daemon::start(&[]);
     let mut stress = Process::spawn(
         Command::new("stress-ng")
-            .args(["--quiet", "--timeout", &format!("{MINUTES}m"), "--pthread-max", "200"])
+            .args(["--quiet", "--timeout", &format!("{minutes}m"), "--pthread-max", "200"])
             .args([
                 "--fork",
                 "1",
@@ -35,7 +35,7 @@ pub fn run() -> Result<()> {
             .process_group(0),
     );
     println!("minute  resident MB  maps MB  machine's unreclaimable slab MB  threads  lost events");
-    for quarter in 1..=4 * MINUTES {
+    for quarter in 1..=4 * minutes {
         thread::sleep(Duration::from_secs(15));
         let scrape = daemon.scrape();
         if quarter % 8 == 0 {
