@@ -206,11 +206,6 @@ fn a_mistake_is_explained() {
         (&["-e", "sched:sched_switch//key=prev_pid/"], 2, "trace has no use for `key`"),
         (&["-e", YIELD, "-C", "8000"], 2, "CPU 8000 is not online"),
         (&["-e", YIELD, "-m", "4000000000"], 1, "ask for less"),
-        (
-            &["-e", YIELD, "--cgroups", "/schedmon-test-none"],
-            1,
-            "no task is in a cgroup that matches",
-        ),
         (&["-e", YIELD, "--", "schedmon-test-none"], 1, "cannot run \"schedmon-test-none\""),
     ] {
         Tracer::run(&[&["trace"], flags].concat()).ended(code, message);

@@ -3,4 +3,5 @@
 mod formats;
 mod live;
 mod recordings;
+mod selection;
 mod tracer;

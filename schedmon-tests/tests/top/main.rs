@@ -201,3 +201,39 @@ fn a_closed_pipe_ends_it_quietly() {
     top.child.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
     assert_eq!(stderr, "");
 }
+
+#[test]
+fn a_run_of_whole_intervals_ends_without_a_sliver_and_rows_say_their_length() {
+    require!(Root);
+    let mut napper = workload("top-napper", &["duty", "10", "5000"]);
+    napper.go();
+    let sleep = "syscalls:sys_enter_clock_nanosleep";
+    let wake = "syscalls:sys_exit_clock_nanosleep";
+    let commands: [&[&str]; 4] = [
+        &["top"],
+        &["top", "-e", sleep],
+        &["pair", "-e", sleep, "-e", wake],
+        &["task-state", "-S", "--than", "1h"],
+    ];
+    let pid = napper.pid().to_string();
+    let runs = commands.map(|command| {
+        let mut run = schedmon();
+        run.args(command).args(["--json", "-i", "1s", "--duration", "2s", "-p", &pid]);
+        std::thread::spawn(move || rows(&output_of(&mut run)))
+    });
+    for (command, run) in commands.iter().zip(runs) {
+        let mut rows = run.join().unwrap();
+        rows.retain(|row| row["type"] != "total" && row["type"] != "statistics");
+        let lengths: Vec<_> =
+            rows.iter().map(|row| row["interval_seconds"].as_f64().unwrap()).collect();
+        // On a busy machine, the reports that read the kernel's counters can be late in doing so.
+        assert_eq!(lengths.len(), 2, "{command:?}: {lengths:?}");
+        assert!(
+            lengths.iter().all(|length| (0.2..2.0).contains(length)),
+            "{command:?}: {lengths:?}"
+        );
+        if command.contains(&"-e") {
+            assert_eq!(lengths, [1.0, 1.0], "{command:?}");
+        }
+    }
+}

@@ -69,9 +69,7 @@ fn open(args: &Args) -> Result<Opened> {
     }
     let opened = args.source.open(&requests, scope, false);
     let opened = opened.map_err(|error| source::point_at(error, &selectors))?;
-    let tasks = &opened.tasks;
-    if scope == Scope::Machine
-        && (tasks.by_id() || tasks.by_name() || tasks.by_workload() || opened.cpus.is_some())
+    if scope == Scope::Machine && (!opened.filter.selection.is_everybody() || opened.cpus.is_some())
     {
         tracing::warn!(
             "recording all tasks on all CPUs, since they wake and preempt each other; \

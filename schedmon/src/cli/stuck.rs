@@ -7,7 +7,7 @@ use schedmon_common::State;
 use super::select::Tasks;
 use crate::probe::waits::{Plan, Tracer};
 use crate::reports::stuck;
-use crate::reports::task_state::Judge;
+use crate::reports::task_state::TaskSelector;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,5 +26,10 @@ pub fn run(Args { json, tasks }: Args) -> anyhow::Result<()> {
         tids: tasks.tid,
         ..Plan::default()
     })?;
-    stuck::write(&mut BufWriter::new(io::stdout().lock()), tracer, Judge::new(selection), json)
+    stuck::write(
+        &mut BufWriter::new(io::stdout().lock()),
+        tracer,
+        TaskSelector::new(selection),
+        json,
+    )
 }

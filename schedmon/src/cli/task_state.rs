@@ -3,21 +3,17 @@
 use std::ffi::OsString;
 use std::io::{self, BufWriter};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use procfs::ProcError;
-use procfs::process::Process;
 use schedmon_common::State;
 
 use super::duration;
 use super::select::Tasks;
+use crate::events::{Limits, Run, Timer};
 use crate::os::child::Child;
-use crate::os::stop;
 use crate::probe::waits::{Plan, Tracer};
-use crate::reports::task_state::{FlameGraph, Judge, Options, Report};
+use crate::reports::task_state::{self, FlameGraph, Options, TaskSelector};
 
 #[derive(clap::Args)]
 #[command(after_help = "Without -S, -D or -R, every state is reported. SIGUSR1 prints statistics.")]
@@ -62,12 +58,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let selection = args.tasks.live()?;
     let flame_graph = args.flame_graph.as_deref().map(FlameGraph::new).transpose()?;
-    let mut command = Child::hold(&args.command, false)?;
-    let statistics_wanted = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register(signal_hook::consts::SIGUSR1, statistics_wanted.clone())?;
-    stop::catch_signals();
-
-    let by_identity = selection.by_name() || selection.by_workload();
+    let command = Child::hold(&args.command, false)?;
     let plan = Plan {
         states: args.states(),
         threshold: args.than.unwrap_or_default(),
@@ -75,48 +66,23 @@ pub fn run(args: Args) -> Result<()> {
         per_thread: args.perins,
         pids: args.tasks.pid,
         tids: args.tasks.tid,
-        command: command.as_ref().filter(|_| !by_identity && !selection.by_id()).map(Child::pid),
-        by_identity,
+        command: selection.command_unless_selected(command.as_ref().map(Child::pid)),
+        by_identity: selection.by_name() || selection.by_workload(),
     };
     let options = Options {
         interval: args.interval,
         per_thread: args.perins,
         print_stacks: args.call_graph,
         json: args.json,
+        has_command: command.is_some(),
         flame_graph,
     };
     let out = BufWriter::new(io::stdout().lock());
-    let mut report = Report::new(out, options, Tracer::start(&plan)?, Judge::new(selection))?;
-    if let Some(command) = &mut command {
-        command.release()?;
-    } else {
-        tracing::info!("tracing; press Ctrl-C to stop");
-    }
-
-    let deadline = args.duration.map(|duration| Instant::now() + duration);
-    let mut outcome = Ok(());
-    while outcome.is_ok()
-        && !stop::requested()
-        && deadline.is_none_or(|deadline| Instant::now() < deadline)
-        && command.as_mut().map_or_else(|| !have_exited(&plan), |command| !command.has_exited())
-    {
-        outcome = report.step();
-        if statistics_wanted.swap(false, Relaxed) {
-            report.log_statistics()?;
-        }
-    }
-    report.finish().and(outcome)
-}
-
-/// Whether tasks were chosen by id, and all of those are gone.
-fn have_exited(plan: &Plan) -> bool {
-    let mut ids = plan.pids.iter().chain(&plan.tids).peekable();
-    let is_gone = |&id: &u32| match Process::new(id as i32).and_then(|task| task.stat()) {
-        // A leader is a zombie while its other threads live on.
-        Ok(stat) => stat.state == 'Z' && stat.num_threads == 1,
-        Err(error) => matches!(error, ProcError::NotFound(_)),
-    };
-    ids.peek().is_some() && ids.all(is_gone)
+    let tracer = Tracer::start(&plan)?;
+    let timer = Timer::new(args.interval, Some(tracer.waits_fd()?));
+    let limits = Limits { duration: args.duration, command, ..Limits::default() };
+    let mut ticks = Run::new(Box::new(timer), limits);
+    task_state::report(out, options, tracer, TaskSelector::new(selection), &mut ticks)
 }
 
 impl Args {

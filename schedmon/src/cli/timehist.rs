@@ -3,10 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use schedmon_common::Tid;
 
 use super::source::{self, Opened, Scope};
-use crate::identity::{Names, Resolution, Selection};
 use crate::reports::recording::{Cpus, Recording};
 use crate::reports::timehist;
 use crate::reports::trace::Stacks;
@@ -64,13 +62,10 @@ impl Input {
         let live = args.input.is_none();
         let has_stacks = if live { self.call_graph } else { !self.no_call_graph };
         let requests = schedule::requests(live, if has_stacks { stack_depth } else { 0 });
-        let Opened { source, tasks, cpus, command, .. } =
+        let Opened { source, filter, cpus, command, .. } =
             args.open(&requests, Scope::Machine, rows_follow)?;
         let stacks = Stacks::new(&self.symbols, source.machine())?;
-        let in_workload = Box::new(workload_test(tasks.clone()));
-        let mut wanted = Wanted { selection: tasks, command: None, in_workload };
-        // With other selectors the command only sets how long to watch.
-        wanted.command = command.filter(|_| wanted.is_everybody() && !args.all_cpus);
+        let wanted = Wanted { filter, command };
         Ok(Recording { source, wanted, cpus: Cpus(cpus), stacks })
     }
 }
@@ -81,16 +76,4 @@ fn recording_here() -> Option<PathBuf> {
     let (_, name) = ["perf.data", "trace.dat"].into_iter().filter_map(written).max()?;
     tracing::info!("reading {name}; -a watches this machine instead");
     Some(name.into())
-}
-
-fn workload_test(selection: Selection) -> impl FnMut(Tid) -> Option<bool> {
-    let mut names = Names::new(Names::KUBELET_LINKS.into());
-    move |tid| {
-        let cgroups = procfs::process::Process::new(tid as i32).ok()?.cgroups().ok()?;
-        Some(cgroups.into_iter().any(|cgroup| {
-            let (Resolution::Named(workload) | Resolution::Pending(workload)) =
-                names.resolve(cgroup.pathname.as_bytes());
-            selection.matches_workload(&workload)
-        }))
-    }
 }

@@ -1,17 +1,17 @@
 //! `schedmon top`: of any tracepoint with `-e`, and of the scheduler without.
 
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::duration;
 use super::source::{self, Opened};
 use crate::events::language::{Selector, Snippet};
+use crate::events::{Limits, Run, Timer};
 use crate::groups::{Dimension, Monitor, Options};
 use crate::identity::Names;
 use crate::os::child::Child;
-use crate::os::stop;
 use crate::reports::top::{self, Grouping, Output, Ranking, Tally};
 use crate::reports::trace::Stacks;
 use crate::symbols::Sources;
@@ -89,11 +89,12 @@ fn count_events(args: &Args) -> Result<()> {
 
 fn rank_groups(args: &Args) -> Result<()> {
     let mut selection = args.source.tasks.live()?;
-    let mut command = Child::hold(&args.source.command, false)?;
-    if !args.source.all_cpus && !selection.by_id() {
-        selection.pids.extend(command.as_ref().map(Child::pid));
-    }
-    stop::catch_signals();
+    let command = Child::hold(&args.source.command, false)?;
+    let pid = command.as_ref().filter(|_| !args.source.all_cpus).map(Child::pid);
+    let pid = selection.command_before_workloads(pid);
+    selection.pids.extend(pid);
+    let limits = Limits { duration: args.source.duration, command, ..Limits::default() };
+    let mut ticks = Run::new(Box::new(Timer::new(Some(args.interval), None)), limits);
     let monitor = Monitor::attach(Options {
         group_by: args.group_by.clone(),
         selection,
@@ -104,15 +105,7 @@ fn rank_groups(args: &Args) -> Result<()> {
         kubelet_links: Names::KUBELET_LINKS.into(),
     })?;
     monitor.keep_up()?;
-    let ranking = Ranking::new(monitor, args.group_by.clone())?;
-    let (output, started) = (output(args, true)?, Instant::now());
-    command.as_mut().map(Child::release).transpose()?;
-    let is_over = || {
-        stop::requested()
-            || args.source.duration.is_some_and(|duration| started.elapsed() >= duration)
-            || command.as_mut().is_some_and(Child::has_exited)
-    };
-    ranking.run(args.interval, is_over, output)
+    Ranking::run(monitor, args.group_by.clone(), &mut ticks, args.interval, output(args, true)?)
 }
 
 fn output(args: &Args, live: bool) -> Result<Output<impl Write + use<>>> {

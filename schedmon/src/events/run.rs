@@ -1,5 +1,5 @@
-//! One run of a command: starts `-- COMMAND`, picks the selected tasks' events, and ends on a
-//! signal, a limit or the command's exit.
+//! One run of a command. Every report reads its source through a [`Run`], which starts `-- COMMAND`,
+//! picks the selected tasks' events, and ends on a signal, at a limit or when the command exits.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ pub type Predicate = Box<dyn Fn(&Event) -> bool>;
 pub struct Limits {
     pub events: Option<u64>,
     pub duration: Option<Duration>,
-    /// What the source could not select for itself.
+    /// This selects what the source could not select for itself.
     pub keep: Option<Predicate>,
     pub command: Option<Child>,
     /// Whether only the command's own process is traced, and not those that it starts.
@@ -29,6 +29,8 @@ pub struct Run {
     started: Option<Instant>,
     /// Where `duration` ends on the source's clock.
     end_time: Option<u64>,
+    /// A live run ends with a tick at `end_time`, so that reports know how long it was.
+    last_tick: Option<u64>,
     finishing: bool,
     ended: bool,
     events: u64,
@@ -37,12 +39,15 @@ pub struct Run {
 }
 
 impl Run {
+    /// From here on, a signal ends the run in good order instead of killing the process.
     pub fn new(source: Box<dyn Source>, limits: Limits) -> Self {
+        stop::catch_signals();
         Self {
             source,
             limits,
             started: None,
             end_time: None,
+            last_tick: None,
             finishing: false,
             ended: false,
             events: 0,
@@ -70,10 +75,10 @@ impl Run {
                 || matches!(record, Record::Tick { .. })
                 || !self.source.machine().live)
         {
-            let end = self.end_time.get_or_insert(time.saturating_add(duration.as_nanos() as u64));
-            if time >= *end {
+            let end = *self.end_time.get_or_insert(time.saturating_add(duration.as_nanos() as u64));
+            if time >= end {
                 self.wind_down();
-                return false;
+                return self.source.machine().live && self.last_tick.replace(end).is_none();
             }
         }
         match record {
@@ -133,7 +138,7 @@ impl Source for Run {
 
     #[inline]
     fn current(&self) -> Record<'_> {
-        self.source.current()
+        self.last_tick.map_or_else(|| self.source.current(), |time| Record::Tick { time })
     }
 
     fn finish(&mut self) -> bool {
@@ -142,7 +147,7 @@ impl Source for Run {
     }
 }
 
-/// By now a report has given the terminal back.
+/// The warnings wait until now, when a report has given the terminal back.
 impl Drop for Run {
     fn drop(&mut self) {
         if self.lost > 0 {

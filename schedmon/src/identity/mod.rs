@@ -2,10 +2,12 @@
 
 mod kubelet;
 mod layout;
+mod membership;
 mod selection;
 mod workload;
 
-pub use selection::{Patterns, Selection};
+pub use membership::{Membership, RETRY_AFTER};
+pub use selection::{Patterns, Selection, TaskFilter};
 pub use workload::{Names, Resolution};
 
 pub use crate::model::Workload;

@@ -1,13 +1,15 @@
-//! Which tasks the user asked about.
+//! Which tasks the user asked about. Every command matches them here, for as long as it runs.
 
+use std::cell::RefCell;
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use globset::{GlobBuilder, GlobSet};
 
-use super::Workload;
+use super::{Membership, Workload};
 
-/// The selectors as typed.
+/// The selectors as the user typed them.
 #[derive(Default)]
 pub struct Patterns<'a> {
     pub pids: &'a [u32],
@@ -79,6 +81,30 @@ impl Selection {
         !(self.cgroups.is_empty() && self.pods.is_empty() && self.units.is_empty())
     }
 
+    pub fn is_everybody(&self) -> bool {
+        !(self.by_id() || self.by_name() || self.by_workload())
+    }
+
+    /// The precedence of `-- COMMAND` in `task-state`, `timehist` and `analyze`: it is followed only
+    /// when no tasks are selected. Gives the pid to follow.
+    pub fn command_unless_selected(&self, command: Option<u32>) -> Option<u32> {
+        command.filter(|_| self.is_everybody())
+    }
+
+    /// The precedence that the other commands take from perf-prof: ids beat `-- COMMAND`, and that
+    /// beats workloads. Gives the pid to follow.
+    pub fn command_before_workloads(&mut self, command: Option<u32>) -> Option<u32> {
+        let command = command.filter(|_| !self.by_id())?;
+        if self.by_workload() {
+            tracing::warn!(
+                "tracing only the command, in any cgroup; \
+                 add -a to trace the selected cgroups while it runs"
+            );
+            (self.cgroups, self.pods, self.units) = Default::default();
+        }
+        Some(command)
+    }
+
     pub fn matches_id(&self, pid: u32, tid: u32) -> bool {
         !self.by_id() || self.pids.contains(&pid) || self.tids.contains(&tid)
     }
@@ -93,6 +119,40 @@ impl Selection {
             && (self.pods.is_empty()
                 || !pod.is_empty() && self.pods.is_match(format!("{namespace}/{pod}")))
             && (self.units.is_empty() || !unit.is_empty() && self.units.is_match(unit))
+    }
+}
+
+/// A selection for tracepoint events, which tell a task's ids and names but not its cgroup.
+#[derive(Clone)]
+pub struct TaskFilter {
+    pub selection: Selection,
+    /// The live source keeps this up to date. There is one only if workloads are selected.
+    pub membership: Option<Rc<RefCell<Membership>>>,
+}
+
+impl TaskFilter {
+    pub fn new(selection: Selection) -> Self {
+        let membership = || Rc::new(Membership::new(selection.clone(), "/proc".into()).into());
+        Self { membership: selection.by_workload().then(membership), selection }
+    }
+
+    /// `names` gives those of the process and the thread, and is called only if they matter.
+    #[inline]
+    pub fn matches<S: AsRef<str>>(
+        &self,
+        pid: u32,
+        tid: u32,
+        names: impl FnOnce() -> [S; 2],
+    ) -> bool {
+        let has_name = |[process, thread]: [S; 2]| {
+            self.selection.matches_name(process.as_ref(), thread.as_ref())
+        };
+        self.selection.matches_id(pid, tid)
+            && (!self.selection.by_name() || has_name(names()))
+            && self
+                .membership
+                .as_ref()
+                .is_none_or(|members| members.borrow_mut().contains(pid, tid))
     }
 }
 

@@ -9,5 +9,5 @@ mod wait;
 pub use distribution::Distribution;
 pub use stack::{Frame, Stacks, Symbol};
 pub use task::{Task, Workload, task_name};
-pub use time::{Moment, seconds};
+pub use time::{Moment, Period, seconds};
 pub use wait::{Culprit, Switch, Timeline, Wait, Waker, WakerContext};

@@ -49,6 +49,19 @@ impl Moment {
     }
 }
 
+/// The time that a table covers.
+#[derive(Clone, Copy, Default)]
+pub struct Period {
+    pub start: Moment,
+    pub end: Moment,
+}
+
+impl Period {
+    pub fn seconds(self) -> f64 {
+        seconds(self.end.since(self.start))
+    }
+}
+
 impl fmt::Display for Moment {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.wall() {

@@ -1,6 +1,7 @@
 //! A module per report. Each writes to any `io::Write`.
 
 pub mod analyze;
+mod interval;
 pub mod pair;
 pub mod recording;
 pub mod stuck;

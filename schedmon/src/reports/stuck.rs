@@ -8,7 +8,8 @@ use anyhow::Result;
 use schedmon_common::waits::traced::OpenWait;
 use serde::Serialize;
 
-use super::task_state::{Judge, write_json};
+use super::task_state::TaskSelector;
+use super::trace::write_json;
 use crate::identity::{Resolution, Workload};
 use crate::model::{Stacks, Task, task_name};
 use crate::probe::waits::Tracer;
@@ -30,15 +31,20 @@ struct Stuck {
     workload: Workload,
 }
 
-pub fn write(out: &mut impl Write, mut tracer: Tracer, mut judge: Judge, json: bool) -> Result<()> {
+pub fn write(
+    out: &mut impl Write,
+    mut tracer: Tracer,
+    mut selector: TaskSelector,
+    json: bool,
+) -> Result<()> {
     let mut groups = BTreeMap::new();
     for OpenWait { wait, .. } in tracer.end()? {
         let identity = &wait.span.identity;
-        if !judge.admits(&mut tracer, identity) {
+        if !selector.selects(&mut tracer, identity) {
             continue;
         }
         let (Resolution::Named(workload) | Resolution::Pending(workload)) =
-            judge.resolve(&tracer, identity.cgroup);
+            selector.resolve(&tracer, identity.cgroup);
         let group = groups.entry(wait.stack.addresses().to_vec()).or_insert_with(|| {
             let stacks = Stacks { kernel: tracer.frames.name(&wait.stack), user: Vec::new() };
             Group { tasks: Vec::new(), stacks }

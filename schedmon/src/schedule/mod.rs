@@ -57,7 +57,7 @@ pub fn follow(
     let formats = source.formats();
     ensure!(formats.iter().any(|format| format.is("sched", "sched_switch")), NO_SWITCHES);
     let decoders = formats.iter().map(|format| Decoder::new(format)).collect::<Result<Vec<_>>>()?;
-    let mut needs_pids = !wanted.selection.pids.is_empty();
+    let mut needs_pids = !wanted.filter.selection.pids.is_empty();
     let mut schedule = Schedule {
         observer,
         tasks: Tasks::new(wanted),

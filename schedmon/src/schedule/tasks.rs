@@ -9,7 +9,7 @@ use schedmon_common::{Comm, Nanos, Pid, State, Tid};
 use super::decode::{Interrupt, Party};
 use super::table::{Key, Table};
 use crate::events::{Event, UNKNOWN};
-use crate::identity::Selection;
+use crate::identity::TaskFilter;
 use crate::model;
 use crate::text::printable;
 
@@ -83,22 +83,18 @@ struct Facts {
     /// Its pid and tid as the recorder saw them, which differ in a pid namespace.
     sampled: Option<(Pid, Tid)>,
     under_command: bool,
-    in_workload: bool,
 }
 
 /// Which tasks a report is about.
 pub struct Wanted {
-    pub selection: Selection,
+    pub filter: TaskFilter,
     /// Only this process and its descendants.
     pub command: Option<Pid>,
-    /// Whether a thread is in the selected cgroups, pods and units; `None` once it is gone.
-    pub in_workload: Box<dyn FnMut(Tid) -> Option<bool>>,
 }
 
 impl Wanted {
     pub fn is_everybody(&self) -> bool {
-        let Self { selection, command, .. } = self;
-        command.is_none() && !(selection.by_id() || selection.by_name() || selection.by_workload())
+        self.command.is_none() && self.filter.selection.is_everybody()
     }
 }
 
@@ -106,6 +102,8 @@ impl Wanted {
 pub struct Tasks<Account> {
     pub table: Table<Task<Account>>,
     wanted: Wanted,
+    /// Whether a task can enter or leave the selection without an event that names it.
+    rechecks: bool,
     serials: u64,
     /// The recorder was in a pid namespace. Tracepoints have the host's ids even so, but its
     /// records of names, forks and exits do not.
@@ -114,7 +112,8 @@ pub struct Tasks<Account> {
 
 impl<Account: Default> Tasks<Account> {
     pub fn new(wanted: Wanted) -> Self {
-        Self { table: Table::new(), wanted, serials: 0, in_namespace: false }
+        let rechecks = wanted.filter.selection.by_name() || wanted.filter.selection.by_workload();
+        Self { table: Table::new(), wanted, rechecks, serials: 0, in_namespace: false }
     }
 
     /// Finds a task, or adds it.
@@ -135,7 +134,18 @@ impl<Account: Default> Tasks<Account> {
         if party.tid != 0 && !is_checked && (sure || facts.name.is_empty()) {
             self.check_name(key, party);
         }
+        if self.rechecks && party.tid != 0 {
+            self.recheck_selection(key);
+        }
         self.get(key)
+    }
+
+    /// The task may have moved to another cgroup, or its process may have taken another name.
+    fn recheck_selection(&mut self, key: Key) {
+        let Some(Task { who, facts, .. }) = self.table.get(key) else { return };
+        if self.selects(who.tid, &who.name, facts) != who.selected {
+            self.change(key, |_| {});
+        }
     }
 
     #[cold]
@@ -241,29 +251,29 @@ impl<Account: Default> Tasks<Account> {
             (_, name) => printable(name).into_owned(),
         };
         let task = model::Task { tid, pid: facts.pid, name };
-        let process = match facts.pid.and_then(Key::of_thread) {
-            Some(leader) if leader.tid() == tid => Some(task.name.clone()),
-            leader => leader.and_then(|key| Some(self.table.get(key)?.who.name.clone())),
-        };
+        facts.under_command |= self.wanted.command == Some(self.recorder_ids(tid, facts).0);
+        let process = self.process_name(tid, &task.name, facts).map(String::from);
         let selected =
             self.wanted.is_everybody() || tid != 0 && self.selects(tid, &task.name, facts);
         Rc::new(Who { serial, label: task.label(), task, process, selected })
     }
 
-    fn selects(&mut self, tid: Tid, name: &str, facts: &mut Facts) -> bool {
-        let Wanted { selection, command, in_workload } = &mut self.wanted;
-        // The user's ids are the recorder's.
+    /// The pid and tid as the recorder saw them, which are those that the user gives.
+    fn recorder_ids(&self, tid: Tid, facts: &Facts) -> (Pid, Tid) {
         let own = if self.in_namespace { (0, 0) } else { (facts.pid.unwrap_or(tid), tid) };
-        let (pid, tid) = facts.sampled.unwrap_or(own);
-        facts.under_command |= *command == Some(pid);
-        facts.in_workload =
-            !selection.by_workload() || in_workload(tid).unwrap_or(facts.in_workload);
-        let leader =
-            facts.pid.filter(|_| pid != tid).and_then(|pid| self.table.get(Key::of_thread(pid)?));
-        (command.is_none() || facts.under_command)
-            && facts.in_workload
-            && selection.matches_id(pid, tid)
-            && selection.matches_name(leader.map_or(name, |leader| &leader.who.name), name)
+        facts.sampled.unwrap_or(own)
+    }
+
+    fn process_name<'a>(&'a self, tid: Tid, name: &'a str, facts: &Facts) -> Option<&'a str> {
+        let leader = Key::of_thread(facts.pid?)?;
+        if leader.tid() == tid { Some(name) } else { Some(&self.table.get(leader)?.who.name) }
+    }
+
+    fn selects(&self, tid: Tid, name: &str, facts: &Facts) -> bool {
+        let names = || [self.process_name(tid, name, facts).unwrap_or(name), name];
+        let (pid, tid) = self.recorder_ids(tid, facts);
+        (self.wanted.command.is_none() || facts.under_command)
+            && self.wanted.filter.matches(pid, tid, names)
     }
 }
 

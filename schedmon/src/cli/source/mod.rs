@@ -16,12 +16,12 @@ pub use self::selectors::{live, point_at, requests};
 use super::{duration, select, usage};
 use crate::events::language::Selector;
 use crate::events::{
-    self, Endpoint, Input, Limits, Live, Narrowed, Options, Part, PerfData, Push, Request, Run,
-    Source, TRACE_DAT_MAGIC, Target, Tracefs, host, trace_dat,
+    self, CgroupFollower, Endpoint, Input, Limits, Live, Narrowed, Options, Part, PerfData, Push,
+    Request, Run, Source, TRACE_DAT_MAGIC, Target, Tracefs, host, trace_dat,
 };
-use crate::identity::Selection;
+use crate::identity::{Selection, TaskFilter};
 use crate::os::child::Child;
-use crate::os::{namespace, stop};
+use crate::os::namespace;
 
 #[derive(clap::Args, Clone, Default)]
 #[group(id = "source")]
@@ -80,10 +80,10 @@ pub struct Opened {
     pub source: Box<dyn Source>,
     /// One for each format. Its `origin` is the place of the request or selector that it came from.
     pub requests: Vec<Request>,
-    pub tasks: Selection,
+    pub filter: TaskFilter,
     /// `-C`, sorted.
     pub cpus: Option<Vec<u32>>,
-    /// The pid of `-- COMMAND`.
+    /// The pid of `-- COMMAND`, if that is what to follow.
     pub command: Option<u32>,
 }
 
@@ -95,7 +95,7 @@ impl Args {
             requests.iter().cloned().enumerate().map(|(origin, it)| Request { origin, ..it });
         let (own, pulled): (Vec<_>, Vec<_>) = numbered.partition(|request| request.pull.is_empty());
         let live = self.input.is_none() && (!own.is_empty() || pulled.is_empty());
-        let tasks = if live { self.tasks.live()? } else { self.tasks.recorded()? };
+        let mut tasks = if live { self.tasks.live()? } else { self.tasks.recorded()? };
         let cpus = self.cpus.as_deref().map(host::parse_cpus).transpose();
         let cpus = cpus.map_err(|problem| usage(format!("-C: {problem}")))?;
         self.check(live, &tasks, requests).map_err(usage)?;
@@ -109,7 +109,12 @@ impl Args {
 
         // Forked first, so that it has none of the descriptors or limits that follow.
         let command = Child::hold(&self.command, self.output.as_deref() == Some(Path::new("-")))?;
-        let pid = command.as_ref().map(Child::pid);
+        let pid = command.as_ref().filter(|_| !self.all_cpus).map(Child::pid);
+        let pid = match scope {
+            Scope::Selected => tasks.command_before_workloads(pid),
+            Scope::Machine => tasks.command_unless_selected(pid),
+        };
+        let filter = TaskFilter::new(tasks);
         let mut limits = Limits {
             events: self.most_events,
             duration: self.duration,
@@ -121,26 +126,32 @@ impl Args {
             parts.push(self.open_file(path, &own, rows_follow && self.output.is_none())?);
         } else if live {
             let mut options = match scope {
-                Scope::Selected => target::options(self, &tasks, cpus.as_deref(), pid)?,
+                Scope::Selected => target::options(&filter.selection, cpus.as_deref(), pid)?,
                 Scope::Machine => Options::default(),
             };
+            options.inherit = self.inherit;
             options.pages = self.mmap_pages.map(|pages| pages as usize);
             limits.misses_children = matches!(options.target, Target::Command(_)) && !self.inherit;
-            let (source, requests) = open_live(&own, &options)?;
-            parts.push(Part { source: Box::new(source), requests });
+            let (tracefs, requests) = resolve_live(&own)?;
+            let source: Box<dyn Source> = match filter.membership.clone() {
+                Some(members) => {
+                    Box::new(CgroupFollower::open(&tracefs, &requests, &options, members)?)
+                }
+                None => Box::new(Live::open(&tracefs, &requests, &options)?),
+            };
+            parts.push(Part { source, requests });
         }
         parts.extend(events::pull(&pulled, own.is_empty())?);
         let Part { source, requests } = events::merge(parts)?;
 
         if scope == Scope::Selected {
-            limits.keep = target::predicate(&tasks, cpus.as_deref(), &requests, live);
+            limits.keep = target::predicate(&filter, cpus.as_deref(), &requests, live);
         }
-        stop::catch_signals();
         let mut source: Box<dyn Source> = Box::new(Run::new(source, limits));
         if requests.iter().any(|request| !request.push.is_empty()) {
             source = Box::new(Push::new(source, requests.clone()));
         }
-        Ok(Opened { source, requests, tasks, cpus, command: pid })
+        Ok(Opened { source, requests, filter, cpus, command: pid })
     }
 
     /// As `open`, with errors that point into the selectors.
@@ -211,7 +222,7 @@ pub fn refuse_to_overwrite(input: &Path, output: &Path) -> Result<()> {
     Ok(())
 }
 
-fn open_live(requests: &[Request], options: &Options) -> Result<(Live, Vec<Request>)> {
+fn resolve_live(requests: &[Request]) -> Result<(Tracefs, Vec<Request>)> {
     if !namespace::has_host_pids() {
         tracing::warn!(
             "this is not the host's pid namespace: tasks outside it have the id 0, and fields hold \
@@ -220,7 +231,7 @@ fn open_live(requests: &[Request], options: &Options) -> Result<(Live, Vec<Reque
     }
     let tracefs = Tracefs::find()?;
     let requests = tracefs.resolve(requests)?;
-    Ok((Live::open(&tracefs, &requests, options)?, requests))
+    Ok((tracefs, requests))
 }
 
 /// A FIFO is not looked into, since that would take its writer's first bytes.

@@ -28,7 +28,11 @@ pub fn requests(selectors: &[Selector]) -> Vec<Request> {
 /// The whole machine's events with no limits, signals or warnings around them, for the daemon.
 /// Also gives the request of each format.
 pub fn live(selectors: &[Selector]) -> Result<(Live, Vec<Request>)> {
-    super::open_live(&requests(selectors), &Options::default())
+    let open = |(tracefs, requests): (_, Vec<_>)| {
+        Ok((Live::open(&tracefs, &requests, &Options::default())?, requests))
+    };
+    super::resolve_live(&requests(selectors))
+        .and_then(open)
         .map_err(|error| point_at(error, selectors))
 }
 

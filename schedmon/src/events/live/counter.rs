@@ -21,10 +21,9 @@ pub struct Counter(File);
 
 /// Whose events a counter sees on its CPU.
 #[derive(Clone, Copy)]
-pub enum Subject<'a> {
+pub enum Subject {
     Everybody,
     Thread(u32),
-    Cgroup(BorrowedFd<'a>),
 }
 
 /// An event that samples nothing. It owns a ring, and wakes its reader at `watermark` bytes.
@@ -65,12 +64,11 @@ pub fn layout(attribute: &perf_event_attr) -> Layout {
 impl Counter {
     /// Takes out of `attribute` what this kernel is too old for.
     pub fn open(attribute: &mut perf_event_attr, subject: Subject, cpu: u32) -> io::Result<Self> {
-        let (pid, flags) = match subject {
-            Subject::Everybody => (-1, 0),
-            Subject::Thread(tid) => (tid as i32, 0),
-            Subject::Cgroup(folder) => (folder.as_raw_fd(), bindings::PERF_FLAG_PID_CGROUP),
+        let pid = match subject {
+            Subject::Everybody => -1,
+            Subject::Thread(tid) => tid as i32,
         };
-        let flags = (flags | bindings::PERF_FLAG_FD_CLOEXEC).into();
+        let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
         loop {
             // SAFETY: `attribute` is valid for the size that it states.
             match Errno::result(unsafe { perf_event_open(attribute, pid, cpu as i32, -1, flags) }) {

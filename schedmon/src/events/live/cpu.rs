@@ -10,7 +10,7 @@ use crate::os::clock::monotonic;
 pub struct Cpu {
     pub number: u32,
     pub ring: Ring,
-    /// The counters of the whole CPU, or of cgroups.
+    /// These counters see every task on the CPU.
     pub counters: Vec<Counter>,
     pub thread_counters: Vec<Counter>,
     /// The ring and the counters tell of the same losses, and either may be first.

@@ -3,6 +3,7 @@
 //! Rings are emptied whenever one is a quarter full, and a round ends at every tick. A record is
 //! therefore delivered one or two ticks after it happened, by when every CPU has had its say.
 
+mod cgroups;
 mod counter;
 mod cpu;
 pub mod host;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+pub use self::cgroups::CgroupFollower;
 use self::cpu::{Cpu, lost_count};
 pub use self::open::{Options, Target};
 use self::ring::Ring;

@@ -1,10 +1,7 @@
 //! Opens the rings and the counters that write into them.
 
 use std::ffi::CString;
-use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -44,8 +41,6 @@ pub enum Target {
     Threads(Vec<u32>),
     /// A process that is about to exec, from then on.
     Command(u32),
-    /// Folders in the hierarchy that has the `perf_event` controller, none inside another.
-    Cgroups(Vec<PathBuf>),
 }
 
 /// Rings for names, forks and exits, and for new code if `maps`. They are apart from the
@@ -81,17 +76,10 @@ pub fn tracepoints(
     let selected = options.cpus.as_deref().unwrap_or(online);
     let everywhere = requests.iter().any(|request| request.everywhere);
     let mut cpus = event_rings(options.pages, if everywhere { online } else { selected })?;
-    let mut folders = Vec::new();
     let subjects: Vec<_> = match &options.target {
         Target::Everybody => vec![Subject::Everybody],
         Target::Threads(tids) => tids.iter().copied().map(Subject::Thread).collect(),
         Target::Command(pid) => vec![Subject::Thread(*pid)],
-        Target::Cgroups(paths) => {
-            for path in paths {
-                folders.push(File::open(path).with_context(|| path.display().to_string())?);
-            }
-            folders.iter().map(|folder| Subject::Cgroup(folder.as_fd())).collect()
-        }
     };
     for (index, request) in requests.iter().enumerate() {
         let format = decoder.formats[index].clone();

@@ -1,14 +1,13 @@
 //! The programs of `task-state` and `stuck`, and what they send.
 
 use std::io::Read;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, HashMap, MapData, PerCpuArray, PerCpuValues, RingBuf};
 use bytemuck::Zeroable;
-use nix::poll::{PollFd, PollFlags, poll};
 use schedmon_common::cgroup::CgroupId;
 use schedmon_common::layout::ABSENT;
 use schedmon_common::waits::tally::Tally;
@@ -158,10 +157,9 @@ impl Tracer {
         })
     }
 
-    /// Returns at a wait, at a signal, or after `timeout`.
-    pub fn wait(&self, timeout: Duration) {
-        let mut waits = [PollFd::new(self.waits.as_fd(), PollFlags::POLLIN)];
-        let _ = poll(&mut waits, timeout.as_millis() as u16);
+    /// A descriptor that is readable while waits are in the ring.
+    pub fn waits_fd(&self) -> Result<OwnedFd> {
+        Ok(self.waits.as_fd().try_clone_to_owned()?)
     }
 
     pub fn next_message(&mut self) -> Option<Message> {

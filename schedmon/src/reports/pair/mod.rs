@@ -14,59 +14,67 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 pub use self::pairs::Pairs;
-use self::pairs::Slow;
+use self::pairs::{Delays, Slow};
 pub use self::roles::Plan;
 use self::saved::Saved;
-use super::top::Clock;
+use super::interval::{self, IntervalReport, Next};
 use super::trace::EventWriter;
-use crate::events::{Event, Format, Intervals, Record, Source, TaskNames};
+use crate::events::{Event, Format, Record, Source, TaskNames};
+use crate::model::Period;
 
 pub struct Report<W> {
     pub pairs: Pairs,
-    /// The source's.
+    /// These are the source's formats.
     pub formats: Vec<Arc<Format>>,
     pub writer: EventWriter,
     pub json: bool,
     pub out: W,
 }
 
-impl<W: Write> Report<W> {
-    /// Prints a table each interval. A last one, and what is outstanding, come however the source ends.
-    pub fn run(mut self, source: &mut dyn Source, interval: Duration) -> Result<()> {
-        let mut clock = Clock { nanos: 0, wall_offset: source.machine().wall_clock_offset };
-        let mut intervals = Intervals::new(interval);
-        let outcome = loop {
-            let record = match source.next() {
-                Ok(Some(record)) => record,
-                ended => break ended.map(drop),
-            };
-            clock.nanos = clock.nanos.max(record.time());
-            if let Some(nanos) = intervals.closed_by(record.time()) {
-                self.write_table(Clock { nanos, ..clock })?;
-            }
-            match &record {
-                Record::Event(event) => {
-                    if let Some(slow) = self.pairs.add(event, self.writer.stacks.kernel()) {
-                        self.write_slow(&slow, &Saved::new(event))?;
-                    }
-                    if self.pairs.roles[event.index].is_trigger {
-                        self.write_trigger(event)?;
-                        self.write_table(clock)?;
-                    }
+impl<W: Write> IntervalReport for Report<W> {
+    type Totals = Delays;
+
+    #[inline]
+    fn add(&mut self, record: &Record) -> Result<Next> {
+        match record {
+            Record::Event(event) => {
+                if let Some(slow) = self.pairs.add(event, self.writer.stacks.kernel()) {
+                    self.write_slow(&slow, &Saved::new(event))?;
                 }
-                Record::Lost { time, count, .. } => self.pairs.note_loss(*time, *count),
-                Record::Tick { .. } => self.out.flush()?,
-                other => self.writer.stacks.observe(other),
+                if self.pairs.roles[event.index].is_trigger {
+                    self.write_trigger(event)?;
+                    return Ok(Next::ShowNow);
+                }
             }
-        };
-        self.write_table(clock)?;
-        self.write_outstanding()?;
-        self.pairs.warn();
-        outcome
+            Record::Lost { time, count, .. } => self.pairs.note_loss(*time, *count),
+            Record::Tick { .. } => self.out.flush()?,
+            other => self.writer.stacks.observe(other),
+        }
+        Ok(Next::Continue)
     }
 
-    fn write_table(&mut self, end: Clock) -> io::Result<()> {
-        self.pairs.take_table(end).write(self.json, &mut self.out)
+    fn take(&mut self, _: &mut Period, _: bool) -> Result<Delays> {
+        Ok(self.pairs.take_delays())
+    }
+
+    fn merge(earlier: &mut Delays, later: Delays) {
+        earlier.merge(later);
+    }
+
+    fn show(&mut self, delays: Delays, period: Period, is_last: bool) -> Result<()> {
+        self.pairs.table(delays, period).write(self.json, &mut self.out)?;
+        if is_last {
+            self.write_outstanding()?;
+            self.pairs.warn();
+        }
+        Ok(())
+    }
+}
+
+impl<W: Write> Report<W> {
+    /// Prints a table each interval, and what is outstanding at the end.
+    pub fn run(mut self, source: &mut dyn Source, interval: Duration) -> Result<()> {
+        interval::run(source, Some(interval), &mut self)
     }
 
     fn write_trigger(&mut self, event: &Event) -> io::Result<()> {

@@ -7,28 +7,43 @@ use super::saved::{Saved, Timeline};
 use super::starts::{MAX_OPEN, MAX_SAVED_BYTES, Start, Starts};
 use crate::events::Event;
 use crate::events::language::Faults;
-use crate::model::Distribution;
-use crate::reports::top::{Cell, Clock, Column, Table};
+use crate::model::{Distribution, Period};
+use crate::reports::top::{Cell, Column, Table};
 use crate::symbols::Kernel;
 
 const STATISTICS: [&str; 6] = ["total", "min", "p50", "p95", "p99", "max"];
 
 pub struct Pairs {
-    /// For each format.
+    /// There is a role for each format.
     pub roles: Vec<Role>,
     pub starts: Starts,
     pub timeline: Timeline,
-    /// In nanoseconds.
+    /// A pair is slow when its delay is over this many nanoseconds.
     than: Option<u64>,
-    /// This interval's, by the formats of the start and of the end.
+    /// This interval's delays, by the formats of the start and of the end.
     delays: BTreeMap<(usize, usize), Distribution>,
     /// Events before this time may have gone missing.
     pub last_loss: u64,
-    /// Since the start.
+    /// These counts run from the start, across intervals.
     events: u64,
     lost: u64,
     without_start: u64,
     across_a_loss: u64,
+}
+
+/// The delays of one interval.
+pub struct Delays {
+    title: String,
+    by_events: BTreeMap<(usize, usize), Distribution>,
+}
+
+impl Delays {
+    pub fn merge(&mut self, later: Self) {
+        self.title = later.title;
+        for (events, delays) in later.by_events {
+            self.by_events.entry(events).or_default().merge(&delays);
+        }
+    }
 }
 
 /// A pair whose delay is over the threshold.
@@ -105,18 +120,7 @@ impl Pairs {
         self.lost = self.lost.saturating_add(count);
     }
 
-    pub fn take_table(&mut self, end: Clock) -> Table {
-        let names = ["start", "end"].map(Column::text).into_iter();
-        let statistics = STATISTICS.map(Column::microseconds);
-        let columns = names.chain([Column::number("CALLS", "calls")]).chain(statistics).collect();
-        let row = |((start, end), delays): ((usize, usize), Distribution)| {
-            let [p50, p95, p99] =
-                [50, 95, 99].map(|percent| delays.percentile(percent).unwrap_or(0));
-            let names = [start, end].map(|at| Cell::Text(self.roles[at].name.clone())).into_iter();
-            let statistics = [delays.sum, delays.min, p50, p95, p99, delays.max].map(Cell::Nanos);
-            names.chain([Cell::Integer(delays.count.into())]).chain(statistics).collect()
-        };
-        let rows = std::mem::take(&mut self.delays).into_iter().map(row).collect();
+    pub fn take_delays(&mut self) -> Delays {
         let title = Table::title(
             format!("sample {} events", self.events),
             &[
@@ -128,7 +132,22 @@ impl Pairs {
                 (self.faults().map(Faults::total).sum(), "faults"),
             ],
         );
-        Table { kind: "delays", end, title, columns, rows }
+        Delays { title, by_events: std::mem::take(&mut self.delays) }
+    }
+
+    pub fn table(&self, Delays { title, by_events }: Delays, period: Period) -> Table {
+        let names = ["start", "end"].map(Column::text).into_iter();
+        let statistics = STATISTICS.map(Column::microseconds);
+        let columns = names.chain([Column::number("CALLS", "calls")]).chain(statistics).collect();
+        let row = |((start, end), delays): ((usize, usize), Distribution)| {
+            let [p50, p95, p99] =
+                [50, 95, 99].map(|percent| delays.percentile(percent).unwrap_or(0));
+            let names = [start, end].map(|at| Cell::Text(self.roles[at].name.clone())).into_iter();
+            let statistics = [delays.sum, delays.min, p50, p95, p99, delays.max].map(Cell::Nanos);
+            names.chain([Cell::Integer(delays.count.into())]).chain(statistics).collect()
+        };
+        let rows = by_events.into_iter().map(row).collect();
+        Table { kind: "delays", period, title, columns, rows }
     }
 
     fn faults(&self) -> impl Iterator<Item = &Faults> {
@@ -206,7 +225,8 @@ mod tests {
         let events = [(0, 1), (0, 20), (1, 30), (0, 40), (1, 51)];
         let slow = events.map(|(index, time)| rig.add(index, time, time as u32, 0));
         assert_eq!(slow, [None, None, None, None, Some(40)]);
-        let table = rig.0.take_table(Clock::default());
+        let delays = rig.0.take_delays();
+        let table = rig.0.table(delays, Period::default());
         assert_eq!(table.rows[0][2..5], [Cell::Integer(2), Cell::Nanos(21), Cell::Nanos(10)]);
         assert_eq!(table.title, "sample 5 events, 1 started again");
     }
@@ -217,6 +237,6 @@ mod tests {
         rig.add(0, 1, 7, 0);
         rig.0.note_loss(2, 2);
         assert_eq!((rig.add(1, 99, 7, 0), rig.0.across_a_loss), (None, 1));
-        assert!(rig.0.take_table(Clock::default()).rows.is_empty());
+        assert!(rig.0.take_delays().by_events.is_empty());
     }
 }

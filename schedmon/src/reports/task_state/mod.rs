@@ -2,13 +2,15 @@
 
 mod assembly;
 mod flame;
-mod judge;
+mod selector;
 mod statistics;
 mod table;
 mod text;
 mod user_frames;
 
 use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,17 +20,18 @@ use schedmon_common::{Nanos, State};
 
 use self::assembly::{Assembly, TracedWait};
 pub use self::flame::FlameGraph;
-pub use self::judge::Judge;
+pub use self::selector::TaskSelector;
 use self::statistics::Statistics;
-use self::table::{Period, Table};
+use self::table::{Scope, StateTable};
 use self::user_frames::UserFrames;
-use crate::model::{Moment, Stacks, Task};
+use super::interval::{self, IntervalReport, Next};
+use super::trace::write_json;
+use crate::events::{Record, Source};
+use crate::model::{Moment, Period, Stacks, Task};
 use crate::os::clock;
 use crate::probe::waits::{Message, Tracer};
 
-/// How long a step waits for something to happen.
-const TICK: Duration = Duration::from_millis(20);
-/// A step reads each ring for no longer than this, so that a flood does not hold up a table or a
+/// A tick reads each ring for no longer than this, so that a flood does not hold up a table or a
 /// signal.
 const READ_FOR: Nanos = 50_000_000;
 /// The kernel's 32-bit counts are collected at least this often.
@@ -39,88 +42,129 @@ pub struct Options {
     pub per_thread: bool,
     pub print_stacks: bool,
     pub json: bool,
+    /// A command ends the run, even if the tasks of `-p` and `-t` exit before it.
+    pub has_command: bool,
     pub flame_graph: Option<FlameGraph>,
 }
 
-pub struct Report<W> {
+struct Report<W> {
     out: W,
     options: Options,
     tracer: Tracer,
-    judge: Judge,
+    selector: TaskSelector,
     assembly: Assembly,
-    interval: Table,
-    total: Table,
-    collected: Moment,
+    interval: StateTable,
+    total: StateTable,
+    /// When the first interval began.
+    started: Option<Moment>,
+    /// When the kernel's tallies were last collected.
+    collected: Nanos,
     statistics: Statistics,
-    /// The last step left records in a ring.
-    behind: bool,
+    statistics_wanted: Arc<AtomicBool>,
+}
+
+/// Traces until the run is over. The graph is written even if the output has been closed.
+pub fn report(
+    out: impl Write,
+    options: Options,
+    tracer: Tracer,
+    selector: TaskSelector,
+    ticks: &mut dyn Source,
+) -> Result<()> {
+    let statistics_wanted = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(signal_hook::consts::SIGUSR1, statistics_wanted.clone())?;
+    let stacks = options.print_stacks || options.flame_graph.is_some();
+    let user_frames = stacks.then(|| UserFrames::new(&selector.running_processes())).transpose()?;
+    if !options.has_command {
+        tracing::info!("tracing; press Ctrl-C to stop");
+    }
+    let mut report = Report {
+        out,
+        options,
+        tracer,
+        selector,
+        assembly: Assembly::new(user_frames),
+        interval: StateTable::default(),
+        total: StateTable::default(),
+        started: None,
+        collected: clock::monotonic(),
+        statistics: Statistics::default(),
+        statistics_wanted,
+    };
+    let outcome = interval::run(ticks, report.options.interval, &mut report);
+    if let (Some(graph), Some(_)) = (&report.options.flame_graph, report.started) {
+        graph.write()?;
+    }
+    outcome?;
+    report.log_statistics()?;
+    if report.options.json {
+        write_json(&mut report.out, &report.statistics)?;
+    }
+    Ok(report.out.flush()?)
+}
+
+impl<W: Write> IntervalReport for Report<W> {
+    type Totals = StateTable;
+
+    fn add(&mut self, tick: &Record) -> Result<Next> {
+        self.started.get_or_insert_with(|| Moment::at(tick.time()));
+        self.read_rings();
+        let ready = self.assembly.take_ready();
+        self.print(ready)?;
+        if tick.time() >= self.collected + COLLECT_EVERY {
+            self.collect()?;
+        }
+        if self.statistics_wanted.swap(false, Relaxed) {
+            self.log_statistics()?;
+        }
+        self.out.flush()?;
+        let is_over = !self.options.has_command && self.selector.have_all_exited();
+        Ok(if is_over { Next::Stop } else { Next::Continue })
+    }
+
+    fn take(&mut self, period: &mut Period, is_last: bool) -> Result<StateTable> {
+        period.end.monotonic = clock::monotonic();
+        if is_last {
+            self.end_tracing()?;
+        } else {
+            // The rows of threads come through a ring, and must cover the same time as the tallies.
+            self.read_rings();
+        }
+        self.collect()?;
+        Ok(std::mem::take(&mut self.interval))
+    }
+
+    fn merge(earlier: &mut StateTable, later: StateTable) {
+        earlier.merge(later);
+    }
+
+    fn show(&mut self, table: StateTable, period: Period, is_last: bool) -> Result<()> {
+        if self.options.interval.is_some() {
+            table.write(&mut self.out, Scope::Interval, period, self.options.json)?;
+        }
+        self.total.merge(table);
+        if is_last {
+            let period = Period { start: self.started.unwrap_or(period.end), ..period };
+            self.total.write(&mut self.out, Scope::Total, period, self.options.json)?;
+        }
+        Ok(self.out.flush()?)
+    }
 }
 
 impl<W: Write> Report<W> {
-    pub fn new(out: W, options: Options, tracer: Tracer, judge: Judge) -> Result<Self> {
-        let stacks = options.print_stacks || options.flame_graph.is_some();
-        let user_frames =
-            stacks.then(|| UserFrames::new(&judge.running_processes())).transpose()?;
-        let now = Moment::now();
-        Ok(Self {
-            out,
-            assembly: Assembly::new(user_frames),
-            options,
-            tracer,
-            judge,
-            interval: Table::new(now),
-            total: Table::new(now),
-            collected: now,
-            statistics: Statistics::default(),
-            behind: false,
-        })
-    }
-
-    /// Prints what has happened, after a short wait if nothing has.
-    pub fn step(&mut self) -> Result<()> {
-        if !self.behind {
-            let passed = Duration::from_nanos(Moment::now().since(self.interval.start));
-            let left = self.options.interval.map(|length| length.saturating_sub(passed));
-            self.tracer.wait(left.unwrap_or(TICK).clamp(Duration::from_millis(1), TICK));
-        }
-        self.behind = self.read_rings();
-        let ready = self.assembly.take_ready();
-        self.print(ready)?;
-        let now = Moment::now();
-        let length = self.options.interval.map(|length| length.as_nanos() as Nanos);
-        if length.is_some_and(|length| now.since(self.interval.start) >= length) {
-            self.end_interval(now)?;
-        } else if now.since(self.collected) >= COLLECT_EVERY {
-            self.collect(now)?;
-        }
-        Ok(self.out.flush()?)
-    }
-
-    /// Ends tracing. The graph is written even if the output has been closed.
-    pub fn finish(mut self) -> Result<()> {
-        let printed = self.print_the_rest().and_then(|()| Ok(self.out.flush()?));
-        self.options.flame_graph.as_ref().map(FlameGraph::write).transpose()?;
-        printed?;
-        self.log_statistics()?;
-        if self.options.json {
-            write_json(&mut self.out, &self.statistics)?;
-        }
-        Ok(self.out.flush()?)
-    }
-
-    pub fn log_statistics(&mut self) -> Result<()> {
+    fn log_statistics(&mut self) -> Result<()> {
         self.statistics.note_losses(&self.tracer)?;
         self.statistics.log();
         Ok(())
     }
 
-    fn print_the_rest(&mut self) -> Result<()> {
-        let now = Moment::now();
+    /// Prints the waits that are still on their way, and then those that are open.
+    fn end_tracing(&mut self) -> Result<()> {
         let mut open = self.tracer.end()?;
         // An idle kernel thread waits for nothing.
         open.retain(|OpenWait { wait, .. }| {
             !(wait.span.state() == State::Other && wait.span.has(Span::KERNEL_THREAD))
-                && self.judge.admits(&mut self.tracer, &wait.span.identity)
+                && self.selector.selects(&mut self.tracer, &wait.span.identity)
         });
         let mut unfinished: FxHashSet<_> = open.iter().map(|open| open.wait.key()).collect();
         while self.read_rings() {}
@@ -131,12 +175,10 @@ impl<W: Write> Report<W> {
         open.retain(|open| unfinished.contains(&open.wait.key()));
         open.sort_by_key(|open| open.wait.span.length);
         waits.extend(open.iter().map(|open| self.assembly.name_open(&mut self.tracer, open)));
-        self.print(waits)?;
-        self.end_interval(now)?;
-        Ok(self.total.write(&mut self.out, Period::Total, now, self.options.json)?)
+        Ok(self.print(waits)?)
     }
 
-    /// False once both rings are empty.
+    /// Returns whether either ring still has records.
     fn read_rings(&mut self) -> bool {
         let began = Moment::now();
         let spans_ended = self.read_all(Self::read_span);
@@ -147,7 +189,7 @@ impl<W: Write> Report<W> {
         !(spans_ended && waits_ended)
     }
 
-    /// False when the time ran out first.
+    /// Returns whether the ring was emptied before the time ran out.
     fn read_all(&mut self, read: fn(&mut Self) -> Option<()>) -> bool {
         let deadline = clock::monotonic() + READ_FOR;
         while read(self).is_some() {
@@ -185,7 +227,7 @@ impl<W: Write> Report<W> {
     }
 
     fn is_selected(&mut self, span: &Span) -> bool {
-        !span.has(Span::UNJUDGED) || self.judge.admits(&mut self.tracer, &span.identity)
+        !span.has(Span::UNJUDGED) || self.selector.selects(&mut self.tracer, &span.identity)
     }
 
     fn print(&mut self, waits: Vec<TracedWait>) -> io::Result<()> {
@@ -210,22 +252,8 @@ impl<W: Write> Report<W> {
         Ok(())
     }
 
-    fn collect(&mut self, now: Moment) -> Result<()> {
-        self.collected = now;
+    fn collect(&mut self) -> Result<()> {
+        self.collected = clock::monotonic();
         self.tracer.take_tallies(|state, tally| self.interval.row(None, state).merge(&tally.into()))
     }
-
-    fn end_interval(&mut self, now: Moment) -> Result<()> {
-        self.collect(now)?;
-        if self.options.interval.is_some() {
-            self.interval.write(&mut self.out, Period::Interval, now, self.options.json)?;
-        }
-        self.total.absorb(std::mem::replace(&mut self.interval, Table::new(now)));
-        Ok(())
-    }
-}
-
-pub(super) fn write_json(out: &mut impl Write, line: &impl serde::Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, line)?;
-    writeln!(out)
 }

@@ -6,33 +6,34 @@ use std::io::{self, Write};
 use schedmon_common::State;
 use serde::Serialize;
 
-use crate::model::{Distribution, Moment, Task};
+use crate::model::{Distribution, Moment, Period, Task};
 
 /// The intervals of any further threads go to rows named [`OVERFLOW`].
 const MAX_ROWS: usize = 100_000;
 const OVERFLOW: &str = "(other)";
 const HEADINGS: [&str; 6] = ["total(us)", "min(us)", "p50(us)", "p95(us)", "p99(us)", "max(us)"];
 
-pub struct Table {
-    pub start: Moment,
+#[derive(Default)]
+pub struct StateTable {
     /// Rows without a thread cover every selected task, and sort first.
     rows: BTreeMap<(Option<Task>, State), Distribution>,
 }
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Period {
+pub enum Scope {
     Interval,
-    /// The whole run.
+    /// The table covers the whole run.
     Total,
 }
 
 #[derive(Serialize)]
 struct JsonRow<'a> {
     #[serde(rename = "type")]
-    period: Period,
+    scope: Scope,
     start: Moment,
     end: Moment,
+    interval_seconds: f64,
     #[serde(flatten)]
     thread: &'a Option<Task>,
     state: &'static str,
@@ -45,11 +46,7 @@ struct JsonRow<'a> {
     max_seconds: f64,
 }
 
-impl Table {
-    pub fn new(start: Moment) -> Self {
-        Self { start, rows: BTreeMap::new() }
-    }
-
+impl StateTable {
     pub fn row(&mut self, thread: Option<Task>, state: State) -> &mut Distribution {
         let mut key = (thread, state);
         if self.rows.len() >= MAX_ROWS && !self.rows.contains_key(&key) {
@@ -58,7 +55,7 @@ impl Table {
         self.rows.entry(key).or_insert_with(Distribution::precise)
     }
 
-    pub fn absorb(&mut self, other: Self) {
+    pub fn merge(&mut self, other: Self) {
         for ((thread, state), distribution) in other.rows {
             self.row(thread, state).merge(&distribution);
         }
@@ -67,19 +64,19 @@ impl Table {
     pub fn write(
         &self,
         out: &mut impl Write,
+        scope: Scope,
         period: Period,
-        end: Moment,
         json: bool,
     ) -> io::Result<()> {
-        if json { self.write_json(out, period, end) } else { self.write_text(out, period, end) }
+        if json { self.write_json(out, scope, period) } else { self.write_text(out, scope, period) }
     }
 
-    fn write_text(&self, out: &mut impl Write, period: Period, end: Moment) -> io::Result<()> {
-        let title = match period {
-            Period::Interval => "interval",
-            Period::Total => "whole run",
+    fn write_text(&self, out: &mut impl Write, scope: Scope, period: Period) -> io::Result<()> {
+        let title = match scope {
+            Scope::Interval => "interval",
+            Scope::Total => "whole run",
         };
-        writeln!(out, "{end} {title}, {:.3} s", end.since(self.start) as f64 / 1e9)?;
+        writeln!(out, "{} {title}, {:.3} s", period.end, period.seconds())?;
         let per_thread = self.rows.keys().any(|(thread, _)| thread.is_some());
         if per_thread {
             write!(out, "{:>8} {:<16} ", "thread", "comm")?;
@@ -102,14 +99,15 @@ impl Table {
         writeln!(out)
     }
 
-    fn write_json(&self, out: &mut impl Write, period: Period, end: Moment) -> io::Result<()> {
+    fn write_json(&self, out: &mut impl Write, scope: Scope, period: Period) -> io::Result<()> {
         for ((thread, state), distribution) in &self.rows {
             let [total, min, p50, p95, p99, max] =
                 columns(distribution).map(|nanos| nanos as f64 / 1e9);
             let row = JsonRow {
-                period,
-                start: self.start,
-                end,
+                scope,
+                start: period.start,
+                end: period.end,
+                interval_seconds: period.seconds(),
                 thread,
                 state: state.name(),
                 calls: distribution.count,

@@ -1,6 +1,7 @@
 //! `top -e`: one row per key, shared by all events, and emptied each interval.
 
 use std::cmp::Ordering;
+use std::collections::hash_map::Entry;
 use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,14 +10,15 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::columns::{Layout, STATISTICS, Slot};
-use super::{Cell, Clock, Grouping, Output, Table};
+use super::{Cell, Grouping, Output, Table};
 use crate::events::language::{Faults, Key, Mistake, Selector};
-use crate::events::{Event, Format, Intervals, Map, Record, Source, UNKNOWN};
-use crate::model::Distribution;
+use crate::events::{Event, Format, Map, Record, Source, UNKNOWN};
+use crate::model::{Distribution, Period};
+use crate::reports::interval::{self, IntervalReport, Next};
 use crate::reports::trace::Stacks;
 use crate::symbols::Kernel;
 
-/// In one interval. The events of further keys go to the row `(other)`.
+/// An interval has at most this many keys. The events of further keys go to the row `(other)`.
 const MAX_KEYS: usize = 65_536;
 /// Wide rows mean fewer keys: as many as fit in this, if every row grew to its limit.
 const MAX_BYTES: usize = 128 << 20;
@@ -25,10 +27,10 @@ pub struct Tally {
     layout: Layout,
     rows: FxHashMap<Key, Row>,
     max_keys: usize,
-    /// The current event's.
+    /// The current event's key is kept here, so that reading one allocates nothing.
     key: Key,
     other: Key,
-    /// Since the start.
+    /// These counts run from the start, across intervals.
     events: u64,
     lost: u64,
     past_the_cap: u64,
@@ -38,6 +40,51 @@ struct Row {
     name: String,
     sums: Box<[i128]>,
     distributions: Box<[Distribution]>,
+}
+
+struct IntervalRows {
+    title: String,
+    rows: FxHashMap<Key, Row>,
+}
+
+struct Report<'a, W> {
+    tally: &'a mut Tally,
+    stacks: Stacks,
+    output: Output<W>,
+}
+
+impl<W: Write> IntervalReport for Report<'_, W> {
+    type Totals = IntervalRows;
+
+    #[inline]
+    fn add(&mut self, record: &Record) -> Result<Next> {
+        match record {
+            Record::Event(event) => self.tally.add(event, self.stacks.kernel()),
+            Record::Lost { count, .. } => self.tally.lost = self.tally.lost.saturating_add(*count),
+            Record::Map(Map { pid: UNKNOWN, .. }) => self.stacks.observe(record),
+            Record::Tick { .. } => return Ok(self.output.poll_keyboard()?),
+            _ => {}
+        }
+        Ok(Next::Continue)
+    }
+
+    fn take(&mut self, _: &mut Period, _: bool) -> Result<IntervalRows> {
+        Ok(self.tally.take_rows())
+    }
+
+    fn merge(earlier: &mut IntervalRows, later: IntervalRows) {
+        earlier.title = later.title;
+        for (key, row) in later.rows {
+            match earlier.rows.entry(key) {
+                Entry::Occupied(mut known) => known.get_mut().merge(&row),
+                Entry::Vacant(place) => drop(place.insert(row)),
+            }
+        }
+    }
+
+    fn show(&mut self, rows: IntervalRows, period: Period, is_last: bool) -> Result<()> {
+        Ok(self.output.show(self.tally.table(rows, period), is_last)?)
+    }
 }
 
 impl Tally {
@@ -68,30 +115,12 @@ impl Tally {
     pub fn run(
         mut self,
         source: &mut dyn Source,
-        mut stacks: Stacks,
+        stacks: Stacks,
         interval: Duration,
-        mut output: Output<impl Write>,
+        output: Output<impl Write>,
     ) -> Result<()> {
-        let mut clock = Clock { nanos: 0, wall_offset: source.machine().wall_clock_offset };
-        let mut intervals = Intervals::new(interval);
-        let outcome = loop {
-            let record = match source.next() {
-                Ok(Some(record)) => record,
-                ended => break ended.map(drop),
-            };
-            clock.nanos = clock.nanos.max(record.time());
-            if let Some(nanos) = intervals.closed_by(record.time()) {
-                output.show(self.take_table(Clock { nanos, ..clock }))?;
-            }
-            match &record {
-                Record::Event(event) => self.add(event, stacks.kernel()),
-                Record::Lost { count, .. } => self.lost = self.lost.saturating_add(*count),
-                Record::Map(Map { pid: UNKNOWN, .. }) => stacks.observe(&record),
-                Record::Tick { .. } if !output.attend()? => break Ok(()),
-                _ => {}
-            }
-        };
-        output.finish(self.take_table(clock))?;
+        let outcome =
+            interval::run(source, Some(interval), &mut Report { tally: &mut self, stacks, output });
         self.warn();
         outcome
     }
@@ -128,17 +157,21 @@ impl Tally {
         }
     }
 
-    fn take_table(&mut self, end: Clock) -> Table {
+    fn take_rows(&mut self) -> IntervalRows {
+        let faults = self.layout.faults().map(Faults::total).sum();
+        let counts = [(self.lost, "lost"), (faults, "faults"), (self.past_the_cap, "in (other)")];
+        let title = Table::title(format!("sample {} events", self.events), &counts);
+        IntervalRows { title, rows: std::mem::take(&mut self.rows) }
+    }
+
+    fn table(&self, IntervalRows { title, rows }: IntervalRows, period: Period) -> Table {
         let layout = &self.layout;
-        let mut rows: Vec<_> = self.rows.drain().map(|(key, row)| row.cells(key, layout)).collect();
+        let mut rows: Vec<_> = rows.into_iter().map(|(key, row)| row.cells(key, layout)).collect();
         rows.sort_unstable_by(|a, b| {
             let mut orders = layout.ranking.iter().map(|&at| b[at].compare(&a[at]));
             orders.find(|&order| order != Ordering::Equal).unwrap_or_else(|| a[0].compare(&b[0]))
         });
-        let faults = layout.faults().map(Faults::total).sum();
-        let counts = [(self.lost, "lost"), (faults, "faults"), (self.past_the_cap, "in (other)")];
-        let title = Table::title(format!("sample {} events", self.events), &counts);
-        Table { kind: "top", end, title, columns: layout.columns.clone(), rows }
+        Table { kind: "top", period, title, columns: layout.columns.clone(), rows }
     }
 
     fn warn(&self) {
@@ -155,6 +188,12 @@ impl Tally {
 }
 
 impl Row {
+    fn merge(&mut self, other: &Self) {
+        self.sums.iter_mut().zip(&other.sums).for_each(|(sum, more)| *sum += more);
+        let distributions = self.distributions.iter_mut().zip(&other.distributions);
+        distributions.for_each(|(values, more)| values.merge(more));
+    }
+
     fn cells(self, key: Key, layout: &Layout) -> Vec<Cell> {
         let mut cells = Vec::with_capacity(layout.columns.len());
         cells.push(Cell::Key(key));
@@ -197,8 +236,9 @@ mod tests {
             tally.add(&Event { index, ..sample.event() }, &Kernel::from_kallsyms(b""));
         }
         let mut out = Vec::new();
-        tally.take_table(Clock::default()).write(false, &mut out).unwrap();
-        assert!(tally.take_table(Clock::default()).rows.is_empty());
+        let rows = tally.take_rows();
+        tally.table(rows, Period::default()).write(false, &mut out).unwrap();
+        assert!(tally.take_rows().rows.is_empty());
         let single = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
         String::from_utf8(out).unwrap().trim_end().lines().map(single).collect()
     }

@@ -14,4 +14,4 @@ pub use events::Tally;
 pub use help::write_help;
 pub use output::Output;
 pub use scheduler::Ranking;
-pub use table::{Cell, Clock, Column, Table};
+pub use table::{Cell, Column, Table};

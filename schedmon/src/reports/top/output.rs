@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::Table;
 use super::screen::Screen;
+use crate::reports::interval::Next;
 
 pub struct Output<W> {
     out: W,
@@ -18,25 +19,22 @@ impl<W: Write> Output<W> {
         Ok(Self { out, json, screen: draws.then(Screen::open).transpose()? })
     }
 
-    pub fn show(&mut self, table: Table) -> io::Result<()> {
+    /// For the last table it gives the terminal back first, so that the table stays in view.
+    pub fn show(&mut self, mut table: Table, is_last: bool) -> io::Result<()> {
+        if let Some(screen) = self.screen.take_if(|_| is_last) {
+            let size = screen.size();
+            // The title, the heading, a blank line and the prompt take a line each.
+            table.clip(size.width.into(), size.height.saturating_sub(4).into());
+        }
         match &mut self.screen {
             Some(screen) => screen.show(table),
             None => table.write(self.json, &mut self.out),
         }
     }
 
-    /// Answers the keyboard; call it many times a second. Gives `false` once the user has quit.
-    pub fn attend(&mut self) -> io::Result<bool> {
-        self.screen.as_mut().map_or(Ok(true), Screen::attend)
-    }
-
-    /// Gives the terminal back, and prints the last table where it stays.
-    pub fn finish(mut self, mut table: Table) -> io::Result<()> {
-        if let Some(screen) = self.screen.take() {
-            let size = screen.size();
-            // The title, the heading, a blank line and the prompt take a line each.
-            table.clip(size.width.into(), size.height.saturating_sub(4).into());
-        }
-        self.show(table)
+    /// Call this at each tick. It asks to stop once the user has quit.
+    pub fn poll_keyboard(&mut self) -> io::Result<Next> {
+        let goes_on = self.screen.as_mut().map_or(Ok(true), Screen::poll_keyboard)?;
+        Ok(if goes_on { Next::Continue } else { Next::Stop })
     }
 }

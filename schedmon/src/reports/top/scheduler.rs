@@ -7,48 +7,61 @@ use std::time::Duration;
 use anyhow::Result;
 use schedmon_common::State;
 
-use super::{Cell, Clock, Column, Output, Table};
+use super::{Cell, Column, Output, Table};
+use crate::events::{Record, Source};
 use crate::groups::{Counters, Dimension, Group, Monitor, Snapshot};
-use crate::os::clock;
+use crate::model::Period;
+use crate::reports::interval::{self, IntervalReport, Next};
 
-/// How often the keyboard and the end of the run are looked at.
-const ATTENTION: Duration = Duration::from_millis(50);
-
-pub struct Ranking {
+pub struct Ranking<W> {
     monitor: Arc<Monitor>,
     group_by: Vec<Dimension>,
     previous: Arc<Snapshot>,
+    output: Output<W>,
 }
 
-impl Ranking {
-    /// The first interval starts now.
-    pub fn new(monitor: Arc<Monitor>, group_by: Vec<Dimension>) -> Result<Self> {
-        Ok(Self { previous: monitor.snapshot(Duration::ZERO)?, monitor, group_by })
+impl<W: Write> IntervalReport for Ranking<W> {
+    /// The snapshots at the interval's start and at its end.
+    type Totals = (Arc<Snapshot>, Arc<Snapshot>);
+
+    fn add(&mut self, _: &Record) -> Result<Next> {
+        Ok(self.output.poll_keyboard()?)
     }
 
-    /// Shows a table each interval, and a last one when `is_over` or the user says so.
-    pub fn run(
-        mut self,
-        interval: Duration,
-        mut is_over: impl FnMut() -> bool,
-        mut output: Output<impl Write>,
-    ) -> Result<()> {
-        while !is_over() && output.attend()? {
-            let elapsed = Duration::from_nanos(clock::monotonic() - self.previous.at);
-            match interval.checked_sub(elapsed) {
-                Some(left) => std::thread::sleep(left.min(ATTENTION)),
-                None => output.show(self.take_table()?)?,
-            }
-        }
-        Ok(output.finish(self.take_table()?)?)
-    }
-
-    fn take_table(&mut self) -> Result<Table> {
+    fn take(&mut self, period: &mut Period, _: bool) -> Result<Self::Totals> {
         let now = self.monitor.snapshot(Duration::ZERO)?;
         let before = std::mem::replace(&mut self.previous, now.clone());
+        (period.start.monotonic, period.end.monotonic) = (before.at, now.at);
+        Ok((before, now))
+    }
+
+    fn merge(earlier: &mut Self::Totals, later: Self::Totals) {
+        earlier.1 = later.1;
+    }
+
+    fn show(&mut self, (before, now): Self::Totals, period: Period, is_last: bool) -> Result<()> {
+        let table = self.table(&before, &now, period);
+        Ok(self.output.show(table, is_last)?)
+    }
+}
+
+impl<W: Write> Ranking<W> {
+    /// Shows a table each interval, for as long as `ticks` come.
+    pub fn run(
+        monitor: Arc<Monitor>,
+        group_by: Vec<Dimension>,
+        ticks: &mut dyn Source,
+        interval: Duration,
+        output: Output<W>,
+    ) -> Result<()> {
+        let previous = monitor.snapshot(Duration::ZERO)?;
+        interval::run(ticks, Some(interval), &mut Self { monitor, group_by, previous, output })
+    }
+
+    fn table(&self, before: &Snapshot, now: &Snapshot, period: Period) -> Table {
         let length = (now.at - before.at) as f64;
         let mut grown: Vec<_> =
-            now.groups.iter().map(|group| (group, growth(group, &before))).collect();
+            now.groups.iter().map(|group| (group, growth(group, before))).collect();
         grown.retain(|(_, counters)| counters.time.iter().any(|&time| time > 0));
         grown.sort_by_key(|(_, counters)| std::cmp::Reverse(demand(counters)));
 
@@ -66,13 +79,13 @@ impl Ranking {
             now.losses.iter().map(|&(reason, count)| (count, format!("lost ({reason})"))).collect();
         let title =
             format!("{:.3} s, {threads} threads, states in % of a row's time", length / 1e9);
-        Ok(Table {
+        Table {
             kind: "states",
-            end: Clock::live(now.at),
+            period,
             title: Table::title(title, &lost),
             columns: columns.chain(last.iter().map(label_column)).collect(),
             rows: grown.iter().map(row).collect(),
-        })
+        }
     }
 }
 

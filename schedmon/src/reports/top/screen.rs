@@ -61,7 +61,7 @@ impl Screen {
     }
 
     /// Gives `false` once the user has quit.
-    pub fn attend(&mut self) -> io::Result<bool> {
+    pub fn poll_keyboard(&mut self) -> io::Result<bool> {
         // crossterm would read a terminal that has hung up for ever.
         if self.signalled.load(Relaxed) || isatty(io::stdout()) != Ok(true) {
             return Ok(false);

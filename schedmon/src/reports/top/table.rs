@@ -10,25 +10,17 @@ use serde::{Serialize, Serializer};
 use unicode_width::UnicodeWidthStr;
 
 use crate::events::language::Key;
-use crate::os::clock;
+use crate::model::{Period, seconds};
 
 const GAP: &str = "  ";
 
 pub struct Table {
     /// The `type` of its rows in JSON.
     pub kind: &'static str,
-    pub end: Clock,
+    pub period: Period,
     pub title: String,
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Cell>>,
-}
-
-/// An instant on the source's clock.
-#[derive(Clone, Copy, Default)]
-pub struct Clock {
-    pub nanos: u64,
-    /// What turns it into nanoseconds since 1970, if the source knows.
-    pub wall_offset: Option<i64>,
 }
 
 #[derive(Clone)]
@@ -110,33 +102,21 @@ impl Serialize for Cell {
     }
 }
 
-impl Clock {
-    /// An instant on this machine's monotonic clock.
-    pub fn live(nanos: u64) -> Self {
-        let offset = Timestamp::now().as_nanosecond() - i128::from(clock::monotonic());
-        Self { nanos, wall_offset: Some(offset as i64) }
-    }
-
-    fn wall(self) -> Option<Timestamp> {
-        let nanos = i128::from(self.nanos) + i128::from(self.wall_offset?);
-        Timestamp::from_nanosecond(nanos).ok().filter(|_| self.nanos > 0)
-    }
-
-    fn seconds(self) -> f64 {
-        self.nanos as f64 / 1e9
-    }
-}
-
-impl fmt::Display for Clock {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.wall() {
-            Some(wall) => wall.to_zoned(TimeZone::system()).strftime("%F %T%.3f").fmt(f),
-            None => write!(f, "{:.6}", self.seconds()),
-        }
-    }
-}
-
 impl Table {
+    /// The title, after the time at which the table ends.
+    pub fn dated_title(&self) -> String {
+        let end = match self.wall_time() {
+            Some(wall) => wall.to_zoned(TimeZone::system()).strftime("%F %T%.3f").to_string(),
+            None => format!("{:.6}", seconds(self.period.end.monotonic)),
+        };
+        format!("{end}  {}", self.title)
+    }
+
+    /// A source with no records has no time.
+    fn wall_time(&self) -> Option<Timestamp> {
+        self.period.end.wall().filter(|_| self.period.end.monotonic > 0)
+    }
+
     /// `subject`, and then those of `counts` that are not zero.
     pub fn title(subject: String, counts: &[(u64, impl fmt::Display)]) -> String {
         let counts = counts.iter().filter(|(count, _)| *count > 0);
@@ -197,7 +177,7 @@ impl Table {
 
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
         let spans = self.spans();
-        writeln!(out, "{}  {}", self.end, self.title)?;
+        writeln!(out, "{}", self.dated_title())?;
         writeln!(out, "{}", self.line(&spans, &self.headings()).trim_end())?;
         for row in &self.rows {
             writeln!(out, "{}", self.line(&spans, row).trim_end())?;
@@ -207,7 +187,8 @@ impl Table {
 
     /// A line for each row.
     fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
-        let mut names = ["type", "time", "wall_time"].map(String::from).to_vec();
+        let mut names =
+            ["type", "time", "wall_time", "interval_seconds"].map(String::from).to_vec();
         for Column { name, .. } in &self.columns {
             let numbered = (2..).map(|number| format!("{name}_{number}"));
             let mut candidates = [name.clone()].into_iter().chain(numbered);
@@ -215,8 +196,9 @@ impl Table {
         }
         let shared = [
             Cell::Text(self.kind.into()),
-            Cell::Decimal(self.end.seconds(), 9),
-            self.end.wall().map_or(Cell::Empty, |wall| Cell::Text(wall.to_string())),
+            Cell::Decimal(seconds(self.period.end.monotonic), 9),
+            self.wall_time().map_or(Cell::Empty, |wall| Cell::Text(wall.to_string())),
+            Cell::Decimal(self.period.seconds(), 9),
         ];
         for row in &self.rows {
             let members = names.iter().zip(shared.iter().chain(row));
@@ -236,9 +218,10 @@ mod tests {
             let key = Key { number: Some(number), text: String::new() };
             vec![Cell::Key(key), Cell::Text(name.into()), value]
         };
+        let at = |monotonic| crate::model::Moment { monotonic, wall_offset: None };
         let table = Table {
             kind: "top",
-            end: Clock { nanos: 1_500_000_000, wall_offset: None },
+            period: Period { start: at(1_000_000_000), end: at(1_500_000_000) },
             title: "sample 2 events".into(),
             columns: vec![
                 Column::number("PID", "key"),
@@ -269,7 +252,7 @@ mod tests {
 
     #[test]
     fn json_repeats_no_name_and_rounds_no_key() {
-        let expected = r#"{"type":"top","time":1.5,"wall_time":null,"key":"0x1000000000000000","comm":"a\"","time_2":null}"#;
+        let expected = r#"{"type":"top","time":1.5,"wall_time":null,"interval_seconds":0.5,"key":"0x1000000000000000","comm":"a\"","time_2":null}"#;
         assert_eq!(written(Table::write_json).lines().nth(1), Some(expected));
     }
 }

@@ -91,7 +91,7 @@ impl View {
         let line = |row: &&[Cell]| Line::from(table.line(&spans, row));
         lines.extend(self.ordered(table)[shown.clone()].iter().map(line));
         let pause = if self.paused { "PAUSED  " } else { "" };
-        let title = [pause.bold(), format!("{}  {}", table.end, table.title).into()];
+        let title = [pause.bold(), table.dated_title().into()];
         let place = format!("{}-{} of {total}", shown.end.min(shown.start + 1), shown.end);
         frame.render_widget(Line::from_iter(title), top);
         frame.render_widget(Paragraph::new(lines), middle);
@@ -147,13 +147,14 @@ mod tests {
     use ratatui::backend::TestBackend;
 
     use super::*;
-    use crate::reports::top::{Clock, Column};
+    use crate::model::Period;
+    use crate::reports::top::Column;
 
     fn table(rows: i128) -> Table {
         let row = |n| [n, 1234, (n + 1) % rows].map(Cell::Integer).into();
         let columns = ["KEY", "A", "B"].map(|heading| Column::number(heading, "")).into();
         let rows = (0..rows).map(row).collect();
-        Table { kind: "top", end: Clock::default(), title: String::new(), columns, rows }
+        Table { kind: "top", period: Period::default(), title: String::new(), columns, rows }
     }
 
     fn drawn(view: &mut View, width: u16, height: u16) -> Vec<String> {

@@ -1,35 +1,34 @@
 //! Matches names and workloads against the user's globs, on the kernel's behalf.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use procfs::ProcError;
+use procfs::process::Process;
 use rustc_hash::FxHashMap;
 use schedmon_common::Pid;
 use schedmon_common::cgroup::CgroupId;
 use schedmon_common::waits::traced::Identity;
 
 use crate::events::{Record, host};
-use crate::identity::{Names, Resolution, Selection, Workload};
+use crate::identity::{Names, RETRY_AFTER, Resolution, Selection, Workload};
 use crate::model::task_name;
 use crate::probe::waits::Tracer;
 
-/// How soon a container whose names had not appeared is looked up again.
-const RETRY_AFTER: Duration = Duration::from_millis(200);
-
-pub struct Judge {
+pub struct TaskSelector {
     selection: Selection,
     names: Names,
-    /// With an expiry for those that the kernel was not told.
+    /// A verdict expires if its container has no names yet. The kernel is told only the others.
     verdicts: FxHashMap<Identity, (bool, Option<Instant>)>,
 }
 
-impl Judge {
+impl TaskSelector {
     pub fn new(selection: Selection) -> Self {
         let names = Names::new(Names::KUBELET_LINKS.into());
         Self { selection, names, verdicts: FxHashMap::default() }
     }
 
-    /// Those that are selected by id or name and exist already. They may be gone by the time
-    /// their first stack needs names.
+    /// The processes that exist already and are selected by id or name. They may be gone by the
+    /// time their first stack needs names.
     pub fn running_processes(&self) -> Vec<Pid> {
         let selection = &self.selection;
         let mut pids = Vec::new();
@@ -48,6 +47,17 @@ impl Judge {
         pids
     }
 
+    /// Whether tasks were chosen by id, and all of those are gone.
+    pub fn have_all_exited(&self) -> bool {
+        let is_gone = |&id: &u32| match Process::new(id as i32).and_then(|task| task.stat()) {
+            // A main thread is a zombie while its other threads live on.
+            Ok(stat) => stat.state == 'Z' && stat.num_threads == 1,
+            Err(error) => matches!(error, ProcError::NotFound(_)),
+        };
+        self.selection.by_id()
+            && self.selection.pids.iter().chain(&self.selection.tids).all(is_gone)
+    }
+
     pub fn resolve(&mut self, tracer: &Tracer, cgroup: CgroupId) -> Resolution {
         match tracer.cgroup_path(cgroup) {
             Some(path) => self.names.resolve(&path),
@@ -55,7 +65,7 @@ impl Judge {
         }
     }
 
-    pub fn admits(&mut self, tracer: &mut Tracer, identity: &Identity) -> bool {
+    pub fn selects(&mut self, tracer: &mut Tracer, identity: &Identity) -> bool {
         if let Some(&(verdict, expiry)) = self.verdicts.get(identity)
             && expiry.is_none_or(|expiry| Instant::now() < expiry)
         {
