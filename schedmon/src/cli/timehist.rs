@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::source::{self, Opened, Scope};
 use crate::reports::recording::{Cpus, Recording};
 use crate::reports::timehist;
-use crate::reports::trace::Stacks;
-use crate::schedule::{self, Wanted};
+use crate::reports::trace::StackNamer;
+use crate::schedule::{self, TaskScope};
 use crate::symbols;
 
 #[derive(clap::Args)]
@@ -64,9 +64,9 @@ impl Input {
         let requests = schedule::requests(live, if has_stacks { stack_depth } else { 0 });
         let Opened { source, filter, cpus, command, .. } =
             args.open(&requests, Scope::Machine, rows_follow)?;
-        let stacks = Stacks::new(&self.symbols, source.machine())?;
-        let wanted = Wanted { filter, command };
-        Ok(Recording { source, wanted, cpus: Cpus(cpus), stacks })
+        let stacks = StackNamer::new(&self.symbols, source.machine())?;
+        let scope = TaskScope { filter, command };
+        Ok(Recording { source, scope, cpus: Cpus(cpus), stacks })
     }
 }
 

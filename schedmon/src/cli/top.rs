@@ -12,8 +12,8 @@ use crate::events::{Limits, Run, Timer};
 use crate::groups::{Dimension, Monitor, Options};
 use crate::identity::Names;
 use crate::os::child::Child;
-use crate::reports::top::{self, Grouping, Output, Ranking, Tally};
-use crate::reports::trace::Stacks;
+use crate::reports::top::{self, EventTotals, Grouping, Output, Ranking};
+use crate::reports::trace::StackNamer;
 use crate::symbols::Sources;
 
 /// The scheduler's top has at most this many rows, and then `(other)`.
@@ -80,11 +80,11 @@ fn count_events(args: &Args) -> Result<()> {
         requests.iter().map(|request| selectors[request.origin].clone()).collect();
     let grouping =
         Grouping { key: args.key.as_deref().map(Snippet::new), only_comm: args.only_comm };
-    let tally = Tally::new(&selectors, source.formats(), &grouping)?;
-    let stacks = Stacks::new(&args.symbols, source.machine())?;
+    let totals = EventTotals::new(&selectors, source.formats(), &grouping)?;
+    let stacks = StackNamer::new(&args.symbols, source.machine())?;
     // Only a live source ticks while it is quiet, which the keyboard depends on.
     let output = output(args, source.machine().live)?;
-    tally.run(&mut *source, stacks, args.interval, output)
+    totals.run(&mut *source, stacks, args.interval, output)
 }
 
 fn rank_groups(args: &Args) -> Result<()> {

@@ -13,12 +13,12 @@ const TID_LIMIT: u32 = 1 << 22;
 
 #[derive(Default)]
 pub struct TaskNames {
-    tasks: FxHashMap<u32, Task>,
+    tasks: FxHashMap<u32, NameEntry>,
     exited: VecDeque<u32>,
 }
 
 #[derive(Clone, Copy)]
-struct Task {
+struct NameEntry {
     name: [u8; 16],
     exited: bool,
 }
@@ -33,7 +33,7 @@ impl TaskNames {
     }
 
     pub fn set(&mut self, tid: u32, name: &[u8]) {
-        let mut task = Task { name: [0; 16], exited: false };
+        let mut task = NameEntry { name: [0; 16], exited: false };
         let length = name.len().min(task.name.len());
         task.name[..length].copy_from_slice(&name[..length]);
         // In a pid namespace, every task outside it is 0 too.

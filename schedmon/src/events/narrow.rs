@@ -11,13 +11,13 @@ use super::{Event, Format, Machine, Record, Request, Source};
 pub struct Narrowed<S> {
     pub inner: S,
     formats: Vec<Arc<Format>>,
-    /// By the inner source's index. A tracepoint that was requested twice is delivered twice.
-    wanted: Vec<Vec<Wanted>>,
-    /// The inner index of the current event and its place in `wanted`.
+    /// Each inner format has a list. One that was requested twice is delivered twice.
+    deliveries: Vec<Vec<Delivery>>,
+    /// The inner index of the current event and its place in `deliveries`.
     delivering: Option<(usize, usize)>,
 }
 
-struct Wanted {
+struct Delivery {
     index: usize,
     filter: Option<Filter>,
     max_stack: usize,
@@ -30,15 +30,15 @@ impl<S: Source> Narrowed<S> {
         let places: FxHashMap<_, _> = known.iter().cloned().zip(0..).collect();
         let requests = Request::resolve(requests, place, known)?;
         let mut formats = Vec::new();
-        let mut wanted: Vec<_> = inner.formats().iter().map(|_| Vec::new()).collect();
+        let mut deliveries: Vec<_> = inner.formats().iter().map(|_| Vec::new()).collect();
         for request in &requests {
             let at: usize = places[&request.to_string()];
             let format = &inner.formats()[at];
             let filter = Some(&request.filter).filter(|filter| !filter.is_empty());
             // As from the kernel, the later request is served first: a pair ends before the next starts.
-            wanted[at].insert(
+            deliveries[at].insert(
                 0,
-                Wanted {
+                Delivery {
                     index: formats.len(),
                     filter: filter.map(|filter| Filter::parse(filter, format)).transpose()?,
                     max_stack: request.max_stack.into(),
@@ -46,15 +46,15 @@ impl<S: Source> Narrowed<S> {
             );
             formats.push(format.clone());
         }
-        Ok((Self { inner, formats, wanted, delivering: None }, requests))
+        Ok((Self { inner, formats, deliveries, delivering: None }, requests))
     }
 
     /// The first request from place `from` on that accepts the event.
     #[inline]
-    fn taker(&self, event: &Event, from: usize) -> Option<(usize, usize)> {
-        let wanted = &self.wanted[event.index];
-        (from..wanted.len())
-            .find(|&at| wanted[at].filter.as_ref().is_none_or(|filter| filter.accepts(event)))
+    fn next_delivery(&self, event: &Event, from: usize) -> Option<(usize, usize)> {
+        let deliveries = &self.deliveries[event.index];
+        (from..deliveries.len())
+            .find(|&at| deliveries[at].filter.as_ref().is_none_or(|filter| filter.accepts(event)))
             .map(|at| (event.index, at))
     }
 }
@@ -70,17 +70,17 @@ impl<S: Source> Source for Narrowed<S> {
 
     fn advance(&mut self) -> Result<bool> {
         if let Some((index, at)) = self.delivering.take()
-            && at + 1 < self.wanted[index].len()
+            && at + 1 < self.deliveries[index].len()
             && let Record::Event(event) = &self.inner.current()
         {
-            self.delivering = self.taker(event, at + 1);
+            self.delivering = self.next_delivery(event, at + 1);
         }
         while self.delivering.is_none() {
             if !self.inner.advance()? {
                 return Ok(false);
             }
             let Record::Event(event) = &self.inner.current() else { break };
-            self.delivering = self.taker(event, 0);
+            self.delivering = self.next_delivery(event, 0);
         }
         Ok(true)
     }
@@ -89,9 +89,9 @@ impl<S: Source> Source for Narrowed<S> {
     fn current(&self) -> Record<'_> {
         let mut record = self.inner.current();
         if let (Record::Event(event), Some((index, at))) = (&mut record, self.delivering) {
-            let wanted = &self.wanted[index][at];
-            event.index = wanted.index;
-            event.stack = event.stack.limited(wanted.max_stack);
+            let deliveries = &self.deliveries[index][at];
+            event.index = deliveries.index;
+            event.stack = event.stack.limited(deliveries.max_stack);
         }
         record
     }

@@ -108,7 +108,7 @@ impl<'a> Event<'a> {
         self.names.get(tid).unwrap_or(b"<...>")
     }
 
-    /// `tid`, but for a dying thread's last events too, which the kernel samples as -1.
+    /// Returns the running thread, even in a dying thread's last events, whose `tid` is -1.
     #[inline]
     pub fn thread(&self) -> u32 {
         if self.tid == UNKNOWN { self.common_pid() } else { self.tid }

@@ -11,7 +11,7 @@ pub struct Request {
     /// Either name may hold `*` and `?` until the request is resolved.
     pub system: String,
     pub name: String,
-    /// In the kernel's filter syntax; empty for none.
+    /// This is in the kernel's filter syntax, or empty.
     pub filter: String,
     /// How many frames of call chain to deliver; zero for none.
     pub max_stack: u16,

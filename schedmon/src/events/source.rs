@@ -43,14 +43,14 @@ pub trait Source {
     }
 }
 
-/// Keeps a source's times from running backwards, and owns up when it had to.
+/// Keeps a source's times from running backwards, and warns at the end if it had to.
 #[derive(Default)]
-pub(super) struct Ratchet {
+pub(super) struct MonotonicTime {
     latest: u64,
     late: u64,
 }
 
-impl Ratchet {
+impl MonotonicTime {
     /// Gives `time`, or the latest time so far if that is later.
     #[inline]
     pub fn pass(&mut self, time: u64) -> u64 {
@@ -65,7 +65,7 @@ impl Ratchet {
     }
 }
 
-impl Drop for Ratchet {
+impl Drop for MonotonicTime {
     fn drop(&mut self) {
         if self.late > 0 {
             tracing::warn!(
@@ -81,7 +81,7 @@ impl Drop for Ratchet {
 pub struct Machine {
     /// Whether it is this machine, now, so that `/proc` describes the events' tasks.
     pub live: bool,
-    /// As `uname -r` prints it.
+    /// The kernel's release, as `uname -r` prints it.
     pub release: String,
     /// One more than the highest CPU number.
     pub cpus: u32,

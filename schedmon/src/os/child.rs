@@ -12,7 +12,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stdout, fork};
 
 /// How long a command may take over its SIGTERM before schedmon leaves without it.
-const TERM_PATIENCE: Duration = Duration::from_secs(1);
+const TERM_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A command that is still running gets SIGTERM when this is dropped, or when schedmon dies.
 pub struct Child {
@@ -98,7 +98,7 @@ impl Drop for Child {
         if !self.exited {
             let _ = kill(self.pid, Signal::SIGTERM);
         }
-        let deadline = Instant::now() + TERM_PATIENCE;
+        let deadline = Instant::now() + TERM_TIMEOUT;
         while self.reap() == Some(WaitStatus::StillAlive) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(2));
         }

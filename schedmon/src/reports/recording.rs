@@ -1,14 +1,14 @@
 //! What `timehist` and `analyze` read.
 
-use super::trace::Stacks;
+use super::trace::StackNamer;
 use crate::events::Source;
-use crate::schedule::Wanted;
+use crate::schedule::TaskScope;
 
 pub struct Recording {
     pub source: Box<dyn Source>,
-    pub wanted: Wanted,
+    pub scope: TaskScope,
     pub cpus: Cpus,
-    pub stacks: Stacks,
+    pub stacks: StackNamer,
 }
 
 /// The CPUs of `-C` in ascending order, or `None` for all of them.

@@ -18,7 +18,7 @@ const LETTERS: &[u8] = b"SDTtXZPI";
 /// The events to ask a source for. Switches come with `max_stack` frames.
 pub fn requests(live: bool, max_stack: u16) -> Vec<Request> {
     let common = ["waking", "wakeup_new", "migrate_task", "process_fork", "stat_iowait"];
-    // What older recordings have in place of `sched_waking`, and Android's mark of I/O.
+    // Older recordings have `sched_wakeup` in place of `sched_waking`, and Android's mark I/O.
     let recorded = ["wakeup", "blocked_reason"].into_iter().filter(|_| !live);
     let optional =
         |name| Request { optional: true, ..Request::new("sched", &format!("sched_{name}")) };
@@ -28,13 +28,13 @@ pub fn requests(live: bool, max_stack: u16) -> Vec<Request> {
 
 /// A task that an event names.
 #[derive(Clone, Copy)]
-pub struct Party<'a> {
+pub struct EventTask<'a> {
     pub tid: Tid,
-    /// Its name, and whatever follows the NUL.
+    /// This is the whole field, with whatever follows the NUL.
     pub comm: &'a [u8],
 }
 
-impl<'a> Party<'a> {
+impl<'a> EventTask<'a> {
     pub fn name(self) -> &'a [u8] {
         until_nul(self.comm)
     }
@@ -42,7 +42,7 @@ impl<'a> Party<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WakeKind {
-    /// The waker is at work.
+    /// The waker has begun to wake the task.
     Waking,
     /// The task is on a run queue.
     Wakeup,
@@ -57,25 +57,25 @@ pub enum Interrupt {
 
 pub enum Decoded<'a> {
     Switch {
-        prev: Party<'a>,
-        next: Party<'a>,
-        letter: Letter,
+        prev: EventTask<'a>,
+        next: EventTask<'a>,
+        letter: StateLetter,
         priorities: [i32; 2],
     },
     Wake {
         kind: WakeKind,
-        task: Party<'a>,
+        task: EventTask<'a>,
         target: Option<u32>,
         interrupt: Option<Interrupt>,
     },
     Migrate {
-        task: Party<'a>,
+        task: EventTask<'a>,
         from: u32,
         to: u32,
     },
     Fork {
         parent: Tid,
-        child: Party<'a>,
+        child: EventTask<'a>,
     },
     /// Whether the sleep in D that is ending was for I/O.
     IoWait {
@@ -86,10 +86,10 @@ pub enum Decoded<'a> {
 
 /// The state of an outgoing task, as `ps` shows it.
 #[derive(Clone, Copy)]
-pub struct Letter(pub u8);
+pub struct StateLetter(pub u8);
 
-impl Letter {
-    /// `None` for a dead task.
+impl StateLetter {
+    /// A dead task has no state.
     #[inline]
     pub fn state(self) -> Option<State> {
         let place = LETTERS.iter().position(|&letter| letter == self.0);
@@ -98,34 +98,55 @@ impl Letter {
 }
 
 pub struct Decoder {
-    /// The running task, in the host's ids and even while it exits, unlike a sample's tid.
+    /// Unlike a sample's tid, this is the running task's id on the host, even while it exits.
     running: Field,
     kind: Kind,
 }
 
 #[expect(clippy::large_enum_variant, reason = "there is one per format")]
 enum Kind {
-    Switch { prev: Named, next: Named, state: Field, flags: Vec<(u64, u8)>, priorities: [Field; 2] },
-    Wake { kind: WakeKind, task: Named, target: Option<Field>, flags: Field },
-    Migrate { task: Named, from: Field, to: Field },
-    Fork { parent: Field, child: Named },
-    IoWait { tid: Field, io: Option<Field> },
+    Switch {
+        prev: TaskFields,
+        next: TaskFields,
+        state: Field,
+        flags: Vec<(u64, u8)>,
+        priorities: [Field; 2],
+    },
+    Wake {
+        kind: WakeKind,
+        task: TaskFields,
+        target: Option<Field>,
+        flags: Field,
+    },
+    Migrate {
+        task: TaskFields,
+        from: Field,
+        to: Field,
+    },
+    Fork {
+        parent: Field,
+        child: TaskFields,
+    },
+    IoWait {
+        tid: Field,
+        io: Option<Field>,
+    },
 }
 
-struct Named {
+struct TaskFields {
     tid: Field,
     name: Field,
 }
 
 impl Decoder {
-    /// `None` for an event that says nothing about scheduling.
+    /// Returns `None` for an event that says nothing about scheduling.
     pub fn new(format: &Format) -> Result<Option<Self>> {
         let field = |name: &str| {
             format.field(name).cloned().with_context(|| format!("{format} has no field {name}"))
         };
         let named = |prefix| -> Result<_> {
             let (tid, name) = (field(&format!("{prefix}pid"))?, field(&format!("{prefix}comm"))?);
-            Ok(Named { tid, name })
+            Ok(TaskFields { tid, name })
         };
         let wake = |kind| -> Result<_> {
             let (target, flags) = (field("target_cpu").ok(), field("common_flags")?);
@@ -156,25 +177,25 @@ impl Decoder {
         Ok(Some(Self { running: field("common_pid")?, kind }))
     }
 
-    /// The running task and what happened; `None` when the payload cannot be right.
+    /// Returns the running task and what happened, or `None` when the payload cannot be right.
     #[inline]
     pub fn decode<'a>(&self, payload: &'a [u8]) -> Option<(Tid, Decoded<'a>)> {
         let below = |field: &Field, limit| {
             u32::try_from(field.integer(payload)?).ok().filter(|&value| value < limit)
         };
-        let party = |named: &Named| {
-            Some(Party { tid: below(&named.tid, TID_LIMIT)?, comm: named.name.bytes(payload)? })
+        let named_task = |named: &TaskFields| {
+            Some(EventTask { tid: below(&named.tid, TID_LIMIT)?, comm: named.name.bytes(payload)? })
         };
         let decoded = match &self.kind {
             Kind::Switch { prev, next, state, flags, priorities: [out, into] } => {
-                let (prev, next) = (party(prev)?, party(next)?);
+                let (prev, next) = (named_task(prev)?, named_task(next)?);
                 let letter = letter(flags, state.integer(payload)? as u64);
                 let priorities = [out.integer(payload)? as i32, into.integer(payload)? as i32];
                 return Some((prev.tid, Decoded::Switch { prev, next, letter, priorities }));
             }
             Kind::Wake { kind, task, target, flags } => Decoded::Wake {
                 kind: *kind,
-                task: party(task)?,
+                task: named_task(task)?,
                 target: target.as_ref().and_then(|target| below(target, MAX_CPUS)),
                 interrupt: match flags.integer(payload)? {
                     flags if flags & IN_HARDIRQ != 0 => Some(Interrupt::Hard),
@@ -182,12 +203,12 @@ impl Decoder {
                 },
             },
             Kind::Migrate { task, from, to } => Decoded::Migrate {
-                task: party(task)?,
+                task: named_task(task)?,
                 from: below(from, MAX_CPUS)?,
                 to: below(to, MAX_CPUS)?,
             },
             Kind::Fork { parent, child } => {
-                Decoded::Fork { parent: below(parent, TID_LIMIT)?, child: party(child)? }
+                Decoded::Fork { parent: below(parent, TID_LIMIT)?, child: named_task(child)? }
             }
             Kind::IoWait { tid, io } => Decoded::IoWait {
                 tid: below(tid, TID_LIMIT)?,
@@ -211,10 +232,10 @@ fn state_flags(print_fmt: &str) -> Vec<(u64, u8)> {
 }
 
 #[inline]
-fn letter(flags: &[(u64, u8)], bits: u64) -> Letter {
+fn letter(flags: &[(u64, u8)], bits: u64) -> StateLetter {
     let mut set = flags.iter().filter(|(mask, _)| bits & mask != 0).map(|&(_, letter)| letter);
     // Kernels before 4.14 report their raw bits: dead, waking, and D that adds no load.
-    Letter(match set.next() {
+    StateLetter(match set.next() {
         None => b'R',
         Some(b'x') => b'X',
         Some(b'W') => b'S',

@@ -6,8 +6,8 @@
 
 mod decode;
 mod observer;
-mod table;
 mod tasks;
+mod tid_map;
 
 use std::rc::Rc;
 
@@ -15,12 +15,12 @@ use anyhow::{Result, ensure};
 use schedmon_common::ledger::{Interval, Ledger};
 use schedmon_common::{Nanos, State};
 
-use self::decode::{Decoded, Decoder, Party, WakeKind};
+use self::decode::{Decoded, Decoder, EventTask, WakeKind};
 pub use self::decode::{Interrupt, TID_LIMIT, requests};
 pub use self::observer::{Coverage, Migration, Observer, Switch};
-use self::table::Key;
-use self::tasks::Tasks;
-pub use self::tasks::{Task, Wakeup, Wanted, Who};
+use self::tasks::TaskTracker;
+pub use self::tasks::{TaskIdentity, TaskScope, TrackedTask, Wakeup};
+use self::tid_map::Key;
 use crate::events::{Event, MAX_CPUS, Record, Source, UNKNOWN};
 
 /// How many finished tasks a report keeps to list. Later ones count only in its totals.
@@ -35,32 +35,32 @@ const NO_SWITCHES: &str = "the recording has no sched:sched_switch events; make 
 struct Cpu {
     current: Option<Key>,
     last_switch: Option<Nanos>,
-    /// The end of its last hole.
-    whole_since: Nanos,
+    /// When the last gap in this CPU's events ended.
+    gap_end: Nanos,
 }
 
 struct Schedule<'a, O: Observer> {
     observer: &'a mut O,
-    tasks: Tasks<O::Account>,
+    tasks: TaskTracker<O::TaskData>,
     cpus: Vec<Cpu>,
     coverage: Coverage,
     has_waking: bool,
     has_switches: bool,
 }
 
-/// Reads `source` to its end, and retires every task.
+/// Reads `source` to its end, and then ends every task.
 pub fn follow(
     source: &mut dyn Source,
-    wanted: Wanted,
+    scope: TaskScope,
     observer: &mut impl Observer,
 ) -> Result<Coverage> {
     let formats = source.formats();
     ensure!(formats.iter().any(|format| format.is("sched", "sched_switch")), NO_SWITCHES);
     let decoders = formats.iter().map(|format| Decoder::new(format)).collect::<Result<Vec<_>>>()?;
-    let mut needs_pids = !wanted.filter.selection.pids.is_empty();
+    let mut needs_pids = !scope.filter.selection.pids.is_empty();
     let mut schedule = Schedule {
         observer,
-        tasks: Tasks::new(wanted),
+        tasks: TaskTracker::new(scope),
         cpus: vec![Cpu::default(); MAX_CPUS as usize],
         coverage: Coverage { start: Nanos::MAX, ..Coverage::default() },
         has_waking: false,
@@ -83,7 +83,7 @@ pub fn follow(
                     None => malformed += 1,
                 }
             }
-            Ok(Some(record)) => schedule.aside(&record)?,
+            Ok(Some(record)) => schedule.other_record(&record)?,
             end => break end.err(),
         }
     };
@@ -106,10 +106,10 @@ impl<O: Observer> Schedule<'_, O> {
         self.coverage.end = self.coverage.end.max(now);
     }
 
-    fn aside(&mut self, record: &Record) -> Result<()> {
+    fn other_record(&mut self, record: &Record) -> Result<()> {
         let thread = |tid| Key::of_thread(tid).filter(|_| !self.tasks.in_namespace);
         match *record {
-            Record::Lost { time, cpu, .. } => self.lose(time, cpu),
+            Record::Lost { time, cpu, .. } => self.on_lost_events(time, cpu),
             // A pipe that is quiet before its first event has no time yet.
             Record::Tick { time: time @ 1.. } => self.pass_time(time),
             Record::Name { pid, tid, name, .. } if let Some(key) = thread(tid) => {
@@ -123,13 +123,13 @@ impl<O: Observer> Schedule<'_, O> {
             }
             _ => {}
         }
-        self.observer.aside(record)
+        self.observer.other_record(record)
     }
 
     #[inline]
     fn event(&mut self, event: &Event, running: Key, decoded: &Decoded) -> Result<()> {
         self.pass_time(event.time);
-        let who = Rc::clone(&self.tasks.running(running, event).who);
+        let identity = Rc::clone(&self.tasks.running(running, event).identity);
         let current = self.cpus[event.cpu as usize].current;
         if current.is_none()
             || current != Some(running) && matches!(decoded, Decoded::Switch { .. })
@@ -146,7 +146,8 @@ impl<O: Observer> Schedule<'_, O> {
             // Some recordings have both events for each wakeup.
             Decoded::Wake { kind: WakeKind::Wakeup, .. } if self.has_waking => Ok(()),
             Decoded::Wake { kind, task, target, interrupt } => {
-                let wakeup = Wakeup { time: event.time, cpu: event.cpu, waker: who, interrupt };
+                let wakeup =
+                    Wakeup { time: event.time, cpu: event.cpu, waker: identity, interrupt };
                 self.wake(kind, task, target.unwrap_or(event.cpu), wakeup)
             }
             Decoded::Migrate { task, from, to } if let Some(key) = Key::of_thread(task.tid) => {
@@ -155,7 +156,7 @@ impl<O: Observer> Schedule<'_, O> {
                 if !runs_on(task, task.cpu) {
                     task.cpu = to;
                 }
-                self.observer.migration(&Migration { event, mover: &who, from, to }, task)
+                self.observer.migration(&Migration { event, mover: &identity, from, to }, task)
             }
             Decoded::Fork { parent, child } if let Some(key) = Key::of_thread(child.tid) => {
                 self.fork(key, UNKNOWN, parent)?;
@@ -178,7 +179,7 @@ impl<O: Observer> Schedule<'_, O> {
         if let Some(displaced) = displaced {
             // Other events may have been turned on before switches were.
             self.coverage.missing_switches += u64::from(cpu.last_switch.is_some());
-            cpu.whole_since = event.time;
+            cpu.gap_end = event.time;
             if let Some(task) =
                 self.tasks.table.get_mut(displaced).filter(|task| runs_on(task, event.cpu))
             {
@@ -188,13 +189,13 @@ impl<O: Observer> Schedule<'_, O> {
         let task = self.tasks.get(key);
         discard(task, event.time);
         // With no switch since the CPU's events began, it has been running all that time.
-        let since = self.coverage.start.max(cpu.whole_since).max(task.forgotten);
+        let since = self.coverage.start.max(cpu.gap_end).max(task.unknown_since);
         (task.ledger, task.cpu) = (Some(Ledger::new(State::Running, since)), event.cpu);
-        self.observer.arrive(since, task);
+        self.observer.run_began(since, task);
     }
 
     #[inline]
-    fn switch_out(&mut self, prev: Party, switch: &Switch) -> Result<()> {
+    fn switch_out(&mut self, prev: EventTask, switch: &Switch) -> Result<()> {
         let Event { time: now, cpu, .. } = *switch.event;
         let key = Key::new(prev.tid, cpu);
         let task = self.tasks.named(key, prev, true);
@@ -203,21 +204,21 @@ impl<O: Observer> Schedule<'_, O> {
         task.cpu = cpu;
         self.observer.switch(switch, task)?;
         let run = task.ledger.get_or_insert(Ledger::new(State::Running, now)).switch_out(now, into);
-        book(self.observer, task, run)?;
-        task.left = Some((now, into));
-        task.ready = (state == Some(State::Preempted)).then_some(now);
+        report_interval(self.observer, task, run)?;
+        task.switched_out = Some((now, into));
+        task.runnable_since = (state == Some(State::Preempted)).then_some(now);
         let early = run.start.max(now.saturating_sub(EARLY_WAKEUP));
         task.wakeup
             .take_if(|wakeup| wakeup.time <= early || wakeup.cpu == cpu || !into.is_asleep());
         if state.is_none() && prev.tid != 0 {
             task.exited = true;
-            self.tasks.table.remove(key).map_or(Ok(()), |task| self.observer.retire(task))?;
+            self.tasks.table.remove(key).map_or(Ok(()), |task| self.observer.task_ended(task))?;
         }
         Ok(())
     }
 
     #[inline]
-    fn switch_in(&mut self, next: Party, event: &Event, priority: i32) -> Result<()> {
+    fn switch_in(&mut self, next: EventTask, event: &Event, priority: i32) -> Result<()> {
         let (now, key) = (event.time, Key::new(next.tid, event.cpu));
         self.cpus[event.cpu as usize].current = Some(key);
         let task = self.tasks.named(key, next, true);
@@ -227,7 +228,7 @@ impl<O: Observer> Schedule<'_, O> {
             if task.wakeup.is_some()
                 && let Some(sleep) = ledger.wake(ledger.open(now).start)
             {
-                book(self.observer, task, sleep)?;
+                report_interval(self.observer, task, sleep)?;
             }
             wait = Some(ledger.switch_in(now));
         }
@@ -236,14 +237,20 @@ impl<O: Observer> Schedule<'_, O> {
         if let Some(mut wait) = wait {
             // A recording with no wakeups cannot tell a sleep from the wait that follows it.
             wait.missed_event &= self.coverage.has_wakeups || !wait.state.is_asleep();
-            book(self.observer, task, wait)?;
+            report_interval(self.observer, task, wait)?;
         }
-        self.observer.arrive(now, task);
+        self.observer.run_began(now, task);
         Ok(())
     }
 
     #[inline]
-    fn wake(&mut self, kind: WakeKind, wakee: Party, target: u32, wakeup: Wakeup) -> Result<()> {
+    fn wake(
+        &mut self,
+        kind: WakeKind,
+        wakee: EventTask,
+        target: u32,
+        wakeup: Wakeup,
+    ) -> Result<()> {
         let (now, Some(key)) = (wakeup.time, Key::of_thread(wakee.tid)) else { return Ok(()) };
         self.has_waking |= kind == WakeKind::Waking;
         self.coverage.has_wakeups |= kind != WakeKind::New;
@@ -255,16 +262,16 @@ impl<O: Observer> Schedule<'_, O> {
         if kind == WakeKind::Waking && task.ledger.is_some_and(|it| it.state() == State::Woken) {
             discard(task, now);
         }
-        self.observer.wakeup(&wakeup, &task.who)?;
+        self.observer.wakeup(&wakeup, &task.identity)?;
         match task.ledger.as_mut().map(|ledger| (ledger.wake(now), ledger.state())) {
             None => {
                 task.ledger = Some(Ledger::new(State::Woken, now));
-                (task.wakeup, task.ready, task.cpu) = (Some(wakeup), Some(now), target);
+                (task.wakeup, task.runnable_since, task.cpu) = (Some(wakeup), Some(now), target);
             }
             Some((Some(sleep), _)) => {
                 task.wakeup = Some(wakeup);
-                book(self.observer, task, sleep)?;
-                (task.ready, task.cpu) = (Some(now), target);
+                report_interval(self.observer, task, sleep)?;
+                (task.runnable_since, task.cpu) = (Some(now), target);
             }
             Some((None, State::Running)) if kind == WakeKind::Waking => task.wakeup = Some(wakeup),
             Some((None, _)) => {}
@@ -277,27 +284,27 @@ impl<O: Observer> Schedule<'_, O> {
         // Its last switch never came.
         discard(&mut former, self.coverage.end);
         former.exited = true;
-        self.observer.retire(former)
+        self.observer.task_ended(former)
     }
 
     /// The lost events may have woken, run or moved any task that was not busy elsewhere.
-    fn lose(&mut self, now: Nanos, lost_on: u32) {
+    fn on_lost_events(&mut self, now: Nanos, lost_on: u32) {
         let is_hit = |cpu: u32| cpu == lost_on || lost_on == UNKNOWN;
         for task in self.tasks.table.values_mut() {
-            if is_hit(task.cpu) || !(runs_on(task, task.cpu) || task.who.is_idle()) {
+            if is_hit(task.cpu) || !(runs_on(task, task.cpu) || task.identity.is_idle()) {
                 discard(task, now);
-                (task.left, task.ready, task.priority) = (None, None, None);
+                (task.switched_out, task.runnable_since, task.priority) = (None, None, None);
             }
         }
         for (_, cpu) in (0..).zip(&mut self.cpus).filter(|&(number, _)| is_hit(number)) {
-            *cpu = Cpu { whole_since: now.max(1), ..Cpu::default() };
+            *cpu = Cpu { gap_end: now.max(1), ..Cpu::default() };
         }
     }
 
     fn finish(&mut self) -> Result<()> {
         for key in self.tasks.table.keys() {
             let mut task = self.tasks.table.remove(key).expect("it was just listed");
-            let is_cut_short = |cpu: &Cpu| cpu.current.is_none() && cpu.whole_since > 0;
+            let is_cut_short = |cpu: &Cpu| cpu.current.is_none() && cpu.gap_end > 0;
             if self.cpus.get(task.cpu as usize).is_some_and(is_cut_short) {
                 discard(&mut task, self.coverage.end);
             }
@@ -308,16 +315,16 @@ impl<O: Observer> Schedule<'_, O> {
             {
                 self.observer.interval(open, true, &mut task)?;
             }
-            self.observer.retire(task)?;
+            self.observer.task_ended(task)?;
         }
         Ok(())
     }
 }
 
 #[inline]
-fn book<O: Observer>(
+fn report_interval<O: Observer>(
     observer: &mut O,
-    task: &mut Task<O::Account>,
+    task: &mut TrackedTask<O::TaskData>,
     closed: Interval,
 ) -> Result<()> {
     if closed.missed_event {
@@ -328,13 +335,13 @@ fn book<O: Observer>(
 }
 
 /// Forgets the task's state, and its open interval with it.
-fn discard<Account>(task: &mut Task<Account>, now: Nanos) {
+fn discard<TaskData>(task: &mut TrackedTask<TaskData>, now: Nanos) {
     if task.ledger.take().is_some() {
         task.discarded += 1;
-        (task.forgotten, task.wakeup) = (now.max(1), None);
+        (task.unknown_since, task.wakeup) = (now.max(1), None);
     }
 }
 
-fn runs_on<Account>(task: &Task<Account>, cpu: u32) -> bool {
+fn runs_on<TaskData>(task: &TrackedTask<TaskData>, cpu: u32) -> bool {
     task.cpu == cpu && task.ledger.is_some_and(|ledger| ledger.state() == State::Running)
 }

@@ -1,60 +1,69 @@
-//! What a report is given, and what it is told.
+//! The calls through which a report learns of switches, wakeups and intervals.
 
 use anyhow::Result;
 use schedmon_common::Nanos;
 use schedmon_common::ledger::Interval;
 
-use super::decode::{Letter, Party};
-use super::tasks::{Task, Wakeup, Who};
+use super::decode::{EventTask, StateLetter};
+use super::tasks::{TaskIdentity, TrackedTask, Wakeup};
 use crate::events::{Event, Record};
 
 /// A report. It is told what happens in the order of time.
 pub trait Observer {
-    /// What it keeps for each task.
-    type Account: Default;
+    /// The report keeps one of these with each task.
+    type TaskData: Default;
 
-    /// The time of the first event.
+    /// This is called once, with the time of the first event.
     fn begin(&mut self, _time: Nanos) {}
 
-    /// `prev` still describes the run that ends here.
-    fn switch(&mut self, switch: &Switch, prev: &mut Task<Self::Account>) -> Result<()>;
+    /// A task leaves a CPU. `prev` still describes the run that ends here.
+    fn switch(&mut self, switch: &Switch, prev: &mut TrackedTask<Self::TaskData>) -> Result<()>;
 
     /// The task is on `task.cpu` from this time on.
-    fn arrive(&mut self, _since: Nanos, _task: &Task<Self::Account>) {}
+    fn run_began(&mut self, _since: Nanos, _task: &TrackedTask<Self::TaskData>) {}
 
-    fn migration(&mut self, migration: &Migration, task: &mut Task<Self::Account>) -> Result<()>;
+    fn migration(
+        &mut self,
+        migration: &Migration,
+        task: &mut TrackedTask<Self::TaskData>,
+    ) -> Result<()>;
 
-    fn wakeup(&mut self, _wakeup: &Wakeup, _task: &Who) -> Result<()> {
+    fn wakeup(&mut self, _wakeup: &Wakeup, _task: &TaskIdentity) -> Result<()> {
         Ok(())
     }
 
-    /// An interval that is known from end to end, or up to the end of the recording.
-    fn interval(&mut self, _: Interval, _open: bool, _: &mut Task<Self::Account>) -> Result<()> {
+    /// An interval with no gap in it has ended, or is open at the end of the recording.
+    fn interval(
+        &mut self,
+        _: Interval,
+        _open: bool,
+        _: &mut TrackedTask<Self::TaskData>,
+    ) -> Result<()> {
         Ok(())
     }
 
     /// The task's present or last sleep is for I/O.
-    fn io_wait(&mut self, _task: &mut Task<Self::Account>) {}
+    fn io_wait(&mut self, _task: &mut TrackedTask<Self::TaskData>) {}
 
-    /// Whatever is not an event: losses, ticks, and what is needed to name stacks.
-    fn aside(&mut self, record: &Record) -> Result<()>;
+    /// This gets every record that is not an event: losses, ticks, and what names stacks.
+    fn other_record(&mut self, record: &Record) -> Result<()>;
 
     /// The task is gone, or the recording is over.
-    fn retire(&mut self, task: Task<Self::Account>) -> Result<()>;
+    fn task_ended(&mut self, task: TrackedTask<Self::TaskData>) -> Result<()>;
 }
 
 pub struct Switch<'a> {
     pub event: &'a Event<'a>,
-    /// The switch before it on this CPU.
+    /// The time of the previous switch on this CPU.
     pub since: Option<Nanos>,
-    pub letter: Letter,
+    pub letter: StateLetter,
     pub priority: i32,
-    pub next: Party<'a>,
+    pub next: EventTask<'a>,
 }
 
 pub struct Migration<'a> {
     pub event: &'a Event<'a>,
-    pub mover: &'a Who,
+    pub mover: &'a TaskIdentity,
     pub from: u32,
     pub to: u32,
 }
@@ -64,7 +73,7 @@ pub struct Migration<'a> {
 pub struct Coverage {
     pub start: Nanos,
     pub end: Nanos,
-    /// Times that a CPU's outgoing task was not the one last seen to come in.
+    /// How often a CPU's outgoing task was not the one last seen to come in.
     pub missing_switches: u64,
     pub has_wakeups: bool,
     /// Why the source ended early.
@@ -72,8 +81,9 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    /// Says what was amiss, after the report. `effect` is what missing switches did to that.
-    pub fn conclude(self, effect: &str) -> Result<()> {
+    /// Warns of missing switches, and passes the source's error on. Call it after the report.
+    /// `effect` says what the missing switches did to the report.
+    pub fn warn_of_gaps(self, effect: &str) -> Result<()> {
         if let count @ 1.. = self.missing_switches {
             tracing::warn!("missing switches: {count}; {effect}");
         }

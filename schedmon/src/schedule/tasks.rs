@@ -6,8 +6,8 @@ use std::rc::Rc;
 use schedmon_common::ledger::Ledger;
 use schedmon_common::{Comm, Nanos, Pid, State, Tid};
 
-use super::decode::{Interrupt, Party};
-use super::table::{Key, Table};
+use super::decode::{EventTask, Interrupt};
+use super::tid_map::{Key, TidMap};
 use crate::events::{Event, UNKNOWN};
 use crate::identity::TaskFilter;
 use crate::model;
@@ -16,7 +16,7 @@ use crate::text::printable;
 /// A task as it was known at one time. A new name makes a new one of these.
 #[derive(serde::Serialize)]
 #[serde(transparent)]
-pub struct Who {
+pub struct TaskIdentity {
     pub task: model::Task,
     /// The name of its main thread.
     #[serde(skip)]
@@ -31,7 +31,7 @@ pub struct Who {
     pub selected: bool,
 }
 
-impl Deref for Who {
+impl Deref for TaskIdentity {
     type Target = model::Task;
 
     fn deref(&self) -> &model::Task {
@@ -43,41 +43,41 @@ impl Deref for Who {
 pub struct Wakeup {
     pub time: Nanos,
     pub cpu: u32,
-    /// Who was running. In an interrupt that is a bystander.
-    pub waker: Rc<Who>,
+    /// This task was running. If an interrupt did the waking, it had no part in it.
+    pub waker: Rc<TaskIdentity>,
     pub interrupt: Option<Interrupt>,
 }
 
-/// A thread, or a CPU's idle task, with a report's `Account` of it.
-pub struct Task<Account> {
-    pub who: Rc<Who>,
-    pub account: Account,
+/// A thread, or a CPU's idle task, with a report's `TaskData` of it.
+pub struct TrackedTask<TaskData> {
+    pub identity: Rc<TaskIdentity>,
+    pub data: TaskData,
     pub parent: Option<Tid>,
     pub exited: bool,
     /// Where it runs, is queued, or ran last.
     pub cpu: u32,
     /// When it last left a CPU, and into which state.
-    pub left: Option<(Nanos, State)>,
-    /// When it became runnable since.
-    pub ready: Option<Nanos>,
+    pub switched_out: Option<(Nanos, State)>,
+    /// When it became runnable, since it last left a CPU.
+    pub runnable_since: Option<Nanos>,
     /// Its priority when it last got a CPU.
     pub priority: Option<i32>,
     /// The wakeup that ends its present or last sleep.
     pub wakeup: Option<Wakeup>,
     /// How many of its intervals were dropped because events went missing.
     pub discarded: u64,
-    /// `None` while its state is unknown.
+    /// There is no ledger while its state is unknown.
     pub(super) ledger: Option<Ledger>,
-    /// When its state last became unknown; zero if it was never known.
-    pub(super) forgotten: Nanos,
-    facts: Facts,
+    /// When its state last became unknown. This is zero if that never happened.
+    pub(super) unknown_since: Nanos,
+    facts: TaskFacts,
 }
 
-/// What [`Who`] is made from.
+/// What the records have said about a task. A [`TaskIdentity`] is made from this.
 #[derive(Clone, Default)]
-struct Facts {
+struct TaskFacts {
     name: Vec<u8>,
-    /// An event's field that is known to agree with `name`.
+    /// An event with this `comm` field agrees with `name`, which spares most events a comparison.
     checked: Option<Comm>,
     pid: Option<Pid>,
     /// Its pid and tid as the recorder saw them, which differ in a pid namespace.
@@ -86,22 +86,23 @@ struct Facts {
 }
 
 /// Which tasks a report is about.
-pub struct Wanted {
+pub struct TaskScope {
     pub filter: TaskFilter,
-    /// Only this process and its descendants.
+    /// If this is set, only that process and its descendants are selected.
     pub command: Option<Pid>,
 }
 
-impl Wanted {
+impl TaskScope {
     pub fn is_everybody(&self) -> bool {
         self.command.is_none() && self.filter.selection.is_everybody()
     }
 }
 
-/// At most one entry per tid and one per CPU. A task leaves at its last switch.
-pub struct Tasks<Account> {
-    pub table: Table<Task<Account>>,
-    wanted: Wanted,
+/// The live tasks. There is at most one per tid, and an idle task per CPU. A task leaves at its
+/// last switch.
+pub struct TaskTracker<TaskData> {
+    pub table: TidMap<TrackedTask<TaskData>>,
+    scope: TaskScope,
     /// Whether a task can enter or leave the selection without an event that names it.
     rechecks: bool,
     serials: u64,
@@ -110,31 +111,36 @@ pub struct Tasks<Account> {
     pub in_namespace: bool,
 }
 
-impl<Account: Default> Tasks<Account> {
-    pub fn new(wanted: Wanted) -> Self {
-        let rechecks = wanted.filter.selection.by_name() || wanted.filter.selection.by_workload();
-        Self { table: Table::new(), wanted, rechecks, serials: 0, in_namespace: false }
+impl<TaskData: Default> TaskTracker<TaskData> {
+    pub fn new(scope: TaskScope) -> Self {
+        let rechecks = scope.filter.selection.by_name() || scope.filter.selection.by_workload();
+        Self { table: TidMap::new(), scope, rechecks, serials: 0, in_namespace: false }
     }
 
     /// Finds a task, or adds it.
     #[inline]
-    pub fn get(&mut self, key: Key) -> &mut Task<Account> {
+    pub fn get(&mut self, key: Key) -> &mut TrackedTask<TaskData> {
         if self.table.get(key).is_none() {
-            self.add(key, Facts::default());
+            self.add(key, TaskFacts::default());
         }
         self.table.get_mut(key).expect("it was just added")
     }
 
-    /// A switch or a fork is `sure` of the name. Other events may race with a rename.
+    /// A switch or a fork is `is_certain` of the name. Other events may race with a rename.
     #[inline]
-    pub fn named(&mut self, key: Key, party: Party, sure: bool) -> &mut Task<Account> {
+    pub fn named(
+        &mut self,
+        key: Key,
+        named_task: EventTask,
+        is_certain: bool,
+    ) -> &mut TrackedTask<TaskData> {
         let facts = &self.get(key).facts;
         let is_checked =
-            facts.checked.is_some() && facts.checked.as_ref() == party.comm.first_chunk();
-        if party.tid != 0 && !is_checked && (sure || facts.name.is_empty()) {
-            self.check_name(key, party);
+            facts.checked.is_some() && facts.checked.as_ref() == named_task.comm.first_chunk();
+        if named_task.tid != 0 && !is_checked && (is_certain || facts.name.is_empty()) {
+            self.check_name(key, named_task);
         }
-        if self.rechecks && party.tid != 0 {
+        if self.rechecks && named_task.tid != 0 {
             self.recheck_selection(key);
         }
         self.get(key)
@@ -142,20 +148,20 @@ impl<Account: Default> Tasks<Account> {
 
     /// The task may have moved to another cgroup, or its process may have taken another name.
     fn recheck_selection(&mut self, key: Key) {
-        let Some(Task { who, facts, .. }) = self.table.get(key) else { return };
-        if self.selects(who.tid, &who.name, facts) != who.selected {
+        let Some(TrackedTask { identity, facts, .. }) = self.table.get(key) else { return };
+        if self.selects(identity.tid, &identity.name, facts) != identity.selected {
             self.change(key, |_| {});
         }
     }
 
     #[cold]
-    fn check_name(&mut self, key: Key, party: Party) {
-        let (name, known) = (party.name(), &self.get(key).facts.name);
+    fn check_name(&mut self, key: Key, named_task: EventTask) {
+        let (name, known) = (named_task.name(), &self.get(key).facts.name);
         // `/proc` adds what a worker is doing to its name.
         if known != name && !(name.starts_with(b"kworker/") && known.starts_with(name)) {
             self.rename(key, UNKNOWN, name);
         }
-        self.get(key).facts.checked = party.comm.first_chunk().copied();
+        self.get(key).facts.checked = named_task.comm.first_chunk().copied();
     }
 
     pub fn rename(&mut self, key: Key, pid: Pid, name: &[u8]) {
@@ -165,9 +171,9 @@ impl<Account: Default> Tasks<Account> {
         });
     }
 
-    /// The task that caused `event`, which may tell more about it.
+    /// Finds the task that caused `event`, and takes its ids and name from the event.
     #[inline]
-    pub fn running(&mut self, key: Key, event: &Event) -> &mut Task<Account> {
+    pub fn running(&mut self, key: Key, event: &Event) -> &mut TrackedTask<TaskData> {
         let facts = &self.get(key).facts;
         let ids = known(event.pid).zip(known(event.tid)).filter(|&ids| Some(ids) != facts.sampled);
         if key.tid() != 0 && (ids.is_some() || facts.name.is_empty()) {
@@ -183,7 +189,7 @@ impl<Account: Default> Tasks<Account> {
         if sampled.is_some_and(|(_, tid)| tid != key.tid()) && !self.in_namespace {
             self.in_namespace = true;
             for key in self.table.keys() {
-                self.change(key, |facts| *facts = Facts::default());
+                self.change(key, |facts| *facts = TaskFacts::default());
             }
         }
         let trusted = !self.in_namespace;
@@ -196,10 +202,12 @@ impl<Account: Default> Tasks<Account> {
         });
     }
 
-    /// Begins a new task. Up to three records tell of one fork, so one that has done nothing yet
-    /// stays. Any other had its tid before, and is returned.
-    pub fn fork(&mut self, key: Key, pid: Pid, parent: Tid) -> Option<Task<Account>> {
-        let is_new = |task: &Task<_>| task.ledger.is_none() && task.forgotten == 0 && !task.exited;
+    /// Begins a new task. Up to three records tell of one fork, so a task that has done nothing yet
+    /// is kept. Any other task with this tid is a former one, and is returned.
+    pub fn fork(&mut self, key: Key, pid: Pid, parent: Tid) -> Option<TrackedTask<TaskData>> {
+        let is_new = |task: &TrackedTask<_>| {
+            task.ledger.is_none() && task.unknown_since == 0 && !task.exited
+        };
         let former = match self.table.get_mut(key) {
             Some(task) if is_new(task) && task.parent.is_some() => {
                 task.parent = Some(parent);
@@ -209,71 +217,71 @@ impl<Account: Default> Tasks<Account> {
         };
         let inherited = Key::of_thread(parent).and_then(|parent| self.table.get(parent));
         let inherited = inherited.map(|parent| parent.facts.clone()).unwrap_or_default();
-        self.add(key, Facts { pid: known(pid), sampled: None, ..inherited });
+        self.add(key, TaskFacts { pid: known(pid), sampled: None, ..inherited });
         self.get(key).parent = Some(parent);
         former
     }
 
     #[cold]
-    fn add(&mut self, key: Key, mut facts: Facts) {
+    fn add(&mut self, key: Key, mut facts: TaskFacts) {
         self.serials += 1;
-        let task = Task {
-            who: self.describe(self.serials, key.tid(), &mut facts),
-            account: Account::default(),
+        let task = TrackedTask {
+            identity: self.describe(self.serials, key.tid(), &mut facts),
+            data: TaskData::default(),
             parent: None,
             exited: false,
             cpu: 0,
-            left: None,
-            ready: None,
+            switched_out: None,
+            runnable_since: None,
             priority: None,
             wakeup: None,
             discarded: 0,
             ledger: None,
-            forgotten: 0,
+            unknown_since: 0,
             facts,
         };
         self.table.insert(key, task);
     }
 
-    fn change(&mut self, key: Key, change: impl FnOnce(&mut Facts)) {
+    fn change(&mut self, key: Key, change: impl FnOnce(&mut TaskFacts)) {
         let task = self.get(key);
         change(&mut task.facts);
-        let (serial, mut facts) = (task.who.serial, task.facts.clone());
-        let who = self.describe(serial, key.tid(), &mut facts);
+        let (serial, mut facts) = (task.identity.serial, task.facts.clone());
+        let identity = self.describe(serial, key.tid(), &mut facts);
         let task = self.get(key);
-        (task.who, task.facts) = (who, facts);
+        (task.identity, task.facts) = (identity, facts);
     }
 
-    fn describe(&mut self, serial: u64, tid: Tid, facts: &mut Facts) -> Rc<Who> {
+    fn describe(&mut self, serial: u64, tid: Tid, facts: &mut TaskFacts) -> Rc<TaskIdentity> {
         let name = match (tid, &facts.name[..]) {
             (0, _) => "swapper".into(),
             (_, []) => format!(":{tid}"),
             (_, name) => printable(name).into_owned(),
         };
         let task = model::Task { tid, pid: facts.pid, name };
-        facts.under_command |= self.wanted.command == Some(self.recorder_ids(tid, facts).0);
+        facts.under_command |= self.scope.command == Some(self.recorder_ids(tid, facts).0);
         let process = self.process_name(tid, &task.name, facts).map(String::from);
         let selected =
-            self.wanted.is_everybody() || tid != 0 && self.selects(tid, &task.name, facts);
-        Rc::new(Who { serial, label: task.label(), task, process, selected })
+            self.scope.is_everybody() || tid != 0 && self.selects(tid, &task.name, facts);
+        Rc::new(TaskIdentity { serial, label: task.label(), task, process, selected })
     }
 
     /// The pid and tid as the recorder saw them, which are those that the user gives.
-    fn recorder_ids(&self, tid: Tid, facts: &Facts) -> (Pid, Tid) {
+    fn recorder_ids(&self, tid: Tid, facts: &TaskFacts) -> (Pid, Tid) {
         let own = if self.in_namespace { (0, 0) } else { (facts.pid.unwrap_or(tid), tid) };
         facts.sampled.unwrap_or(own)
     }
 
-    fn process_name<'a>(&'a self, tid: Tid, name: &'a str, facts: &Facts) -> Option<&'a str> {
+    fn process_name<'a>(&'a self, tid: Tid, name: &'a str, facts: &TaskFacts) -> Option<&'a str> {
         let leader = Key::of_thread(facts.pid?)?;
-        if leader.tid() == tid { Some(name) } else { Some(&self.table.get(leader)?.who.name) }
+        if leader.tid() == tid { Some(name) } else { Some(&self.table.get(leader)?.identity.name) }
     }
 
-    fn selects(&self, tid: Tid, name: &str, facts: &Facts) -> bool {
+    fn selects(&self, tid: Tid, name: &str, facts: &TaskFacts) -> bool {
         let names = || [self.process_name(tid, name, facts).unwrap_or(name), name];
         let (pid, tid) = self.recorder_ids(tid, facts);
-        (self.wanted.command.is_none() || facts.under_command)
-            && self.wanted.filter.matches(pid, tid, names)
+        (self.scope.command.is_none() || facts.under_command)
+            && self.scope.filter.matches(pid, tid, names)
     }
 }
 

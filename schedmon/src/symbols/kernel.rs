@@ -11,7 +11,7 @@ use blazesym::inspect::Inspector;
 use blazesym::inspect::source::{Elf, Source};
 
 use super::name_stack;
-use super::table::{Entry, LARGEST_KERNEL_SYMBOL, Table};
+use super::table::{Entry, LARGEST_KERNEL_SYMBOL, SymbolTable};
 use crate::model::Frame;
 use crate::text::printable;
 
@@ -20,7 +20,7 @@ const MAX_KALLSYMS_BYTES: u64 = 512 << 20;
 
 pub struct Kernel {
     /// The running kernel's is read at first use.
-    table: OnceLock<Table>,
+    table: OnceLock<SymbolTable>,
     /// A symbol, and its address on the boot that the addresses come from.
     anchor: Option<(String, u64)>,
     /// How far the addresses lie above the table's.
@@ -36,7 +36,7 @@ impl Kernel {
 
     /// From the text of /proc/kallsyms, such as a recording carries.
     pub fn from_kallsyms(text: &[u8]) -> Self {
-        Self { table: Table::from_kallsyms(text).into(), ..Self::running() }
+        Self { table: SymbolTable::from_kallsyms(text).into(), ..Self::running() }
     }
 
     pub fn from_kallsyms_file(path: &Path) -> Result<Self> {
@@ -69,7 +69,7 @@ impl Kernel {
         let remedy = "give an uncompressed vmlinux with symbols, or use --kallsyms";
         read.with_context(|| format!("cannot read symbols from {}; {remedy}", path.display()))?;
         ensure!(!entries.is_empty(), "{} has no symbols; {remedy}", path.display());
-        Ok(Self { table: Table::new(entries).into(), ..Self::running() })
+        Ok(Self { table: SymbolTable::new(entries).into(), ..Self::running() })
     }
 
     /// Says that `symbol` (perf records `_text`) was at `address`: each boot moves the kernel.
@@ -104,9 +104,9 @@ impl Kernel {
         *self.slide.get_or_init(|| self.anchor.as_ref().and_then(slide).unwrap_or(0))
     }
 
-    fn table(&self) -> &Table {
+    fn table(&self) -> &SymbolTable {
         self.table.get_or_init(|| {
-            let table = Table::from_kallsyms(&fs::read("/proc/kallsyms").unwrap_or_default());
+            let table = SymbolTable::from_kallsyms(&fs::read("/proc/kallsyms").unwrap_or_default());
             if table.is_empty() {
                 tracing::warn!(
                     "kernel frames have no names, since /proc/kallsyms hides its addresses; \

@@ -17,7 +17,7 @@ use procfs::process::Process;
 use schedmon_common::Pid;
 
 use super::files::Root;
-use super::table::Table;
+use super::table::SymbolTable;
 use crate::model::Symbol;
 use crate::text::printable;
 
@@ -30,7 +30,7 @@ const REREAD_AFTER: Duration = Duration::from_millis(100);
 /// How much of a stack is read in place.
 const STACK_BYTES: usize = 256 << 10;
 /// How long a process's files and memory may take to answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A stretch of code in a process.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -100,7 +100,7 @@ pub struct Space {
     mappings: Rc<BTreeMap<u64, Rc<Mapping>>>,
     hung: bool,
     maps_read: Option<Instant>,
-    perf_map: Table,
+    perf_map: SymbolTable,
     perf_map_bytes: u64,
     perf_map_read: Option<Instant>,
 }
@@ -114,7 +114,7 @@ impl Space {
             mappings: Rc::default(),
             hung: false,
             maps_read: None,
-            perf_map: Table::default(),
+            perf_map: SymbolTable::default(),
             perf_map_bytes: 0,
             perf_map_read: None,
         }
@@ -197,7 +197,7 @@ impl Space {
         }
         let (answer, answered) = mpsc::channel();
         thread::Builder::new().spawn(move || answer.send(read())).ok()?;
-        answered.recv_timeout(PATIENCE).unwrap_or_else(|_| {
+        answered.recv_timeout(ANSWER_TIMEOUT).unwrap_or_else(|_| {
             tracing::warn!("the files of process {} hang, so its frames get no names", self.pid);
             self.hung = true;
             None
@@ -217,7 +217,7 @@ impl Space {
     }
 
     pub fn forget_perf_map(&mut self) {
-        (self.perf_map, self.perf_map_bytes) = (Table::default(), 0);
+        (self.perf_map, self.perf_map_bytes) = (SymbolTable::default(), 0);
     }
 
     fn read_perf_map(&mut self, roots: Vec<Root>) {
@@ -234,7 +234,8 @@ impl Space {
             Some(text)
         };
         if let Some(text) = self.unless_hung(read) {
-            (self.perf_map, self.perf_map_bytes) = (Table::from_perf_map(&text), text.len() as u64);
+            (self.perf_map, self.perf_map_bytes) =
+                (SymbolTable::from_perf_map(&text), text.len() as u64);
         }
     }
 

@@ -14,12 +14,12 @@ pub struct Entry {
 
 /// Sorted by address.
 #[derive(Default)]
-pub struct Table(Vec<Entry>);
+pub struct SymbolTable(Vec<Entry>);
 
 /// kallsyms gives no sizes. An address this far past the nearest symbol is not in it.
 pub const LARGEST_KERNEL_SYMBOL: u64 = 1 << 20;
 
-impl Table {
+impl SymbolTable {
     /// Of entries at one address the last wins: a JIT appends when it reuses memory, and kallsyms
     /// lists section markers before the function that they coincide with.
     pub fn new(mut entries: Vec<Entry>) -> Self {

@@ -67,9 +67,9 @@ pub struct Args {
 /// Whose events a command needs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// Those that the selected tasks cause on the selected CPUs.
+    /// It needs the events that the selected tasks cause on the selected CPUs.
     Selected,
-    /// Everybody's on all CPUs, since other tasks wake and preempt the selected ones. The report
+    /// It needs all events, since other tasks wake and preempt the selected ones. The report
     /// applies the selection itself.
     Machine,
 }
@@ -78,10 +78,10 @@ pub struct Opened {
     /// Its formats are those of the requests, in order, with wildcards spelt out and less the
     /// optional ones that are missing.
     pub source: Box<dyn Source>,
-    /// One for each format. Its `origin` is the place of the request or selector that it came from.
+    /// Each format has one. Its `origin` is the place of the request or selector that it came from.
     pub requests: Vec<Request>,
     pub filter: TaskFilter,
-    /// `-C`, sorted.
+    /// The CPUs of `-C`, in ascending order.
     pub cpus: Option<Vec<u32>>,
     /// The pid of `-- COMMAND`, if that is what to follow.
     pub command: Option<u32>,
@@ -107,7 +107,7 @@ impl Args {
             inputs.try_for_each(|input| refuse_to_overwrite(input, output))?;
         }
 
-        // Forked first, so that it has none of the descriptors or limits that follow.
+        // The command is forked first, so it has none of the descriptors or limits that follow.
         let command = Child::hold(&self.command, self.output.as_deref() == Some(Path::new("-")))?;
         let pid = command.as_ref().filter(|_| !self.all_cpus).map(Child::pid);
         let pid = match scope {
@@ -154,7 +154,7 @@ impl Args {
         Ok(Opened { source, requests, filter, cpus, command: pid })
     }
 
-    /// As `open`, with errors that point into the selectors.
+    /// Does what `open` does, with errors that point into the selectors.
     pub fn open_selectors(&self, selectors: &[Selector], rows_follow: bool) -> Result<Opened> {
         self.open(&requests(selectors), Scope::Selected, rows_follow)
             .map_err(|error| point_at(error, selectors))

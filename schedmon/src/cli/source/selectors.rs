@@ -25,7 +25,7 @@ pub fn requests(selectors: &[Selector]) -> Vec<Request> {
     selectors.iter().enumerate().map(request).collect()
 }
 
-/// The whole machine's events with no limits, signals or warnings around them, for the daemon.
+/// Opens the whole machine's events for the daemon, with no limits, signals or warnings.
 /// Also gives the request of each format.
 pub fn live(selectors: &[Selector]) -> Result<(Live, Vec<Request>)> {
     let open = |(tracefs, requests): (_, Vec<_>)| {

@@ -38,7 +38,7 @@ impl Cpu {
                 return decoder.accept(record_kind, record);
             }
             self.lost_by_ring += lost_count(record);
-            // After the header, id, count and task.
+            // The time follows the header, the id, the count and the task.
             let time = Endian::NATIVE.u64(record, 32).unwrap_or_default();
             report(&mut self.lost_reported, self.lost_by_ring, self.number, time, decoder);
         });

@@ -40,7 +40,8 @@ pub struct Live {
     cpus: Vec<Cpu>,
     /// Whether the kernel turns the counters on itself, at an exec.
     starts_at_exec: bool,
-    /// When threads are traced: a CPU, and how many of its first counters may still have a task.
+    /// One CPU's counters tell when the traced threads have all exited. This is that CPU,
+    /// and how many of its first counters may still have a task.
     watched: Option<(usize, usize)>,
     phase: Phase,
     next_round: u64,
@@ -77,7 +78,7 @@ impl Live {
         Ok(live)
     }
 
-    /// Only names, forks, exits and new code, machine-wide and from now on. It needs no tracefs.
+    /// Opens a source of only names, forks, exits and new code, from now on. It needs no tracefs.
     pub fn task_records() -> Result<Self> {
         let mut live = Self::new(&host::online_cpus()?, Vec::new(), true)?;
         live.task_rings.iter().try_for_each(|ring| ring.owner.set_enabled(true))?;
@@ -113,7 +114,7 @@ impl Live {
     }
 
     fn start(&mut self) -> Result<()> {
-        // First, so that a task that is renamed during the scan is not missed.
+        // These come first, so that a task that is renamed during the scan is not missed.
         self.task_rings.iter().try_for_each(|ring| ring.owner.set_enabled(true))?;
         host::describe_tasks(|name| inject(&mut self.decoder, name));
         self.decoder.queue.release_all();

@@ -23,7 +23,7 @@ const MAX_TOTAL: usize = 512 << 20;
 
 #[derive(Default)]
 pub struct Options {
-    /// All online CPUs if `None`.
+    /// `None` stands for all online CPUs.
     pub cpus: Option<Vec<u32>>,
     pub target: Target,
     /// Whether to follow the processes that traced threads start. New threads are always followed.
@@ -39,7 +39,7 @@ pub enum Target {
     Everybody,
     /// The source ends when they have all exited.
     Threads(Vec<u32>),
-    /// A process that is about to exec, from then on.
+    /// This process is traced from its next `exec` on.
     Command(u32),
 }
 

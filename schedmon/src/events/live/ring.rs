@@ -17,7 +17,7 @@ pub struct Ring {
     memory: MmapRaw,
     data_offset: usize,
     data_size: usize,
-    /// For the record that wraps around the end.
+    /// A record that wraps around the end is copied here.
     joined: Vec<u8>,
 }
 

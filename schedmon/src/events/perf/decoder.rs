@@ -9,7 +9,7 @@ use super::layout::Layout;
 use super::queue::{Entry, Queue};
 use super::wire::{RECORD_HEADER_SIZE, context, kind, misc};
 use crate::events::endian::Cursor;
-use crate::events::source::Ratchet;
+use crate::events::source::MonotonicTime;
 use crate::events::{Endian, Event, Format, Map, Record, Stack, TaskNames};
 use crate::symbols::FileId;
 use crate::text::until_nul;
@@ -22,7 +22,7 @@ pub struct Decoder {
     /// From the id in a record to its place in `attributes`.
     ids: FxHashMap<u64, u16>,
     names: TaskNames,
-    ratchet: Ratchet,
+    monotonic: MonotonicTime,
     malformed: u64,
     current: Current,
     entry: Entry,
@@ -56,7 +56,7 @@ impl Decoder {
             attributes: Vec::new(),
             ids: FxHashMap::default(),
             names: TaskNames::default(),
-            ratchet: Ratchet::default(),
+            monotonic: MonotonicTime::default(),
             malformed: 0,
             current: Current::Other(Record::Tick { time: 0 }),
             entry: Entry::default(),
@@ -115,7 +115,7 @@ impl Decoder {
 
     /// Makes a tick the current record.
     pub fn tick(&mut self, time: u64) {
-        self.current = Current::Other(Record::Tick { time: self.ratchet.pass(time) });
+        self.current = Current::Other(Record::Tick { time: self.monotonic.pass(time) });
     }
 
     #[expect(
@@ -165,7 +165,7 @@ impl Decoder {
             }
         }
         let (pid, tid) = layout.task(sample);
-        let time = self.ratchet.pass_event(self.entry.time);
+        let time = self.monotonic.pass_event(self.entry.time);
         Some(Current::Sample { time, cpu: layout.cpu(sample, true), pid, tid, index: (*format)? })
     }
 
@@ -173,7 +173,7 @@ impl Decoder {
         let record = self.queue.record(self.entry);
         let (record_kind, flags) = (self.endian.u32(record, 0)?, self.endian.u16(record, 4)?);
         let mut body = Cursor { rest: &record[RECORD_HEADER_SIZE..], endian: self.endian };
-        let time = self.ratchet.pass(self.entry.time);
+        let time = self.monotonic.pass(self.entry.time);
         let mut keep_text = |body: Cursor| {
             let start = record.len() - body.rest.len();
             self.data = start..start + until_nul(body.rest).len();

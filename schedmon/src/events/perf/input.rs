@@ -62,11 +62,11 @@ impl Input {
     }
 
     /// Reads on a thread, so that the stream can tick while its sender is silent, and so that
-    /// arrivals are timed however busy the report is. The header may take `patience` to come.
+    /// arrivals are timed however busy the report is. The header may take `timeout` to come.
     pub fn stream(
         name: String,
         mut reader: impl Read + Send + 'static,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> Result<Self> {
         let (sender, chunks) = sync_channel(CHUNKS);
         std::thread::Builder::new().name("schedmon-read".into()).spawn(move || {
@@ -86,7 +86,7 @@ impl Input {
                 }
             }
         })?;
-        let deadline = patience.map(|patience| Instant::now() + patience);
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
         Ok(Self { name, origin: Origin::Stream { chunks, chunk: Chunk::default() }, deadline })
     }
 

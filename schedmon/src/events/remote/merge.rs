@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use crate::events::source::Ratchet;
+use crate::events::source::MonotonicTime;
 use crate::events::{Format, Machine, Record, Request, Source, host};
 
 /// A source, and the requests that its formats answer.
@@ -37,30 +37,30 @@ pub fn merge(mut parts: Vec<Part>) -> Result<Part> {
     }
     events.sort_by_key(|(request, _)| request.origin);
     let (requests, formats): (Vec<_>, _) = events.into_iter().unzip();
-    let strand = |part: Part| {
+    let input = |part: Part| {
         let place = |own| requests.iter().position(|request| request == own);
         let indices = part.requests.iter().filter_map(place).collect();
-        Strand { source: part.source, indices, time: None, ended: false }
+        MergeInput { source: part.source, indices, time: None, ended: false }
     };
-    let strands = parts.into_iter().map(strand).collect();
-    let ratchet = Ratchet::default();
-    let source = Merged { strands, formats, machine, ratchet, current: 0, time: 0, failure: None };
+    let inputs = parts.into_iter().map(input).collect();
+    let monotonic = MonotonicTime::default();
+    let source = Merged { inputs, formats, machine, monotonic, current: 0, time: 0, failure: None };
     Ok(Part { source: Box::new(source), requests })
 }
 
 struct Merged {
     /// Those that have not ended.
-    strands: Vec<Strand>,
+    inputs: Vec<MergeInput>,
     formats: Vec<Arc<Format>>,
     machine: Machine,
-    ratchet: Ratchet,
+    monotonic: MonotonicTime,
     current: usize,
     time: u64,
     /// Kept until the other senders have ended too.
     failure: Option<anyhow::Error>,
 }
 
-struct Strand {
+struct MergeInput {
     source: Box<dyn Source>,
     /// From the source's index of an event to ours.
     indices: Vec<usize>,
@@ -71,19 +71,19 @@ struct Strand {
 }
 
 impl Merged {
-    /// Gives every strand a record, and drops those that have none left.
+    /// Gives every input a record, and drops those that have none left.
     fn refill(&mut self) {
-        while let Some(at) = self.strands.iter().position(|strand| strand.time.is_none()) {
-            let strand = &mut self.strands[at];
-            let failure = match if strand.ended { Ok(false) } else { strand.source.advance() } {
+        while let Some(at) = self.inputs.iter().position(|input| input.time.is_none()) {
+            let input = &mut self.inputs[at];
+            let failure = match if input.ended { Ok(false) } else { input.source.advance() } {
                 Ok(true) => {
-                    strand.time = Some(strand.source.current().time());
+                    input.time = Some(input.source.current().time());
                     continue;
                 }
                 ended => ended.err(),
             };
-            self.strands.remove(at);
-            let senders_remain = self.strands.iter().any(|it| !it.source.machine().live);
+            self.inputs.remove(at);
+            let senders_remain = self.inputs.iter().any(|it| !it.source.machine().live);
             if let Some(failure) = failure {
                 if senders_remain || self.failure.is_some() {
                     tracing::warn!("{failure:#}");
@@ -108,30 +108,30 @@ impl Source for Merged {
 
     fn advance(&mut self) -> Result<bool> {
         self.refill();
-        let oldest = self.strands.iter_mut().enumerate().min_by_key(|(_, strand)| strand.time);
-        let Some((at, strand)) = oldest else { return self.failure.take().map_or(Ok(false), Err) };
+        let oldest = self.inputs.iter_mut().enumerate().min_by_key(|(_, input)| input.time);
+        let Some((at, input)) = oldest else { return self.failure.take().map_or(Ok(false), Err) };
         self.current = at;
-        self.time = match strand.source.current() {
-            Record::Event(event) => self.ratchet.pass_event(event.time),
-            record => self.ratchet.pass(record.time()),
+        self.time = match input.source.current() {
+            Record::Event(event) => self.monotonic.pass_event(event.time),
+            record => self.monotonic.pass(record.time()),
         };
-        strand.time = None;
+        input.time = None;
         Ok(true)
     }
 
     #[inline]
     fn current(&self) -> Record<'_> {
-        let strand = &self.strands[self.current];
-        let mut record = strand.source.current().at(self.time);
+        let input = &self.inputs[self.current];
+        let mut record = input.source.current().at(self.time);
         if let Record::Event(event) = &mut record {
-            event.index = strand.indices[event.index];
+            event.index = input.indices[event.index];
         }
         record
     }
 
     fn finish(&mut self) -> bool {
-        for strand in &mut self.strands {
-            strand.ended = !strand.source.finish();
+        for input in &mut self.inputs {
+            input.ended = !input.source.finish();
         }
         true
     }

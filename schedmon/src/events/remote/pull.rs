@@ -16,7 +16,7 @@ use crate::events::{Format, Input, Machine, Narrowed, PerfData, Record, Request,
 use crate::os::clock::monotonic;
 
 /// For a TCP peer to answer, and again to send its header.
-const PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most that a silent sender holds back the events that are merged with its own.
 const MAX_HOLD_NANOS: u64 = 500_000_000;
 /// Two clocks are taken to drift apart by at most one part in this many.
@@ -69,8 +69,8 @@ fn connect(endpoint: &str) -> Result<Input> {
 fn connect_tcp(addresses: &[SocketAddr]) -> Result<Input> {
     let mut failure = anyhow!("the name has no address");
     for address in addresses {
-        match TcpStream::connect_timeout(address, PATIENCE) {
-            Ok(socket) => return Input::stream(address.to_string(), socket, Some(PATIENCE)),
+        match TcpStream::connect_timeout(address, CONNECT_TIMEOUT) {
+            Ok(socket) => return Input::stream(address.to_string(), socket, Some(CONNECT_TIMEOUT)),
             Err(error) => failure = anyhow!("{error}; start the `push=` side first"),
         }
     }

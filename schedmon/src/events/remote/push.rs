@@ -25,24 +25,24 @@ const MAX_CLIENTS: usize = 16;
 /// Tasks whose names are known to have been sent.
 const MAX_INTRODUCED: usize = 65_536;
 /// At the end, clients get this long to take what they are owed, and are left if they stall.
-const FAREWELL: Duration = Duration::from_secs(30);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 const STALL_MILLIS: u16 = 2000;
 
 pub struct Push {
     source: Box<dyn Source>,
     /// Taken at the first step, so that a command that only prints help truncates no file.
     unopened: Option<Vec<Request>>,
-    outlets: Vec<Outlet>,
+    destinations: Vec<Destination>,
 }
 
 impl Push {
     /// `requests` are those of the source's formats.
     pub fn new(source: Box<dyn Source>, requests: Vec<Request>) -> Self {
-        Self { source, unopened: Some(requests), outlets: Vec::new() }
+        Self { source, unopened: Some(requests), destinations: Vec::new() }
     }
 
     fn close(&mut self) -> Result<()> {
-        let closed: Vec<_> = self.outlets.drain(..).map(Outlet::close).collect();
+        let closed: Vec<_> = self.destinations.drain(..).map(Destination::close).collect();
         closed.into_iter().collect()
     }
 }
@@ -59,16 +59,17 @@ impl Source for Push {
     fn advance(&mut self) -> Result<bool> {
         if let Some(requests) = self.unopened.take() {
             for (endpoint, places) in super::by_endpoint(&requests, |request| &request.push) {
-                let outlet = Outlet::open(endpoint, &places, &requests, &*self.source);
-                self.outlets.push(outlet.with_context(|| format!("cannot push to {endpoint}"))?);
+                let destination = Destination::open(endpoint, &places, &requests, &*self.source);
+                self.destinations
+                    .push(destination.with_context(|| format!("cannot push to {endpoint}"))?);
             }
         }
         if !self.source.advance()? {
             return self.close().map(|()| false);
         }
         let record = self.source.current();
-        for outlet in &mut self.outlets {
-            outlet.take(&record, self.source.machine())?;
+        for destination in &mut self.destinations {
+            destination.take(&record, self.source.machine())?;
         }
         Ok(true)
     }
@@ -92,8 +93,8 @@ impl Drop for Push {
 }
 
 /// One endpoint. Its clients all get the same batches, each after a header of its own.
-struct Outlet {
-    door: Door,
+struct Destination {
+    transport: Transport,
     clients: Vec<Client>,
     encoder: Encoder,
     /// From the source's index of an event to the stream's.
@@ -107,7 +108,7 @@ struct Outlet {
 }
 
 /// Where new clients come from.
-enum Door {
+enum Transport {
     Listener(TcpListener),
     /// A device or FIFO, with its handle while it waits for the other end.
     Device(PathBuf, Option<File>),
@@ -115,7 +116,7 @@ enum Door {
     File,
 }
 
-impl Outlet {
+impl Destination {
     fn open(
         text: &str,
         places: &[usize],
@@ -124,8 +125,8 @@ impl Outlet {
     ) -> Result<Self> {
         let events =
             places.iter().map(|&at| (source.formats()[at].clone(), requests[at].max_stack > 0));
-        let mut outlet = Self {
-            door: Door::File,
+        let mut destination = Self {
+            transport: Transport::File,
             clients: Vec::new(),
             encoder: Encoder::new(events.collect())?,
             indices: (0..requests.len()).map(|at| places.binary_search(&at).ok()).collect(),
@@ -140,12 +141,15 @@ impl Outlet {
                 let listener = TcpListener::bind(&addresses[..])?;
                 listener.set_nonblocking(true)?;
                 tracing::info!("pushing to whoever connects to {}", listener.local_addr()?);
-                outlet.door = Door::Listener(listener);
+                destination.transport = Transport::Listener(listener);
             }
             Endpoint::Path(path) => match fs::metadata(path).map(|it| it.file_type()) {
-                Ok(kind) if kind.is_fifo() => outlet.door = Door::Device(path.into(), None),
+                Ok(kind) if kind.is_fifo() => {
+                    destination.transport = Transport::Device(path.into(), None);
+                }
                 Ok(kind) if kind.is_char_device() => {
-                    outlet.door = Door::Device(path.into(), Some(open_device(path, true)?));
+                    destination.transport =
+                        Transport::Device(path.into(), Some(open_device(path, true)?));
                 }
                 Ok(kind) if !kind.is_file() => bail!("it is no file, FIFO or character device"),
                 Err(_) if path.starts_with("/dev") && !path.starts_with("/dev/shm") => {
@@ -153,12 +157,12 @@ impl Outlet {
                 }
                 _ => {
                     let file = create_recording(path)?;
-                    outlet.greet(Client::new(text.into(), file), source.machine())?;
+                    destination.greet(Client::new(text.into(), file), source.machine())?;
                 }
             },
         }
-        outlet.admit(source.machine())?;
-        Ok(outlet)
+        destination.admit(source.machine())?;
+        Ok(destination)
     }
 
     #[inline]
@@ -233,8 +237,8 @@ impl Outlet {
                 self.introduced.clear();
                 client.send(&[])
             };
-            match (sent, &self.door) {
-                (Err(error), Door::File) => bail!("cannot push to {}: {error}", client.name),
+            match (sent, &self.transport) {
+                (Err(error), Transport::File) => bail!("cannot push to {}: {error}", client.name),
                 (Ok(()), _) if !hung_up(&client) => self.clients.push(client),
                 _ if is_last => {}
                 _ => tracing::info!("{} has left", client.name),
@@ -249,7 +253,7 @@ impl Outlet {
     /// Lets in whoever has come. The batch is empty.
     fn admit(&mut self, machine: &Machine) -> Result<()> {
         for _ in 0..MAX_CLIENTS {
-            let Some(client) = self.door.knock(self.clients.is_empty()) else { break };
+            let Some(client) = self.transport.knock(self.clients.is_empty()) else { break };
             let name = client.name.clone();
             if self.clients.len() == MAX_CLIENTS {
                 tracing::warn!("{name} is turned away, since {MAX_CLIENTS} are attached");
@@ -276,7 +280,7 @@ impl Outlet {
     fn close(mut self) -> Result<()> {
         self.encoder.end_of_stream();
         self.broadcast(true)?;
-        let deadline = Instant::now() + FAREWELL;
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
         loop {
             self.clients.retain_mut(|client| client.send(&[]).is_ok() && client.is_behind());
             let mut sinks: Vec<_> =
@@ -297,7 +301,7 @@ impl Outlet {
     }
 }
 
-impl Door {
+impl Transport {
     /// A new client, if one is waiting. A device has one at a time.
     fn knock(&mut self, vacant: bool) -> Option<Client> {
         match self {

@@ -31,7 +31,7 @@ pub fn read(input: &mut Input<impl Bytes>, header: &mut Header) -> Result<()> {
         main_table = input.position();
     }
 
-    let shape = Table { cpus, has_clock, page_size: header.page_size };
+    let shape = CpuTableShape { cpus, has_clock, page_size: header.page_size };
     header.add(shape.read(input, main_table)?)?;
     for (offset, name) in tables {
         match shape.read(input, offset) {
@@ -43,13 +43,13 @@ pub fn read(input: &mut Input<impl Bytes>, header: &mut Header) -> Result<()> {
 }
 
 /// What every instance's table has in common.
-struct Table {
+struct CpuTableShape {
     cpus: u32,
     has_clock: bool,
     page_size: u64,
 }
 
-impl Table {
+impl CpuTableShape {
     fn read(&self, input: &mut Input<impl Bytes>, offset: u64) -> Result<Instance> {
         input.seek(offset)?;
         let label = input.bytes(LABEL)?;

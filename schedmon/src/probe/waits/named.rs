@@ -29,7 +29,7 @@ const INTERRUPT_DISPATCHERS: [&str; 7] = [
     "__xen_pv_evtchn_do_upcall",
 ];
 const SOFTIRQ_DISPATCHERS: [&str; 2] = ["handle_softirqs", "__do_softirq"];
-/// What lies between the tracepoint and the program that took the stack.
+/// These frames lie between the tracepoint and the program that took the stack.
 const TRACING: [&str; 4] = ["bpf_", "__bpf_trace_", "__traceiter_", "[unknown]"];
 
 impl Waker {

@@ -20,13 +20,13 @@ use super::frames::KernelFrames;
 use crate::probe::CgroupPaths;
 use crate::probe::object::{Object, Plain, possible_cpus};
 
-/// Room for 3,000 waits; with user stacks, for about 500; and for 110,000 spans.
+/// The rings hold 3,000 waits, or about 500 with user stacks, and 110,000 spans.
 const WAITS_BYTES: u32 = 4 << 20;
 const WAITS_WITH_STACKS_BYTES: u32 = 16 << 20;
 const SPANS_BYTES: u32 = 8 << 20;
-/// For a ring that stays empty: a multiple of every page size.
+/// A ring that stays empty gets this size, which is a multiple of every page size.
 const UNUSED_BYTES: u32 = 64 << 10;
-/// Far longer than a program runs.
+/// No program runs this long, so after it none still writes to the tallies that were swapped out.
 const GRACE: Duration = Duration::from_millis(1);
 
 /// Where `pt_regs` has the instruction, stack and frame pointers, and the link register.
@@ -56,7 +56,7 @@ pub enum Message {
 }
 
 pub struct Tracer {
-    /// `None` once tracing has ended.
+    /// This is `None` once tracing has ended.
     object: Option<Object>,
     pub frames: KernelFrames,
     paths: CgroupPaths,
@@ -85,7 +85,7 @@ impl Plan {
         }
     }
 
-    /// Births come last: no record exists before the programs that keep it are attached.
+    /// `task_newtask` comes last, so that no record exists before the programs that keep it.
     fn attach(&self, object: &mut Object) -> Result<()> {
         if self.stacks {
             attach_resume(object);
@@ -102,7 +102,7 @@ impl Plan {
     }
 }
 
-/// Kernels have the tracepoint, or allow `fexit`, or both.
+/// Attaches to a thread's return from `schedule`. A kernel has the tracepoint or allows `fexit`.
 fn attach_resume(object: &mut Object) {
     if let Err(error) =
         object.attach(&["sched_exit_tp"]).or_else(|_| object.attach_exit("schedule"))

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use schedmon_common::{Nanos, State};
 
 use super::stats::{CpuStats, Lost, TaskStats};
-use super::worst::Worst;
+use super::worst::LongestWaits;
 
 /// The states that a recording can show apart from running, with their headings.
 pub const ROWS: [(State, &str); 6] = [
@@ -41,8 +41,8 @@ pub struct Analysis {
     pub tasks: Vec<TaskStats>,
     /// How many tasks there was no room for, and their run time.
     pub unlisted: (u64, Nanos),
-    pub worst_runqueue: Worst,
-    pub worst_blocked: Worst,
+    pub worst_runqueue: LongestWaits,
+    pub worst_blocked: LongestWaits,
     pub lost: Lost,
     pub missing_switches: u64,
     pub discarded: u64,
@@ -75,7 +75,9 @@ impl Analysis {
             }
         };
         let mut tasks: Vec<_> = self.tasks.iter().collect();
-        tasks.sort_by_cached_key(|task| (Reverse(rank(task)), task.who.tid, task.who.serial));
+        tasks.sort_by_cached_key(|task| {
+            (Reverse(rank(task)), task.identity.tid, task.identity.serial)
+        });
         tasks
     }
 
@@ -86,7 +88,7 @@ impl Analysis {
             .iter()
             .filter_map(|task| Some((task, task.stats.run_time_on(cpu)?)))
             .collect();
-        tasks.sort_by_key(|(task, time)| (Reverse(*time), task.who.serial));
+        tasks.sort_by_key(|(task, time)| (Reverse(*time), task.identity.serial));
         tasks
     }
 }

@@ -26,7 +26,7 @@ pub fn print(analysis: &Analysis, options: &Options, out: &mut impl Write) -> Re
     for (cpu, stats) in &analysis.cpus {
         let tasks = analysis.tasks_on(*cpu).into_iter().take(options.limit());
         let tasks: Vec<_> =
-            tasks.map(|(task, run)| json!({"task": task.who, "run_ns": run})).collect();
+            tasks.map(|(task, run)| json!({"task": task.identity, "run_ns": run})).collect();
         let line = json!({
             "type": "cpu",
             "cpu": cpu,
@@ -42,7 +42,7 @@ pub fn print(analysis: &Analysis, options: &Options, out: &mut impl Write) -> Re
             states.map(|state| (state.name().into(), json!(task.stats.of(state)))).collect();
         let line = json!({
             "type": "task",
-            "task": task.who,
+            "task": task.identity,
             "exited": task.exited,
             "migrations": task.stats.migrations,
             "discarded": task.discarded,

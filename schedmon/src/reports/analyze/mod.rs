@@ -18,12 +18,14 @@ use schedmon_common::{Nanos, State};
 use self::analysis::{Analysis, Sort};
 use self::stats::{CpuStats, Stats, TaskStats};
 use self::timeline::Timeline;
-use self::worst::History;
-use super::trace::Stacks;
+use self::worst::RecentRuns;
+use super::trace::StackNamer;
 use crate::events::Record;
 use crate::model::{Moment, Wait};
 use crate::reports::recording::{Cpus, Recording};
-use crate::schedule::{self, Coverage, MAX_LISTED, Migration, Observer, Switch, Task, Wakeup};
+use crate::schedule::{
+    self, Coverage, MAX_LISTED, Migration, Observer, Switch, TrackedTask, Wakeup,
+};
 
 /// `io_schedule` is at most this far from the top of a switch's stack.
 pub const STACK_DEPTH: u16 = 6;
@@ -54,17 +56,17 @@ impl Options {
 struct Analyzer {
     analysis: Analysis,
     shown_cpus: Cpus,
-    cpus: Vec<(CpuStats, History)>,
-    stacks: Stacks,
+    cpus: Vec<(CpuStats, RecentRuns)>,
+    stacks: StackNamer,
     timeline: Option<Timeline>,
     wall_offset: Option<i64>,
 }
 
 #[derive(Default)]
-struct Account {
+struct TaskData {
     stats: Stats,
-    /// A finished wait in D. Word that it was for I/O can come after the wakeup.
-    blocked: Option<Piece>,
+    /// A finished wait in D is held here, as the event that marks it as I/O can follow the wakeup.
+    blocked: Option<ClosedInterval>,
     for_io: bool,
     /// When it last moved to another CPU's queue, and from which.
     moved: Option<(Nanos, u32)>,
@@ -73,7 +75,7 @@ struct Account {
 }
 
 /// An interval, with what the task knew of it when it ended.
-struct Piece {
+struct ClosedInterval {
     interval: Interval,
     unfinished: bool,
     cpu: u32,
@@ -81,7 +83,7 @@ struct Piece {
 }
 
 pub fn report(recording: Recording, options: &Options, mut out: impl Write) -> Result<()> {
-    let Recording { mut source, wanted, cpus, stacks } = recording;
+    let Recording { mut source, scope, cpus, stacks } = recording;
     let mut analyzer = Analyzer {
         analysis: Analysis::default(),
         shown_cpus: cpus,
@@ -90,7 +92,7 @@ pub fn report(recording: Recording, options: &Options, mut out: impl Write) -> R
         wall_offset: source.machine().wall_clock_offset,
         timeline: options.timeline.as_deref().map(Timeline::create).transpose()?,
     };
-    let coverage = schedule::follow(source.as_mut(), wanted, &mut analyzer)?;
+    let coverage = schedule::follow(source.as_mut(), scope, &mut analyzer)?;
     let analysis = analyzer.finish(&coverage)?;
     if options.json {
         json::print(&analysis, options, &mut out)?;
@@ -98,50 +100,50 @@ pub fn report(recording: Recording, options: &Options, mut out: impl Write) -> R
         text::print(&analysis, options, &mut out)?;
     }
     out.flush()?;
-    coverage.conclude("the intervals around them are discarded")
+    coverage.warn_of_gaps("the intervals around them are discarded")
 }
 
 impl Analyzer {
-    fn cpu(&mut self, cpu: u32) -> &mut (CpuStats, History) {
+    fn cpu(&mut self, cpu: u32) -> &mut (CpuStats, RecentRuns) {
         if self.cpus.len() <= cpu as usize {
             self.cpus.resize(cpu as usize + 1, Default::default());
         }
         &mut self.cpus[cpu as usize]
     }
 
-    fn book_on_cpu(&mut self, run: Interval, task: &Task<Account>) -> Result<()> {
-        let (stats, history) = self.cpu(task.cpu);
-        history.end(run, &task.who);
+    fn count_run(&mut self, run: Interval, task: &TrackedTask<TaskData>) -> Result<()> {
+        let (stats, runs) = self.cpu(task.cpu);
+        runs.end(run, &task.identity);
         if run.length == 0 {
             return Ok(());
         }
-        if task.who.is_idle() {
+        if task.identity.is_idle() {
             stats.idle.add(run);
         } else if self.shown_cpus.contains(task.cpu)
             && let Some(timeline) = &mut self.timeline
         {
-            timeline.run_on_cpu(run, task.cpu, &task.who)?;
+            timeline.run_on_cpu(run, task.cpu, &task.identity)?;
         }
         Ok(())
     }
 
-    fn book_blocked(&mut self, task: &mut Task<Account>) -> Result<()> {
-        let Some(mut piece) = task.account.blocked.take() else { return Ok(()) };
-        if task.account.for_io {
-            piece.interval.state = State::IoWait;
+    fn count_blocked(&mut self, task: &mut TrackedTask<TaskData>) -> Result<()> {
+        let Some(mut closed) = task.data.blocked.take() else { return Ok(()) };
+        if task.data.for_io {
+            closed.interval.state = State::IoWait;
         }
-        self.book(piece, task)
+        self.count(closed, task)
     }
 
     #[inline]
-    fn book(&mut self, piece: Piece, task: &mut Task<Account>) -> Result<()> {
-        let Piece { interval, unfinished, cpu, wakeup } = piece;
-        task.account.stats.add(interval, cpu);
+    fn count(&mut self, closed: ClosedInterval, task: &mut TrackedTask<TaskData>) -> Result<()> {
+        let ClosedInterval { interval, unfinished, cpu, wakeup } = closed;
+        task.data.stats.add(interval, cpu);
         if let Some(timeline) = &mut self.timeline {
-            let arrow = task.account.arrow.take().filter(|_| interval.state == State::Running);
-            timeline.state(interval, cpu, &task.who, arrow)?;
+            let arrow = task.data.arrow.take().filter(|_| interval.state == State::Running);
+            timeline.state(interval, cpu, &task.identity, arrow)?;
             if let (State::Woken, false, Some(wakeup)) = (interval.state, unfinished, &wakeup) {
-                task.account.arrow = Some(timeline.arrow(wakeup, &task.who)?);
+                task.data.arrow = Some(timeline.arrow(wakeup, &task.identity)?);
             }
         }
         let worst = match interval.state {
@@ -149,23 +151,23 @@ impl Analyzer {
             State::Blocked | State::IoWait => &mut self.analysis.worst_blocked,
             _ => return Ok(()),
         };
-        if worst.admits(&task.who, interval.length) {
+        if worst.would_keep(&task.identity, interval.length) {
             let (start, end) = (interval.start, interval.end());
-            let (moved, from) = task.account.moved.unwrap_or((start, cpu));
+            let (moved, from) = task.data.moved.unwrap_or((start, cpu));
             let stays = [(from, start..moved.min(end)), (cpu, moved.max(start)..end)].into_iter();
             let stays = stays.filter(|(_, stay)| interval.state.is_runqueue() && !stay.is_empty());
             let stays =
                 stays.filter_map(|(cpu, stay)| Some((&self.cpus.get(cpu as usize)?.1, stay)));
             let start = Moment { monotonic: start, wall_offset: self.wall_offset };
             let wait = Wait {
-                process: task.who.process.clone(),
+                process: task.identity.process.clone(),
                 open: unfinished,
                 cpu: Some(cpu),
                 waker: wakeup.as_ref().map(worst::waker),
                 culprits: worst::culprits(stays),
-                ..Wait::new(task.who.task.clone(), interval.state, start, interval.length)
+                ..Wait::new(task.identity.task.clone(), interval.state, start, interval.length)
             };
-            worst.insert(&task.who, wait);
+            worst.insert(&task.identity, wait);
         }
         Ok(())
     }
@@ -182,7 +184,7 @@ impl Analyzer {
 }
 
 impl Observer for Analyzer {
-    type Account = Account;
+    type TaskData = TaskData;
 
     fn begin(&mut self, time: Nanos) {
         if let Some(timeline) = &mut self.timeline {
@@ -191,24 +193,24 @@ impl Observer for Analyzer {
     }
 
     #[inline]
-    fn switch(&mut self, switch: &Switch, prev: &mut Task<Account>) -> Result<()> {
-        self.book_blocked(prev)?;
+    fn switch(&mut self, switch: &Switch, prev: &mut TrackedTask<TaskData>) -> Result<()> {
+        self.count_blocked(prev)?;
         let is_io =
             |&address| self.stacks.kernel().frame(address).name().starts_with("io_schedule");
-        prev.account.for_io = switch.letter.state() == Some(State::Blocked)
+        prev.data.for_io = switch.letter.state() == Some(State::Blocked)
             && switch.event.stack.kernel.iter().any(is_io);
         Ok(())
     }
 
     #[inline]
-    fn arrive(&mut self, since: Nanos, task: &Task<Account>) {
-        let (stats, history) = self.cpu(task.cpu);
+    fn run_began(&mut self, since: Nanos, task: &TrackedTask<TaskData>) {
+        let (stats, runs) = self.cpu(task.cpu);
         stats.has_events = true;
-        history.begin(since, &task.who);
+        runs.begin(since, &task.identity);
     }
 
-    fn migration(&mut self, migration: &Migration, task: &mut Task<Account>) -> Result<()> {
-        task.account.moved = Some((migration.event.time, migration.from));
+    fn migration(&mut self, migration: &Migration, task: &mut TrackedTask<TaskData>) -> Result<()> {
+        task.data.moved = Some((migration.event.time, migration.from));
         Ok(())
     }
 
@@ -217,34 +219,36 @@ impl Observer for Analyzer {
         &mut self,
         interval: Interval,
         unfinished: bool,
-        task: &mut Task<Account>,
+        task: &mut TrackedTask<TaskData>,
     ) -> Result<()> {
         if interval.state == State::Running {
-            task.account.stats.ran_on(task.cpu);
-            self.book_on_cpu(interval, task)?;
+            task.data.stats.ran_on(task.cpu);
+            self.count_run(interval, task)?;
         }
-        self.book_blocked(task)?;
-        if !task.who.selected || task.who.is_idle() || !self.shown_cpus.contains(task.cpu) {
-            task.account.arrow = None;
+        self.count_blocked(task)?;
+        if !task.identity.selected || task.identity.is_idle() || !self.shown_cpus.contains(task.cpu)
+        {
+            task.data.arrow = None;
             return Ok(());
         }
-        let piece = Piece { interval, unfinished, cpu: task.cpu, wakeup: task.wakeup.clone() };
+        let closed =
+            ClosedInterval { interval, unfinished, cpu: task.cpu, wakeup: task.wakeup.clone() };
         if interval.state == State::Blocked {
-            task.account.blocked = Some(piece);
+            task.data.blocked = Some(closed);
             return Ok(());
         }
-        self.book(piece, task)
+        self.count(closed, task)
     }
 
-    fn io_wait(&mut self, task: &mut Task<Account>) {
-        task.account.for_io = true;
+    fn io_wait(&mut self, task: &mut TrackedTask<TaskData>) {
+        task.data.for_io = true;
     }
 
-    fn aside(&mut self, record: &Record) -> Result<()> {
+    fn other_record(&mut self, record: &Record) -> Result<()> {
         if let Record::Lost { cpu, count, .. } = *record {
             self.analysis.lost.add(count);
-            if let Some((stats, history)) = self.cpus.get_mut(cpu as usize) {
-                history.forget_open();
+            if let Some((stats, runs)) = self.cpus.get_mut(cpu as usize) {
+                runs.forget_open();
                 stats.lost.add(count);
             }
         }
@@ -252,19 +256,19 @@ impl Observer for Analyzer {
         Ok(())
     }
 
-    fn retire(&mut self, mut task: Task<Account>) -> Result<()> {
-        self.book_blocked(&mut task)?;
-        let Task { who, account: Account { stats, .. }, exited, discarded, .. } = task;
-        if stats.is_empty() && (discarded == 0 || !who.selected || who.is_idle()) {
+    fn task_ended(&mut self, mut task: TrackedTask<TaskData>) -> Result<()> {
+        self.count_blocked(&mut task)?;
+        let TrackedTask { identity, data: TaskData { stats, .. }, exited, discarded, .. } = task;
+        if stats.is_empty() && (discarded == 0 || !identity.selected || identity.is_idle()) {
             return Ok(());
         }
         self.analysis.discarded += discarded;
         if let Some(timeline) = &mut self.timeline {
-            timeline.name_task(&who)?;
+            timeline.name_task(&identity)?;
         }
-        // The living are bounded by the machine, and are retired last.
+        // Live tasks come last and are always kept, as the machine bounds their number.
         if self.analysis.tasks.len() < MAX_LISTED || !exited {
-            self.analysis.tasks.push(TaskStats { who, stats, exited, discarded });
+            self.analysis.tasks.push(TaskStats { identity, stats, exited, discarded });
         } else {
             let (count, time) = self.analysis.unlisted;
             let run = stats.of(State::Running).total_ns;

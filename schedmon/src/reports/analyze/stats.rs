@@ -6,7 +6,7 @@ use schedmon_common::ledger::Interval;
 use schedmon_common::{Nanos, PerState, State};
 use serde::Serialize;
 
-use crate::schedule::Who;
+use crate::schedule::TaskIdentity;
 
 /// The intervals of one state.
 #[derive(Clone, Copy, Default, Serialize)]
@@ -38,7 +38,7 @@ pub struct Stats {
     states: PerState<Stat>,
     /// Its run time on each CPU that it ran on, sorted by CPU.
     by_cpu: Vec<(u32, Nanos)>,
-    /// Runs on another CPU than the run before.
+    /// This counts the runs on another CPU than the run before.
     pub migrations: u64,
     last_cpu: Option<u32>,
 }
@@ -56,7 +56,7 @@ impl Stats {
         Some(self.by_cpu[self.place(cpu).ok()?].1)
     }
 
-    /// For every run, those on CPUs that are not shown too.
+    /// Call this for every run, even one on a CPU that is not shown.
     #[inline]
     pub fn ran_on(&mut self, cpu: u32) {
         self.migrations += u64::from(self.last_cpu.replace(cpu).is_some_and(|last| last != cpu));
@@ -82,10 +82,10 @@ impl Stats {
 }
 
 pub struct TaskStats {
-    pub who: Rc<Who>,
+    pub identity: Rc<TaskIdentity>,
     pub stats: Stats,
     pub exited: bool,
-    /// Intervals left out because events went missing.
+    /// This many intervals were left out because events went missing.
     pub discarded: u64,
 }
 
@@ -98,7 +98,7 @@ pub struct CpuStats {
 
 #[derive(Clone, Copy, Default)]
 pub struct Lost {
-    /// At least this many: a trace.dat does not always say.
+    /// This is a lower bound, since a trace.dat does not always say how many were lost.
     pub events: u64,
     /// How many separate times events were lost.
     pub gaps: u64,

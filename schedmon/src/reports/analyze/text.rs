@@ -7,7 +7,7 @@ use schedmon_common::{Nanos, State};
 use super::Options;
 use super::analysis::{Analysis, ROWS, Sort};
 use super::stats::{CpuStats, Lost, Stat, TaskStats};
-use super::worst::Worst;
+use super::worst::LongestWaits;
 use crate::model::{Culprit, Waker, WakerContext};
 
 pub fn print(analysis: &Analysis, options: &Options, out: &mut impl Write) -> Result<()> {
@@ -71,7 +71,7 @@ fn lost(Lost { events, gaps }: Lost) -> String {
     format!("Lost events: at least {events}, in {gaps} {}", if gaps == 1 { "gap" } else { "gaps" })
 }
 
-fn waits(title: &str, waits: &Worst, out: &mut impl Write) -> Result<()> {
+fn waits(title: &str, waits: &LongestWaits, out: &mut impl Write) -> Result<()> {
     if waits.iter().len() == 0 {
         return Ok(());
     }
@@ -109,7 +109,7 @@ fn ranking(
     writeln!(out, "  {:>12} {:>7}  Task", "Time", "Share")?;
     for (task, time) in shown {
         let flag = if task.discarded > 0 { " *" } else { "" };
-        writeln!(out, "  {}  {}{flag}", portion(*time, whole), task.who.label)?;
+        writeln!(out, "  {}  {}{flag}", portion(*time, whole), task.identity.label)?;
     }
     if !rest.is_empty() {
         let time = rest.iter().map(|(_, time)| *time).fold(0, Nanos::saturating_add);
@@ -119,8 +119,8 @@ fn ranking(
 }
 
 fn task(task: &TaskStats, out: &mut impl Write) -> Result<()> {
-    let TaskStats { who, stats, exited, discarded } = task;
-    writeln!(out, "\nTask {}{}", who.label, if *exited { " (exited)" } else { "" })?;
+    let TaskStats { identity, stats, exited, discarded } = task;
+    writeln!(out, "\nTask {}{}", identity.label, if *exited { " (exited)" } else { "" })?;
     let runtime = seconds(stats.of(State::Running).total_ns);
     write!(out, "  Runtime: {runtime}  Migrations: {}", stats.migrations)?;
     if *discarded > 0 {

@@ -10,7 +10,7 @@ use schedmon_common::Nanos;
 use schedmon_common::ledger::Interval;
 use serde_json::json;
 
-use crate::schedule::{TID_LIMIT, Wakeup, Who};
+use crate::schedule::{TID_LIMIT, TaskIdentity, Wakeup};
 
 pub struct Timeline {
     path: PathBuf,
@@ -29,12 +29,12 @@ impl Track {
         Self(TID_LIMIT, TID_LIMIT + 1 + cpu)
     }
 
-    fn of_task(who: &Who) -> Self {
-        Self(who.pid.unwrap_or(who.tid), who.tid)
+    fn of_task(identity: &TaskIdentity) -> Self {
+        Self(identity.pid.unwrap_or(identity.tid), identity.tid)
     }
 }
 
-/// Exact to the nanosecond.
+/// Prints as microseconds, exact to the nanosecond.
 struct Micros(Nanos);
 
 impl fmt::Display for Micros {
@@ -54,16 +54,16 @@ impl Timeline {
         Ok(timeline)
     }
 
-    pub fn run_on_cpu(&mut self, run: Interval, cpu: u32, who: &Who) -> Result<()> {
-        self.slice(Track::of_cpu(cpu), &who.label, run.start, run.length, "")
+    pub fn run_on_cpu(&mut self, run: Interval, cpu: u32, identity: &TaskIdentity) -> Result<()> {
+        self.slice(Track::of_cpu(cpu), &identity.label, run.start, run.length, "")
     }
 
-    /// A state of a thread, where an arrow may end.
+    /// Writes an interval on a thread's track. A wakeup's arrow may end at it.
     pub fn state(
         &mut self,
         interval: Interval,
         cpu: u32,
-        who: &Who,
+        identity: &TaskIdentity,
         arrow: Option<u64>,
     ) -> Result<()> {
         let Interval { state, start, length, .. } = interval;
@@ -73,11 +73,11 @@ impl Timeline {
         let arrow = arrow.map_or(String::new(), |id| format!(r#","bind_id":{id},"flow_in":true"#));
         let cpu =
             if state.is_asleep() { String::new() } else { format!(r#","args":{{"cpu":{cpu}}}"#) };
-        self.slice(Track::of_task(who), state.name(), start, length, &(arrow + &cpu))
+        self.slice(Track::of_task(identity), state.name(), start, length, &(arrow + &cpu))
     }
 
     /// Begins an arrow at the waker, or at its CPU when the waker has no track or is a bystander.
-    pub fn arrow(&mut self, wakeup: &Wakeup, wakee: &Who) -> Result<u64> {
+    pub fn arrow(&mut self, wakeup: &Wakeup, wakee: &TaskIdentity) -> Result<u64> {
         let Wakeup { time, cpu, ref waker, interrupt } = *wakeup;
         let from_task = waker.selected && !waker.is_idle() && interrupt.is_none();
         let track = if from_task { Track::of_task(waker) } else { Track::of_cpu(cpu) };
@@ -87,12 +87,12 @@ impl Timeline {
         Ok(self.arrows)
     }
 
-    pub fn name_task(&mut self, who: &Who) -> Result<()> {
-        let track @ Track(pid, tid) = Track::of_task(who);
+    pub fn name_task(&mut self, identity: &TaskIdentity) -> Result<()> {
+        let track @ Track(pid, tid) = Track::of_task(identity);
         if pid == tid {
-            self.name("process_name", track, &who.name)?;
+            self.name("process_name", track, &identity.name)?;
         }
-        self.name("thread_name", track, &who.name)
+        self.name("thread_name", track, &identity.name)
     }
 
     pub fn finish(mut self, cpus: u32) -> Result<()> {

@@ -11,7 +11,7 @@ use schedmon_common::culprit::Cause;
 use schedmon_common::ledger::Interval;
 
 use crate::model::{Culprit, Stacks, Wait, Waker, WakerContext};
-use crate::schedule::{Interrupt, Wakeup, Who};
+use crate::schedule::{Interrupt, TaskIdentity, Wakeup};
 
 const WAITS_SHOWN: usize = 5;
 const CULPRITS_SHOWN: usize = 3;
@@ -21,18 +21,21 @@ const RUNS_KEPT: usize = 4096;
 /// The longest waits first, each with its task's serial number. There is one per task, so that one
 /// victim does not hide the others.
 #[derive(Default)]
-pub struct Worst(Vec<(u64, Wait)>);
+pub struct LongestWaits(Vec<(u64, Wait)>);
 
-impl Worst {
+impl LongestWaits {
     #[inline]
-    pub fn admits(&self, who: &Who, length: Nanos) -> bool {
+    pub fn would_keep(&self, identity: &TaskIdentity, length: Nanos) -> bool {
         length > self.0.get(WAITS_SHOWN - 1).map_or(0, |(_, least)| least.length)
-            && !self.0.iter().any(|(serial, wait)| *serial == who.serial && wait.length >= length)
+            && !self
+                .0
+                .iter()
+                .any(|(serial, wait)| *serial == identity.serial && wait.length >= length)
     }
 
-    pub fn insert(&mut self, who: &Who, wait: Wait) {
-        self.0.retain(|(serial, _)| *serial != who.serial);
-        self.0.push((who.serial, wait));
+    pub fn insert(&mut self, identity: &TaskIdentity, wait: Wait) {
+        self.0.retain(|(serial, _)| *serial != identity.serial);
+        self.0.push((identity.serial, wait));
         self.0.sort_by_key(|(_, wait)| Reverse(wait.length));
         self.0.truncate(WAITS_SHOWN);
     }
@@ -44,23 +47,23 @@ impl Worst {
 
 /// One CPU's latest runs, the idle task's included. The last may have no end yet.
 #[derive(Clone, Default)]
-pub struct History(VecDeque<(Range<Nanos>, Rc<Who>)>);
+pub struct RecentRuns(VecDeque<(Range<Nanos>, Rc<TaskIdentity>)>);
 
-impl History {
+impl RecentRuns {
     #[inline]
-    pub fn begin(&mut self, since: Nanos, who: &Rc<Who>) {
+    pub fn begin(&mut self, since: Nanos, identity: &Rc<TaskIdentity>) {
         self.forget_open();
         if self.0.len() == RUNS_KEPT {
             self.0.pop_front();
         }
-        self.0.push_back((since..Nanos::MAX, Rc::clone(who)));
+        self.0.push_back((since..Nanos::MAX, Rc::clone(identity)));
     }
 
-    /// The task may have taken another name since it began.
+    /// Ends the open run. It also takes the task again, whose name may have changed meanwhile.
     #[inline]
-    pub fn end(&mut self, run: Interval, who: &Rc<Who>) {
-        if let Some(last) = self.0.back_mut().filter(|last| last.1.serial == who.serial) {
-            *last = (run.start..run.end(), Rc::clone(who));
+    pub fn end(&mut self, run: Interval, identity: &Rc<TaskIdentity>) {
+        if let Some(last) = self.0.back_mut().filter(|last| last.1.serial == identity.serial) {
+            *last = (run.start..run.end(), Rc::clone(identity));
         }
     }
 
@@ -69,22 +72,22 @@ impl History {
     }
 }
 
-/// Who ran on these CPUs at these times, as far as they remember.
-pub fn culprits<'a>(stays: impl Iterator<Item = (&'a History, Range<Nanos>)>) -> Vec<Culprit> {
-    let mut holders: FxHashMap<u64, (&Who, Nanos)> = FxHashMap::default();
-    for (history, stay) in stays {
-        for (run, who) in history.0.iter().rev().take_while(|(run, _)| run.end > stay.start) {
-            let (_, held) = holders.entry(who.serial).or_insert((who, 0));
+/// Sums up who ran on these CPUs at these times, as far back as their runs are kept.
+pub fn culprits<'a>(stays: impl Iterator<Item = (&'a RecentRuns, Range<Nanos>)>) -> Vec<Culprit> {
+    let mut holders: FxHashMap<u64, (&TaskIdentity, Nanos)> = FxHashMap::default();
+    for (runs, stay) in stays {
+        for (run, identity) in runs.0.iter().rev().take_while(|(run, _)| run.end > stay.start) {
+            let (_, held) = holders.entry(identity.serial).or_insert((identity, 0));
             let overlap = run.end.min(stay.end).saturating_sub(run.start.max(stay.start));
             *held = held.saturating_add(overlap);
         }
     }
     let mut holders: Vec<_> = holders.into_values().filter(|&(_, held)| held > 0).collect();
-    holders.sort_by_key(|&(who, held)| (Reverse(held), who.serial));
-    let culprit = |(who, length): (&Who, Nanos)| Culprit {
-        cause: who.is_idle().then_some(Cause::Idle),
+    holders.sort_by_key(|&(identity, held)| (Reverse(held), identity.serial));
+    let culprit = |(identity, length): (&TaskIdentity, Nanos)| Culprit {
+        cause: identity.is_idle().then_some(Cause::Idle),
         length,
-        task: Some(who.task.clone()),
+        task: Some(identity.task.clone()),
         labels: BTreeMap::new(),
     };
     holders.into_iter().take(CULPRITS_SHOWN).map(culprit).collect()

@@ -89,8 +89,8 @@ impl<W: Write> Report<W> {
     fn write_slow(&mut self, Slow { start, key }: &Slow, end: &Saved) -> Result<()> {
         let Self { pairs, formats, writer, out, .. } = self;
         let names = TaskNames::default();
-        let between = pairs.timeline.since(start.time, *key);
-        let is_whole = pairs.timeline.is_whole_since(start.time);
+        let between = pairs.untraced.since(start.time, *key);
+        let is_whole = pairs.untraced.is_whole_since(start.time);
         let delay = (end.time - start.time) as f64;
         if self.json {
             let mut object = |saved: &Saved| {

@@ -16,13 +16,13 @@ pub struct Site<'a> {
     event: &'a str,
     comm: String,
     pid: i32,
-    /// Nothing for a start that has no size.
+    /// This is `None` for a start that has no size.
     bytes: Option<u128>,
     count: u64,
     stack: Vec<Frame>,
 }
 
-/// Largest first. `frames` names the stack of a saved event.
+/// Returns the largest site first. `frames` names the stack of a saved event.
 pub fn sites(
     pairs: &Pairs,
     mut frames: impl FnMut(&Saved) -> Vec<Frame>,

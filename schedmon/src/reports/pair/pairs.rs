@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::roles::{Role, Side};
-use super::saved::{Saved, Timeline};
+use super::saved::{Saved, UntracedEvents};
 use super::starts::{MAX_OPEN, MAX_SAVED_BYTES, Start, Starts};
 use crate::events::Event;
 use crate::events::language::Faults;
@@ -17,7 +17,7 @@ pub struct Pairs {
     /// There is a role for each format.
     pub roles: Vec<Role>,
     pub starts: Starts,
-    pub timeline: Timeline,
+    pub untraced: UntracedEvents,
     /// A pair is slow when its delay is over this many nanoseconds.
     than: Option<u64>,
     /// This interval's delays, by the formats of the start and of the end.
@@ -57,7 +57,7 @@ impl Pairs {
         Self {
             roles,
             starts: Starts::default(),
-            timeline: Timeline::default(),
+            untraced: UntracedEvents::default(),
             than,
             delays: BTreeMap::new(),
             last_loss: 0,
@@ -91,7 +91,7 @@ impl Pairs {
             }
             Side::Untraced if self.than.is_some() => {
                 let key = if role.has_own_key() { Some(role.key(event, kernel)?) } else { None };
-                self.timeline.push(Saved::new(event), key);
+                self.untraced.push(Saved::new(event), key);
             }
             Side::Untraced | Side::Unpaired => {}
         }

@@ -19,9 +19,9 @@ const USAGE: Usage = {
 pub enum Side {
     Start,
     End,
-    /// Only shown within slow pairs.
+    /// The event is only shown within slow pairs.
     Untraced,
-    /// Only a trigger.
+    /// The event is only a trigger.
     Unpaired,
 }
 
@@ -40,7 +40,7 @@ pub struct Plan {
 
 pub struct Role {
     pub side: Side,
-    /// Printable.
+    /// The name is printable text.
     pub name: String,
     pub is_trigger: bool,
     /// Whether those of its starts that are open at exit are listed.
@@ -51,10 +51,10 @@ pub struct Role {
 
 enum Matcher {
     Thread,
-    /// The guest's own, where `vm=` has put the host's thread in its place.
+    /// Matches by the guest's thread, where `vm=` has put the host's thread in the event.
     GuestThread,
     Address(Numeric),
-    /// With the latest key, for its buffer.
+    /// Matches by an expression. The latest key is kept so that its buffer is used again.
     Key(KeyReader, Key),
 }
 
@@ -184,7 +184,7 @@ fn side_of(selector: &Selector, listed: Option<Side>) -> Result<Side, Mistake> {
 }
 
 impl Role {
-    /// Nothing for a null address, or after a fault.
+    /// Returns `None` for a null address, and after a fault.
     #[inline]
     pub fn key(&mut self, event: &Event, kernel: &Kernel) -> Option<u64> {
         // Every CPU's idle task has the id 0.

@@ -58,7 +58,7 @@ impl Saved {
         Event { time, cpu, pid, tid, index, format, payload, stack, guest, vcpu, names }
     }
 
-    /// Its memory, with the allocator's share.
+    /// Returns the memory that it takes, with the allocator's overhead.
     pub fn size(&self) -> usize {
         size_of::<Self>() + self.bytes.len() + size_of_val(&*self.frames) + 3 * 16
     }
@@ -66,14 +66,14 @@ impl Saved {
 
 /// The latest untraced events, each with its key if it has one.
 #[derive(Default)]
-pub struct Timeline {
+pub struct UntracedEvents {
     events: VecDeque<(Saved, Option<u64>)>,
     bytes: usize,
     /// The time of the last one that was dropped for room.
     dropped_until: u64,
 }
 
-impl Timeline {
+impl UntracedEvents {
     pub fn push(&mut self, event: Saved, key: Option<u64>) {
         self.bytes += event.size();
         self.events.push_back((event, key));
@@ -85,7 +85,7 @@ impl Timeline {
         }
     }
 
-    /// Those from `time` on that have this key, or none.
+    /// Returns the events from `time` on that have this key or no key.
     pub fn since(&self, time: u64, key: u64) -> impl Iterator<Item = &Saved> {
         let first = self.events.partition_point(|(event, _)| event.time < time);
         let events = self.events.range(first..);
@@ -105,14 +105,14 @@ mod tests {
     #[test]
     fn a_full_timeline_drops_its_oldest_and_knows_it() {
         let sample = Sample::typical();
-        let mut timeline = Timeline::default();
+        let mut untraced = UntracedEvents::default();
         for time in 1..=100_000 {
             let key = (time % 2 == 0).then_some(time);
-            timeline.push(Saved::new(&Event { time, ..sample.event() }), key);
+            untraced.push(Saved::new(&Event { time, ..sample.event() }), key);
         }
-        assert!(timeline.bytes <= MAX_TIMELINE_BYTES);
-        assert!(!timeline.is_whole_since(1) && timeline.is_whole_since(99_996));
-        let times: Vec<_> = timeline.since(99_996, 99_998).map(|event| event.time).collect();
+        assert!(untraced.bytes <= MAX_TIMELINE_BYTES);
+        assert!(!untraced.is_whole_since(1) && untraced.is_whole_since(99_996));
+        let times: Vec<_> = untraced.since(99_996, 99_998).map(|event| event.time).collect();
         assert_eq!(times, [99_997, 99_998, 99_999]);
     }
 }

@@ -4,17 +4,17 @@ use rustc_hash::FxHashMap;
 
 use super::saved::Saved;
 
-/// Under half of what a table of 2²⁰ slots holds, so that churn never makes it grow further.
+/// This is under half of what a table of 2²⁰ slots holds, so churn never makes that grow further.
 pub const MAX_OPEN: usize = 450_000;
-/// For the copies of their events.
+/// The copies of the starts' events take at most this much memory.
 pub const MAX_SAVED_BYTES: usize = 128 << 20;
 
 pub struct Start {
     pub time: u64,
-    /// Its selector.
+    /// The index of the start's format.
     pub index: usize,
     pub bytes: u64,
-    /// Only if it may be printed, or has a stack to report.
+    /// The event is copied only if it may be printed, or has a stack to report.
     pub saved: Option<Box<Saved>>,
 }
 
@@ -22,9 +22,9 @@ pub struct Start {
 pub struct Starts {
     open: FxHashMap<u64, Start>,
     saved_bytes: usize,
-    /// Those that another start with the same key followed, with no end between.
+    /// This many starts were followed by another with the same key, with no end between.
     pub replaced: u64,
-    /// Those that made room, and the bytes that they held.
+    /// This many starts were dropped to make room, and they held so many bytes.
     pub dropped: u64,
     pub dropped_bytes: u64,
 }

@@ -17,8 +17,8 @@ const MAX_BYTES: usize = 64 << 20;
 const OVERFLOW: &str = "(other)";
 /// What `inferno` calls the frame under all others.
 const ROOT: &str = "";
-/// Between a sleeper's frames and its waker's.
-const SEAM: &str = "--";
+/// This frame stands between a sleeper's frames and its waker's.
+const SEPARATOR: &str = "--";
 /// The marks that `flamegraph.pl` knows.
 const KERNEL_MARK: &str = "_[k]";
 const WAKER_MARK: &str = "_[w]";
@@ -116,7 +116,7 @@ fn fold(wait: &Wait) -> String {
     frames.extend(kernel.iter().rev().map(|frame| label(frame, KERNEL_MARK)));
     if let Some(waker) = wait.waker.as_ref().filter(|_| wait.state.is_asleep()) {
         let Stacks { kernel, user } = &waker.stacks;
-        frames.push(SEAM.into());
+        frames.push(SEPARATOR.into());
         frames.extend(kernel.iter().chain(user).map(|frame| label(frame, WAKER_MARK)));
         frames.push(format!("{}{WAKER_MARK}", waker.name()));
     }
@@ -142,7 +142,7 @@ fn label(frame: &Frame, mark: &str) -> String {
 
 fn color(frame: &str) -> Color {
     let (r, g, b) = match frame {
-        ROOT | SEAM => (160, 160, 160),
+        ROOT | SEPARATOR => (160, 160, 160),
         _ if frame.ends_with(WAKER_MARK) => (120, 200, 160),
         _ if frame.ends_with(KERNEL_MARK) => (170, 155, 215),
         _ => (120, 170, 215),

@@ -1,6 +1,6 @@
 //! `task-state`: each wait over a threshold with its stacks and its waker, and a table of all.
 
-mod assembly;
+mod assembler;
 mod flame;
 mod selector;
 mod statistics;
@@ -18,7 +18,7 @@ use rustc_hash::FxHashSet;
 use schedmon_common::waits::traced::{OpenWait, Span};
 use schedmon_common::{Nanos, State};
 
-use self::assembly::{Assembly, TracedWait};
+use self::assembler::{TracedWait, WaitAssembler};
 pub use self::flame::FlameGraph;
 pub use self::selector::TaskSelector;
 use self::statistics::Statistics;
@@ -52,7 +52,7 @@ struct Report<W> {
     options: Options,
     tracer: Tracer,
     selector: TaskSelector,
-    assembly: Assembly,
+    assembler: WaitAssembler,
     interval: StateTable,
     total: StateTable,
     /// When the first interval began.
@@ -83,7 +83,7 @@ pub fn report(
         options,
         tracer,
         selector,
-        assembly: Assembly::new(user_frames),
+        assembler: WaitAssembler::new(user_frames),
         interval: StateTable::default(),
         total: StateTable::default(),
         started: None,
@@ -109,7 +109,7 @@ impl<W: Write> IntervalReport for Report<W> {
     fn add(&mut self, tick: &Record) -> Result<Next> {
         self.started.get_or_insert_with(|| Moment::at(tick.time()));
         self.read_rings();
-        let ready = self.assembly.take_ready();
+        let ready = self.assembler.take_ready();
         self.print(ready)?;
         if tick.time() >= self.collected + COLLECT_EVERY {
             self.collect()?;
@@ -168,13 +168,13 @@ impl<W: Write> Report<W> {
         });
         let mut unfinished: FxHashSet<_> = open.iter().map(|open| open.wait.key()).collect();
         while self.read_rings() {}
-        let mut waits = self.assembly.take_all();
+        let mut waits = self.assembler.take_all();
         for wait in &waits {
             unfinished.remove(&wait.key);
         }
         open.retain(|open| unfinished.contains(&open.wait.key()));
         open.sort_by_key(|open| open.wait.span.length);
-        waits.extend(open.iter().map(|open| self.assembly.name_open(&mut self.tracer, open)));
+        waits.extend(open.iter().map(|open| self.assembler.name_open(&mut self.tracer, open)));
         Ok(self.print(waits)?)
     }
 
@@ -184,7 +184,7 @@ impl<W: Write> Report<W> {
         let spans_ended = self.read_all(Self::read_span);
         let waits_ended = self.read_all(Self::read_message);
         if waits_ended {
-            self.assembly.caught_up(began);
+            self.assembler.caught_up(began);
         }
         !(spans_ended && waits_ended)
     }
@@ -218,10 +218,10 @@ impl<W: Write> Report<W> {
     fn read_message(&mut self) -> Option<()> {
         match self.tracer.next_message()? {
             Message::Wait(wait) if self.is_selected(&wait.span) => {
-                self.assembly.add_wait(&mut self.tracer, &wait);
+                self.assembler.add_wait(&mut self.tracer, &wait);
             }
             Message::Wait(_) => {}
-            Message::UserStack(head, memory) => self.assembly.add_user_stack(&head, &memory),
+            Message::UserStack(head, memory) => self.assembler.add_user_stack(&head, &memory),
         }
         Some(())
     }

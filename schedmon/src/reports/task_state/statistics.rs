@@ -2,7 +2,7 @@
 
 use schedmon_common::waits::traced::Loss;
 
-use super::assembly::TracedWait;
+use super::assembler::TracedWait;
 use crate::probe::waits::Tracer;
 
 #[derive(Default, serde::Serialize)]

@@ -6,14 +6,14 @@ use schedmon_common::{Nanos, Pid};
 
 use crate::events::{Live, Machine, Source};
 use crate::model::Frame;
-use crate::reports::trace::Stacks;
+use crate::reports::trace::StackNamer;
 use crate::symbols::{Snapshot, Sources};
 
 pub struct UserFrames {
-    stacks: Stacks,
-    /// Every fork, exec and mapping of code on the machine.
+    stacks: StackNamer,
+    /// This source gives every fork, exec and mapping of code on the machine.
     changes: Option<Live>,
-    /// The current change is still in the future.
+    /// The source's current record is later than the last stack, so it has not been applied yet.
     holding: bool,
 }
 
@@ -24,7 +24,7 @@ impl UserFrames {
             tracing::warn!("processes that exit soon after a wait will have no names: {error:#}");
         });
         let machine = Machine { live: true, ..Machine::default() };
-        let mut stacks = Stacks::new(&Sources::default(), &machine)?;
+        let mut stacks = StackNamer::new(&Sources::default(), &machine)?;
         for &pid in processes {
             stacks.symbolizer.learn(pid);
         }
@@ -42,7 +42,7 @@ impl UserFrames {
             .unwind(head.pid, &Snapshot { registers: head.registers, memory, chain })
     }
 
-    /// For a thread that is still waiting.
+    /// Unwinds a thread that is still waiting, from its own memory.
     pub fn name_in_place(&mut self, pid: Pid, registers: Registers) -> Vec<Frame> {
         if registers.ip == 0 {
             return Vec::new();

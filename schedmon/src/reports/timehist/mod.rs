@@ -6,7 +6,8 @@
 //!                          ├──── sch delay ─────┤
 //! ```
 //!
-//! The task's ledger gives `left` and `ready`. As in perf, `since` is the switch before on this CPU.
+//! The schedule says when the task `left` and became `ready`. As in perf, `since` is the previous
+//! switch on this CPU.
 
 mod rows;
 mod summary;
@@ -22,11 +23,13 @@ use self::rows::{Next, Printer, Row, Run, Times, What};
 use self::summary::Summary;
 use self::totals::{CpuTotals, Totals};
 use self::window::Window;
-use super::trace::Stacks;
+use super::trace::StackNamer;
 use crate::events::Record;
 use crate::model::Frame;
 use crate::reports::recording::{Cpus, Recording};
-use crate::schedule::{self, MAX_LISTED, Migration, Observer, Switch, Task, Wakeup, Who};
+use crate::schedule::{
+    self, MAX_LISTED, Migration, Observer, Switch, TaskIdentity, TrackedTask, Wakeup,
+};
 use crate::text::printable;
 
 /// Every switch has two of these at the top of its stack, so they are recorded and not shown.
@@ -91,7 +94,7 @@ struct Timehist<'a, W> {
     options: &'a Options,
     window: Window,
     cpus: Cpus,
-    stacks: Stacks,
+    stacks: StackNamer,
     printer: Printer<'a, W>,
     totals: Totals,
     /// With `-I`, for each CPU: the line and the stack of the task that it went idle after.
@@ -99,16 +102,16 @@ struct Timehist<'a, W> {
 }
 
 #[derive(Default)]
-struct Account {
+struct TaskData {
     /// Its place in [`Totals::tasks`].
     line: Option<usize>,
     migrations: u64,
 }
 
 pub fn report(recording: Recording, options: &Options, out: impl Write) -> Result<()> {
-    let Recording { mut source, wanted, cpus, stacks } = recording;
+    let Recording { mut source, scope, cpus, stacks } = recording;
     let cpu_count = source.machine().cpus;
-    let shows_idle = wanted.is_everybody() || options.idle_hist;
+    let shows_idle = scope.is_everybody() || options.idle_hist;
     let mut timehist = Timehist {
         options,
         window: options.time.unwrap_or_default(),
@@ -119,9 +122,9 @@ pub fn report(recording: Recording, options: &Options, out: impl Write) -> Resul
         before_idle: Vec::new(),
     };
     timehist.know_cpus(cpu_count as usize);
-    let coverage = schedule::follow(source.as_mut(), wanted, &mut timehist)?;
+    let coverage = schedule::follow(source.as_mut(), scope, &mut timehist)?;
     timehist.finish(shows_idle)?;
-    coverage.conclude("the next task on the CPU is given their time")
+    coverage.warn_of_gaps("the next task on the CPU is given their time")
 }
 
 impl<W: Write> Timehist<'_, W> {
@@ -133,18 +136,18 @@ impl<W: Write> Timehist<'_, W> {
     }
 
     /// Whether to show a row about what one task does to another.
-    fn shows_remark(&self, time: Nanos, parties: [&Who; 2]) -> bool {
+    fn shows_remark(&self, time: Nanos, parties: [&TaskIdentity; 2]) -> bool {
         !(self.options.summary_only || self.options.idle_hist)
             && self.window.contains(time)
             && parties.iter().any(|party| party.selected)
     }
 
-    fn line(&mut self, account: &mut Account) -> Option<usize> {
+    fn line(&mut self, data: &mut TaskData) -> Option<usize> {
         let wanted = self.options.has_summary();
-        wanted.then(|| *account.line.get_or_insert_with(|| self.totals.enroll()))
+        wanted.then(|| *data.line.get_or_insert_with(|| self.totals.enroll()))
     }
 
-    fn stack(&mut self, switch: &Switch, task: &Who) -> Vec<Frame> {
+    fn stack(&mut self, switch: &Switch, task: &TaskIdentity) -> Vec<Frame> {
         if switch.event.stack.is_empty() || task.is_idle() {
             return Vec::new();
         }
@@ -188,17 +191,17 @@ impl<W: Write> Timehist<'_, W> {
 }
 
 impl<W: Write> Observer for Timehist<'_, W> {
-    type Account = Account;
+    type TaskData = TaskData;
 
     #[inline]
-    fn switch(&mut self, switch: &Switch, prev: &mut Task<Account>) -> Result<()> {
-        let (cpu, is_idle) = (switch.event.cpu as usize, prev.who.is_idle());
+    fn switch(&mut self, switch: &Switch, prev: &mut TrackedTask<TaskData>) -> Result<()> {
+        let (cpu, is_idle) = (switch.event.cpu as usize, prev.identity.is_idle());
         self.know_cpus(cpu + 1);
         self.totals.cpus[cpu].has_switches = true;
         self.totals.has_stacks |= !switch.event.stack.is_empty();
 
         let is_about_idle = is_idle || switch.next.tid == 0;
-        let selected = prev.who.selected || is_idle && self.options.idle_hist;
+        let selected = prev.identity.selected || is_idle && self.options.idle_hist;
         let shown = selected && (is_about_idle || !self.options.idle_hist);
         let run = self.window.clip(switch.since, switch.event.time).filter(|_| shown);
         let time = run.map_or(switch.event.time, |(_, until)| until);
@@ -211,15 +214,15 @@ impl<W: Write> Observer for Timehist<'_, W> {
 
         let enters_idle = self.options.idle_hist && shown && !is_idle;
         let stack =
-            if enters_idle || run.is_some() { self.stack(switch, &prev.who) } else { vec![] };
+            if enters_idle || run.is_some() { self.stack(switch, &prev.identity) } else { vec![] };
         if enters_idle {
             let names: Vec<_> = stack.iter().map(Frame::name).collect();
-            self.before_idle[cpu] = Some((self.line(&mut prev.account), names.join(" <- ")));
+            self.before_idle[cpu] = Some((self.line(&mut prev.data), names.join(" <- ")));
         }
         let Some((since, _)) = run else { return Ok(()) };
         let times = since.filter(|_| !enters_idle).map_or_else(Times::default, |since| Times {
-            wait: prev.left.and_then(|(left, _)| since.checked_sub(left)),
-            delay: prev.ready.and_then(|ready| since.checked_sub(ready)),
+            wait: prev.switched_out.and_then(|(left, _)| since.checked_sub(left)),
+            delay: prev.runnable_since.and_then(|ready| since.checked_sub(ready)),
             run: time.checked_sub(since),
         });
         if is_idle {
@@ -227,8 +230,8 @@ impl<W: Write> Observer for Timehist<'_, W> {
             if self.options.idle_hist && !self.charge_idle(cpu, times.run.unwrap_or(0)) {
                 return Ok(());
             }
-        } else if !enters_idle && let Some(line) = self.line(&mut prev.account) {
-            self.totals.tasks[line].add(times, prev.left.map(|(_, state)| state));
+        } else if !enters_idle && let Some(line) = self.line(&mut prev.data) {
+            self.totals.tasks[line].add(times, prev.switched_out.map(|(_, state)| state));
         }
 
         if self.options.summary_only {
@@ -237,7 +240,7 @@ impl<W: Write> Observer for Timehist<'_, W> {
         let shows_next = self.options.next || self.options.json;
         let next_name = if shows_next { printable(switch.next.name()) } else { "".into() };
         let run = Run {
-            task: &prev.who,
+            task: &prev.identity,
             times,
             state: if is_idle { 'I' } else { switch.letter.0.into() },
             prio: switch.priority,
@@ -248,18 +251,18 @@ impl<W: Write> Observer for Timehist<'_, W> {
         self.printer.row(&Row { what: What::Switch(run), time_ns: time, cpu: switch.event.cpu })
     }
 
-    fn migration(&mut self, migration: &Migration, task: &mut Task<Account>) -> Result<()> {
+    fn migration(&mut self, migration: &Migration, task: &mut TrackedTask<TaskData>) -> Result<()> {
         let &Migration { event, mover, from, to } = migration;
-        task.account.migrations += u64::from(self.window.contains(event.time));
-        if !(self.options.migrations && self.shows_remark(event.time, [mover, &task.who])) {
+        task.data.migrations += u64::from(self.window.contains(event.time));
+        if !(self.options.migrations && self.shows_remark(event.time, [mover, &task.identity])) {
             return Ok(());
         }
-        let what = What::Migration { mover, task: &task.who, from_cpu: from, to_cpu: to };
+        let what = What::Migration { mover, task: &task.identity, from_cpu: from, to_cpu: to };
         self.printer.row(&Row { what, time_ns: event.time, cpu: event.cpu })
     }
 
     #[inline]
-    fn wakeup(&mut self, wakeup: &Wakeup, task: &Who) -> Result<()> {
+    fn wakeup(&mut self, wakeup: &Wakeup, task: &TaskIdentity) -> Result<()> {
         if !(self.options.wakeups && self.shows_remark(wakeup.time, [&wakeup.waker, task])) {
             return Ok(());
         }
@@ -267,7 +270,7 @@ impl<W: Write> Observer for Timehist<'_, W> {
         self.printer.row(&Row { what, time_ns: wakeup.time, cpu: wakeup.cpu })
     }
 
-    fn aside(&mut self, record: &Record) -> Result<()> {
+    fn other_record(&mut self, record: &Record) -> Result<()> {
         self.stacks.observe(record);
         match *record {
             Record::Tick { .. } => Ok(self.printer.out.flush()?),
@@ -280,12 +283,13 @@ impl<W: Write> Observer for Timehist<'_, W> {
         }
     }
 
-    fn retire(&mut self, task: Task<Account>) -> Result<()> {
-        if let Some(place) = task.account.line {
+    fn task_ended(&mut self, task: TrackedTask<TaskData>) -> Result<()> {
+        if let Some(place) = task.data.line {
             let line = &mut self.totals.tasks[place];
-            line.migrations += task.account.migrations;
+            line.migrations += task.data.migrations;
             if place < MAX_LISTED {
-                (line.task, line.parent, line.exited) = (Some(task.who), task.parent, task.exited);
+                (line.task, line.parent, line.exited) =
+                    (Some(task.identity), task.parent, task.exited);
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 use super::Options;
 use crate::model::Frame;
 use crate::reports::trace::write_json;
-use crate::schedule::Who;
+use crate::schedule::TaskIdentity;
 
 const PRIORITY_WIDTH: usize = 8;
 /// The three columns of times, in a row that has none.
@@ -29,14 +29,14 @@ pub struct Row<'a> {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum What<'a> {
     Switch(Run<'a>),
-    Wakeup { waker: &'a Who, task: &'a Who },
-    Migration { mover: &'a Who, task: &'a Who, from_cpu: u32, to_cpu: u32 },
+    Wakeup { waker: &'a TaskIdentity, task: &'a TaskIdentity },
+    Migration { mover: &'a TaskIdentity, task: &'a TaskIdentity, from_cpu: u32, to_cpu: u32 },
     Lost { count: Option<u64> },
 }
 
 #[derive(Serialize)]
 pub struct Run<'a> {
-    pub task: &'a Who,
+    pub task: &'a TaskIdentity,
     #[serde(flatten)]
     pub times: Times,
     pub state: char,
@@ -181,7 +181,7 @@ impl<'a, W: Write> Printer<'a, W> {
     }
 
     /// Begins a row about something that `actor` did to another task.
-    fn remark(&mut self, cpu: u32, mark: u8, actor: &Who) {
+    fn remark(&mut self, cpu: u32, mark: u8, actor: &TaskIdentity) {
         self.lead(cpu, mark, if actor.is_idle() { &actor.name } else { &actor.label });
         self.line.spaces(NO_TIMES + if self.options.show_prio { PRIORITY_WIDTH + 2 } else { 0 });
     }

@@ -7,7 +7,7 @@ use schedmon_common::{Nanos, State, Tid};
 use serde::Serialize;
 
 use super::rows::Times;
-use crate::schedule::{MAX_LISTED, Who};
+use crate::schedule::{MAX_LISTED, TaskIdentity};
 
 /// Stands for the tasks or the stacks that there was no room for.
 pub const OTHER: &str = "(other)";
@@ -53,7 +53,7 @@ impl Runs {
 #[serde(tag = "type", rename = "task")]
 pub struct TaskTotals {
     /// `None` for the line that holds the tasks past [`MAX_LISTED`].
-    pub task: Option<Rc<Who>>,
+    pub task: Option<Rc<TaskIdentity>>,
     pub parent: Option<Tid>,
     pub exited: bool,
     #[serde(flatten)]

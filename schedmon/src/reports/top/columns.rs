@@ -19,9 +19,9 @@ pub const STATISTICS: [&str; 5] = ["count", "min", "avg", "p99", "max"];
 
 #[derive(Default)]
 pub struct Grouping {
-    /// For the events that have no `key=`.
+    /// This is the key of the events that have no `key=`.
     pub key: Option<Snippet>,
-    /// Group by name instead.
+    /// Whether to group by name instead.
     pub only_comm: bool,
 }
 
@@ -36,7 +36,7 @@ pub struct Layout {
     pub distributions: usize,
     /// The columns that order the rows, most significant first.
     pub ranking: Vec<usize>,
-    /// For each selector.
+    /// There is a reader for each selector.
     pub readers: Vec<Reader>,
 }
 

@@ -15,15 +15,15 @@ use crate::events::language::{Faults, Key, Mistake, Selector};
 use crate::events::{Event, Format, Map, Record, Source, UNKNOWN};
 use crate::model::{Distribution, Period};
 use crate::reports::interval::{self, IntervalReport, Next};
-use crate::reports::trace::Stacks;
+use crate::reports::trace::StackNamer;
 use crate::symbols::Kernel;
 
 /// An interval has at most this many keys. The events of further keys go to the row `(other)`.
 const MAX_KEYS: usize = 65_536;
-/// Wide rows mean fewer keys: as many as fit in this, if every row grew to its limit.
+/// Wide rows allow fewer keys, so that the rows fit in this even if each grows to its limit.
 const MAX_BYTES: usize = 128 << 20;
 
-pub struct Tally {
+pub struct EventTotals {
     layout: Layout,
     rows: FxHashMap<Key, Row>,
     max_keys: usize,
@@ -48,8 +48,8 @@ struct IntervalRows {
 }
 
 struct Report<'a, W> {
-    tally: &'a mut Tally,
-    stacks: Stacks,
+    totals: &'a mut EventTotals,
+    stacks: StackNamer,
     output: Output<W>,
 }
 
@@ -59,8 +59,10 @@ impl<W: Write> IntervalReport for Report<'_, W> {
     #[inline]
     fn add(&mut self, record: &Record) -> Result<Next> {
         match record {
-            Record::Event(event) => self.tally.add(event, self.stacks.kernel()),
-            Record::Lost { count, .. } => self.tally.lost = self.tally.lost.saturating_add(*count),
+            Record::Event(event) => self.totals.add(event, self.stacks.kernel()),
+            Record::Lost { count, .. } => {
+                self.totals.lost = self.totals.lost.saturating_add(*count);
+            }
             Record::Map(Map { pid: UNKNOWN, .. }) => self.stacks.observe(record),
             Record::Tick { .. } => return Ok(self.output.poll_keyboard()?),
             _ => {}
@@ -69,7 +71,7 @@ impl<W: Write> IntervalReport for Report<'_, W> {
     }
 
     fn take(&mut self, _: &mut Period, _: bool) -> Result<IntervalRows> {
-        Ok(self.tally.take_rows())
+        Ok(self.totals.take_rows())
     }
 
     fn merge(earlier: &mut IntervalRows, later: IntervalRows) {
@@ -83,11 +85,11 @@ impl<W: Write> IntervalReport for Report<'_, W> {
     }
 
     fn show(&mut self, rows: IntervalRows, period: Period, is_last: bool) -> Result<()> {
-        Ok(self.output.show(self.tally.table(rows, period), is_last)?)
+        Ok(self.output.show(self.totals.table(rows, period), is_last)?)
     }
 }
 
-impl Tally {
+impl EventTotals {
     /// `formats` are those of the selectors, in order.
     pub fn new(
         selectors: &[Selector],
@@ -115,12 +117,15 @@ impl Tally {
     pub fn run(
         mut self,
         source: &mut dyn Source,
-        stacks: Stacks,
+        stacks: StackNamer,
         interval: Duration,
         output: Output<impl Write>,
     ) -> Result<()> {
-        let outcome =
-            interval::run(source, Some(interval), &mut Report { tally: &mut self, stacks, output });
+        let outcome = interval::run(
+            source,
+            Some(interval),
+            &mut Report { totals: &mut self, stacks, output },
+        );
         self.warn();
         outcome
     }
@@ -229,16 +234,16 @@ mod tests {
         let mut sample = Sample::typical();
         let selectors = Selector::parse_list(text, USAGE).unwrap();
         let formats = selectors.iter().map(|_| sample.format.clone().into()).collect::<Vec<_>>();
-        let mut tally = Tally::new(&selectors, &formats, grouping).unwrap();
+        let mut totals = EventTotals::new(&selectors, &formats, grouping).unwrap();
         for &(index, s32, s64) in events {
             sample.set("s32", s32);
             sample.set("s64", s64);
-            tally.add(&Event { index, ..sample.event() }, &Kernel::from_kallsyms(b""));
+            totals.add(&Event { index, ..sample.event() }, &Kernel::from_kallsyms(b""));
         }
         let mut out = Vec::new();
-        let rows = tally.take_rows();
-        tally.table(rows, Period::default()).write(false, &mut out).unwrap();
-        assert!(tally.take_rows().rows.is_empty());
+        let rows = totals.take_rows();
+        totals.table(rows, Period::default()).write(false, &mut out).unwrap();
+        assert!(totals.take_rows().rows.is_empty());
         let single = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
         String::from_utf8(out).unwrap().trim_end().lines().map(single).collect()
     }

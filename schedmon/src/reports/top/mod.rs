@@ -10,7 +10,7 @@ mod table;
 mod view;
 
 pub use columns::{Grouping, USAGE};
-pub use events::Tally;
+pub use events::EventTotals;
 pub use help::write_help;
 pub use output::Output;
 pub use scheduler::Ranking;

@@ -25,8 +25,8 @@ use super::view::View;
 
 pub struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
-    /// Nothing while the process is suspended.
-    takeover: Option<Takeover>,
+    /// This is `None` while the process is suspended.
+    raw_terminal: Option<RawTerminal>,
     view: View,
     signalled: Arc<AtomicBool>,
 }
@@ -44,10 +44,10 @@ impl Screen {
         for signal in [SIGHUP, SIGQUIT] {
             signal_hook::flag::register(signal, signalled.clone())?;
         }
-        let takeover = Some(Takeover::begin()?);
+        let raw_terminal = Some(RawTerminal::begin()?);
         let backend = CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout()));
         let terminal = Terminal::new(backend)?;
-        let mut screen = Self { terminal, takeover, view: View::default(), signalled };
+        let mut screen = Self { terminal, raw_terminal, view: View::default(), signalled };
         screen.draw()?;
         Ok(screen)
     }
@@ -83,9 +83,9 @@ impl Screen {
     }
 
     fn suspend(&mut self) -> io::Result<()> {
-        self.takeover = None;
+        self.raw_terminal = None;
         signal_hook::low_level::raise(SIGTSTP)?;
-        self.takeover = Some(Takeover::begin()?);
+        self.raw_terminal = Some(RawTerminal::begin()?);
         self.repaint()
     }
 
@@ -105,26 +105,26 @@ impl Screen {
 
 /// While this lives the terminal is raw, and messages wait in a pipe: they would tear the screen,
 /// and vanish with it. That includes a panic's.
-struct Takeover {
+struct RawTerminal {
     /// The real stderr, and the end of the pipe to read from.
     held: Option<(OwnedFd, File)>,
 }
 
-impl Takeover {
+impl RawTerminal {
     fn begin() -> io::Result<Self> {
-        let mut takeover = Self { held: None };
+        let mut raw_terminal = Self { held: None };
         if isatty(io::stderr()) == Ok(true) {
             let (reader, writer) = pipe2(OFlag::O_NONBLOCK | OFlag::O_CLOEXEC)?;
-            takeover.held = Some((dup(io::stderr())?, reader.into()));
+            raw_terminal.held = Some((dup(io::stderr())?, reader.into()));
             dup2_stderr(writer)?;
         }
         enable_raw_mode()?;
         execute!(io::stdout(), EnterAlternateScreen)?;
-        Ok(takeover)
+        Ok(raw_terminal)
     }
 }
 
-impl Drop for Takeover {
+impl Drop for RawTerminal {
     fn drop(&mut self) {
         let _ = execute!(io::stdout(), LeaveAlternateScreen, cursor::Show);
         let _ = disable_raw_mode();

@@ -26,7 +26,7 @@ pub struct Table {
 #[derive(Clone)]
 pub struct Column {
     pub heading: String,
-    /// In JSON.
+    /// The column's name in JSON.
     pub name: String,
     /// Text stands on the left, and sorts upwards at first.
     pub is_text: bool,
@@ -34,7 +34,7 @@ pub struct Column {
 
 /// A column that is shown.
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct ShownColumn {
     pub at: usize,
     pub width: usize,
 }
@@ -43,12 +43,12 @@ pub struct Span {
 pub enum Cell {
     Empty,
     Integer(i128),
-    /// With its number of decimals.
+    /// A value, and how many of its decimals to show.
     Decimal(f64, u8),
-    /// Shown in microseconds, and in JSON as seconds.
+    /// This is shown in microseconds, and in JSON as seconds.
     Nanos(i128),
     Key(Key),
-    /// Printable.
+    /// The text must be printable already.
     Text(String),
 }
 
@@ -57,7 +57,7 @@ impl Column {
         Self { heading: heading.into(), name: name.into(), is_text: false }
     }
 
-    /// For [`Cell::Nanos`].
+    /// Makes a column for cells of [`Cell::Nanos`].
     pub fn microseconds(name: &str) -> Self {
         Self::number(&format!("{}(us)", name.to_uppercase()), &format!("{name}_seconds"))
     }
@@ -117,26 +117,26 @@ impl Table {
         self.period.end.wall().filter(|_| self.period.end.monotonic > 0)
     }
 
-    /// `subject`, and then those of `counts` that are not zero.
+    /// Makes a title of `subject` and those of `counts` that are not zero.
     pub fn title(subject: String, counts: &[(u64, impl fmt::Display)]) -> String {
         let counts = counts.iter().filter(|(count, _)| *count > 0);
         counts.fold(subject, |title, (count, what)| format!("{title}, {count} {what}"))
     }
 
     /// Every column's place and width.
-    pub fn spans(&self) -> Vec<Span> {
+    pub fn spans(&self) -> Vec<ShownColumn> {
         let span = |(at, column): (usize, &Column)| {
             let cells = self.rows.iter().map(|row| row[at].to_string().width());
             // The floor keeps columns still from one interval to the next.
-            Span { at, width: cells.fold(column.heading.width().max(7), usize::max) }
+            ShownColumn { at, width: cells.fold(column.heading.width().max(7), usize::max) }
         };
         self.columns.iter().enumerate().map(span).collect()
     }
 
-    /// Those of `spans` that fit in `room`. A number is never cut, but text at the edge may be.
-    pub fn fitting(&self, spans: &[Span], room: usize) -> Vec<Span> {
+    /// Returns the columns that fit in `room`. A number is never cut, but text at the edge may be.
+    pub fn fitting(&self, spans: &[ShownColumn], room: usize) -> Vec<ShownColumn> {
         let mut start = 0;
-        let fits = |span: &&Span| {
+        let fits = |span: &&ShownColumn| {
             let needed = start + if self.columns[span.at].is_text { 1 } else { span.width };
             start += span.width + GAP.len();
             needed <= room
@@ -144,8 +144,8 @@ impl Table {
         spans.iter().take_while(fits).copied().collect()
     }
 
-    pub fn line(&self, spans: &[Span], cells: &[impl ToString]) -> String {
-        let pad = |&Span { at, width }: &Span| {
+    pub fn line(&self, spans: &[ShownColumn], cells: &[impl ToString]) -> String {
+        let pad = |&ShownColumn { at, width }: &ShownColumn| {
             let cell = cells[at].to_string();
             let space = " ".repeat(width.saturating_sub(cell.width()));
             if self.columns[at].is_text { cell + &space } else { space + &cell }
@@ -185,7 +185,7 @@ impl Table {
         writeln!(out)
     }
 
-    /// A line for each row.
+    /// Writes a line for each row.
     fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
         let mut names =
             ["type", "time", "wall_time", "interval_seconds"].map(String::from).to_vec();

@@ -7,7 +7,7 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 
-use super::table::Span;
+use super::table::ShownColumn;
 use super::{Cell, Table};
 
 const KEYS: &str = "q quit  space pause  \u{2190}\u{2192} sort  r reverse  \u{2191}\u{2193} scroll";
@@ -15,7 +15,7 @@ const KEYS: &str = "q quit  space pause  \u{2190}\u{2192} sort  r reverse  \u{21
 #[derive(Default)]
 pub struct View {
     table: Option<Table>,
-    spans: Vec<Span>,
+    spans: Vec<ShownColumn>,
     /// The newest table that came during a pause.
     waiting: Option<Table>,
     paused: bool,
@@ -28,7 +28,7 @@ pub struct View {
 }
 
 impl View {
-    /// Whether that changed what is shown.
+    /// Returns whether the table is shown now, which it is not during a pause.
     pub fn receive(&mut self, table: Table) -> bool {
         if self.paused {
             self.waiting = Some(table);
@@ -122,10 +122,10 @@ impl View {
     }
 
     /// A narrow window shows the column that sorts, and beside it those that say whose row it is.
-    fn visible(&self, table: &Table, room: usize) -> Vec<Span> {
+    fn visible(&self, table: &Table, room: usize) -> Vec<ShownColumn> {
         let mut spans = self.spans.clone();
         let Some(sort) = self.sort else { return table.fitting(&spans, room) };
-        // For the arrow.
+        // The heading's arrow needs one more place.
         spans[sort].width += 1;
         let names = 1 + table.columns[1..].iter().take_while(|column| column.is_text).count();
         let mut expendable = (names..sort).chain(0..names.min(sort));

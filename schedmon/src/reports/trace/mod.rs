@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 pub use self::json::write as write_json;
-pub use self::stacks::Stacks;
+pub use self::stacks::StackNamer;
 use crate::events::language::Printer;
 use crate::events::{Event, Format, Machine, Record, Source};
 use crate::symbols::Sources;
@@ -19,7 +19,7 @@ use crate::text::printable;
 /// Prints events, at once or later: the task's name is passed in because it may have changed.
 pub struct EventWriter {
     /// Show it every record.
-    pub stacks: Stacks,
+    pub stacks: StackNamer,
     printers: Vec<Printer>,
     machine: Machine,
 }
@@ -27,7 +27,7 @@ pub struct EventWriter {
 impl EventWriter {
     pub fn new(formats: &[Arc<Format>], machine: &Machine, symbols: &Sources) -> Result<Self> {
         Ok(Self {
-            stacks: Stacks::new(symbols, machine)?,
+            stacks: StackNamer::new(symbols, machine)?,
             printers: formats.iter().map(|format| Printer::new(format)).collect(),
             machine: machine.clone(),
         })

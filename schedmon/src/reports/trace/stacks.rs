@@ -9,13 +9,13 @@ use crate::events::{Event, Machine, Map, Record, UNKNOWN};
 use crate::model::Frame;
 use crate::symbols::{Kernel, Mapping, Sources, Symbolizer};
 
-pub struct Stacks {
+pub struct StackNamer {
     pub symbolizer: Symbolizer,
     /// The release of a recording's kernel whose symbols are not at hand, until that has been said.
     unnamed_kernel: Option<String>,
 }
 
-impl Stacks {
+impl StackNamer {
     pub fn new(sources: &Sources, machine: &Machine) -> Result<Self> {
         let mut symbolizer = Symbolizer::new(sources, machine.live)?;
         let release = &machine.release;

@@ -18,7 +18,7 @@ use crate::probe::waits::Tracer;
 /// A waker's stack is needed until its wakee runs.
 const MAX_WAKER_STACKS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// A wait whose thread has not run for this long is printed without its user stack.
-const PATIENCE: Nanos = 5_000_000_000;
+const STACK_TIMEOUT: Nanos = 5_000_000_000;
 
 pub struct TracedWait {
     pub wait: Wait,
@@ -35,22 +35,23 @@ impl TracedWait {
     }
 }
 
-pub struct Assembly {
-    /// `None` when stacks are off.
+pub struct WaitAssembler {
+    /// This is `None` when stacks are off.
     user_frames: Option<UserFrames>,
-    /// By wakee, each with its ticket.
+    /// The wakers' user stacks are kept by wakee, each with the ticket that ties it to its wait.
     waker_stacks: LruCache<ThreadId, (u64, Vec<Frame>)>,
-    /// A sleep, the run-queue wait after it, or both, and the ticket of the stack that they share.
-    parked: FxHashMap<ThreadId, (u64, Vec<TracedWait>)>,
+    /// These waits still lack their user stack. A thread may have a sleep and the run-queue wait
+    /// after it here, which share one stack and its ticket.
+    awaiting_stack: FxHashMap<ThreadId, (u64, Vec<TracedWait>)>,
     ready: Vec<TracedWait>,
 }
 
-impl Assembly {
+impl WaitAssembler {
     pub fn new(user_frames: Option<UserFrames>) -> Self {
         Self {
             user_frames,
             waker_stacks: LruCache::new(MAX_WAKER_STACKS),
-            parked: FxHashMap::default(),
+            awaiting_stack: FxHashMap::default(),
             ready: Vec::new(),
         }
     }
@@ -60,18 +61,18 @@ impl Assembly {
         if raw.ticket == 0 {
             return self.ready.push(wait);
         }
-        let (ticket, parked) = self.parked.entry(raw.thread).or_default();
+        let (ticket, awaiting_stack) = self.awaiting_stack.entry(raw.thread).or_default();
         if mem::replace(ticket, raw.ticket) != raw.ticket {
-            self.ready.extend(with_user_stack(mem::take(parked), &[]));
+            self.ready.extend(with_user_stack(mem::take(awaiting_stack), &[]));
         }
-        parked.push(wait);
+        awaiting_stack.push(wait);
     }
 
     pub fn add_user_stack(&mut self, head: &StackHead, memory: &[u8]) {
         let Some(user_frames) = &mut self.user_frames else { return };
         if head.of_waker != 0 {
             self.waker_stacks.put(head.thread, (head.ticket, user_frames.name(head, memory)));
-        } else if let Some((ticket, waits)) = self.parked.remove(&head.thread) {
+        } else if let Some((ticket, waits)) = self.awaiting_stack.remove(&head.thread) {
             let stack = if ticket == head.ticket { user_frames.name(head, memory) } else { vec![] };
             self.ready.extend(with_user_stack(waits, &stack));
         }
@@ -82,7 +83,9 @@ impl Assembly {
         let Some(user_frames) = &mut self.user_frames else { return };
         user_frames.advance_to(time.monotonic);
         // A ticket is the time at which the wait ended.
-        let overdue = self.parked.extract_if(|_, (ticket, _)| *ticket + PATIENCE < time.monotonic);
+        let overdue = self
+            .awaiting_stack
+            .extract_if(|_, (ticket, _)| *ticket + STACK_TIMEOUT < time.monotonic);
         self.ready.extend(overdue.flat_map(|(_, (_, waits))| with_user_stack(waits, &[])));
     }
 
@@ -91,8 +94,9 @@ impl Assembly {
     }
 
     pub fn take_all(&mut self) -> Vec<TracedWait> {
-        let parked = self.parked.drain().flat_map(|(_, (_, waits))| with_user_stack(waits, &[]));
-        self.ready.drain(..).chain(parked).collect()
+        let awaiting_stack =
+            self.awaiting_stack.drain().flat_map(|(_, (_, waits))| with_user_stack(waits, &[]));
+        self.ready.drain(..).chain(awaiting_stack).collect()
     }
 
     pub fn name_open(&mut self, tracer: &mut Tracer, open: &OpenWait) -> TracedWait {

@@ -27,14 +27,14 @@ impl Key {
     }
 }
 
-pub struct Table<T> {
+pub struct TidMap<T> {
     /// For each key, one more than its place in `entries`, or zero. Of these 16 MiB, only the
     /// pages of tids in use are ever touched.
     places: Vec<u32>,
     entries: Vec<(Key, T)>,
 }
 
-impl<T> Table<T> {
+impl<T> TidMap<T> {
     pub fn new() -> Self {
         Self { places: vec![0; (TID_LIMIT + MAX_CPUS) as usize], entries: Vec::new() }
     }
