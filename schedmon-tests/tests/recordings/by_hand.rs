@@ -100,7 +100,7 @@ fn a_missing_switch_stretches_nothing() {
         9200 0 switch c:3 S b:2
         9300 0 switch b:2 Z idle:0";
     let expected = [
-        "a:1 running 100/2 sleeping 300/1 discarded 1",
+        "a:1 running 100/1 sleeping 300/1 discarded 1",
         "b:2 running 100/1 woken 100/1 discarded 1",
         "c:3 running 200/1 sleeping 100/1",
     ];

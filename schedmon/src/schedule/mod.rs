@@ -1,8 +1,9 @@
 //! What `timehist` and `analyze` share: following each task through a stream of scheduler events.
 //!
-//! Every task has the daemon's [`Ledger`]. Unlike the daemon, a recording begins and ends in the
-//! middle of things and may have holes, so a task's state can be unknown. An interval with a hole
-//! in it is dropped and counted, never stretched.
+//! Every task has a [`Ledger`], whose rules say what becomes of an interval with a gap in it. This
+//! room only finds the gaps that one task's events do not show: a record of lost events, a switch
+//! from another task than the CPU last got, and a second `sched_waking` with no run between. After
+//! such a gap, as before its first event, a task has no ledger until an event shows its state.
 
 mod decode;
 mod observer;
@@ -58,14 +59,7 @@ pub fn follow(
     ensure!(formats.iter().any(|format| format.is("sched", "sched_switch")), NO_SWITCHES);
     let decoders = formats.iter().map(|format| Decoder::new(format)).collect::<Result<Vec<_>>>()?;
     let mut needs_pids = !scope.filter.selection.pids.is_empty();
-    let mut schedule = Schedule {
-        observer,
-        tasks: TaskTracker::new(scope),
-        cpus: vec![Cpu::default(); MAX_CPUS as usize],
-        coverage: Coverage { start: Nanos::MAX, ..Coverage::default() },
-        has_waking: false,
-        has_switches: false,
-    };
+    let mut schedule = Schedule::new(scope, observer);
     let mut malformed = 0_u64;
     let failure = loop {
         match source.next() {
@@ -97,7 +91,18 @@ pub fn follow(
     Ok(Coverage { failure, ..schedule.coverage })
 }
 
-impl<O: Observer> Schedule<'_, O> {
+impl<'a, O: Observer> Schedule<'a, O> {
+    fn new(scope: TaskScope, observer: &'a mut O) -> Self {
+        Self {
+            observer,
+            tasks: TaskTracker::new(scope),
+            cpus: vec![Cpu::default(); MAX_CPUS as usize],
+            coverage: Coverage { start: Nanos::MAX, ..Coverage::default() },
+            has_waking: false,
+            has_switches: false,
+        }
+    }
+
     fn pass_time(&mut self, now: Nanos) {
         if self.coverage.start == Nanos::MAX {
             self.coverage.start = now;
@@ -187,6 +192,11 @@ impl<O: Observer> Schedule<'_, O> {
             }
         }
         let task = self.tasks.get(key);
+        if displaced.is_some() && cpu.last_switch.is_some() {
+            // Its switch-in is missing, and a recording cannot say when that was.
+            task.ledger.get_or_insert(Ledger::new(State::Running, event.time));
+            return discard(task, event.time);
+        }
         discard(task, event.time);
         // With no switch since the CPU's events began, it has been running all that time.
         let since = self.coverage.start.max(cpu.gap_end).max(task.unknown_since);
@@ -203,11 +213,12 @@ impl<O: Observer> Schedule<'_, O> {
         let into = state.unwrap_or(State::Preempted);
         task.cpu = cpu;
         self.observer.switch(switch, task)?;
-        let run = task.ledger.get_or_insert(Ledger::new(State::Running, now)).switch_out(now, into);
-        report_interval(self.observer, task, run)?;
+        let run = task.ledger.as_mut().map(|ledger| ledger.switch_out(now, into));
+        task.ledger.get_or_insert(Ledger::new(into, now));
+        run.map_or(Ok(()), |run| report_interval(self.observer, task, run))?;
         task.switched_out = Some((now, into));
         task.runnable_since = (state == Some(State::Preempted)).then_some(now);
-        let early = run.start.max(now.saturating_sub(EARLY_WAKEUP));
+        let early = run.map_or(now, |run| run.start).max(now.saturating_sub(EARLY_WAKEUP));
         task.wakeup
             .take_if(|wakeup| wakeup.time <= early || wakeup.cpu == cpu || !into.is_asleep());
         if state.is_none() && prev.tid != 0 {
@@ -321,6 +332,7 @@ impl<O: Observer> Schedule<'_, O> {
     }
 }
 
+/// By the ledger's rules, an interval with a gap is counted as a loss and not shown.
 #[inline]
 fn report_interval<O: Observer>(
     observer: &mut O,
@@ -334,7 +346,7 @@ fn report_interval<O: Observer>(
     observer.interval(closed, false, task)
 }
 
-/// Forgets the task's state, and its open interval with it.
+/// The task's open interval has a gap that its ledger cannot see. The same rules apply to it.
 fn discard<TaskData>(task: &mut TrackedTask<TaskData>, now: Nanos) {
     if task.ledger.take().is_some() {
         task.discarded += 1;
