@@ -143,13 +143,13 @@ fn threads(count: &str, times: &str, length: Duration) {
 /// by another. A thread whose tid does not fit that plan exits at once.
 fn crowd(count: usize, colliding: usize, slots: usize) {
     let mut taken = HashSet::new();
-    let mut collisions = 0;
+    let (mut collisions, mut waiting) = (0, Vec::new());
     while taken.len() + collisions < count {
         let (tell_tid, tid) = mpsc::channel();
-        let (tell_verdict, stays) = mpsc::channel();
+        let (tell_to_start, start) = mpsc::channel();
         let life = move || {
             tell_tid.send(gettid().as_raw() as usize).unwrap();
-            if stays.recv().unwrap() {
+            if start.recv().is_ok() {
                 let random = RandomState::new();
                 for turn in 0_u64.. {
                     thread::sleep(Duration::from_micros(100_000 + random.hash_one(turn) % 150_000));
@@ -165,7 +165,13 @@ fn crowd(count: usize, colliding: usize, slots: usize) {
         } else {
             taken.len() < count - colliding && taken.insert(slot)
         };
-        tell_verdict.send(stays).unwrap();
+        if stays {
+            waiting.push(tell_to_start);
+        }
+    }
+    // They start only now, or on a slow machine the first would hold up the making of the rest.
+    for thread in waiting {
+        thread.send(()).unwrap();
     }
 }
 

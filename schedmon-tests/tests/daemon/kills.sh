@@ -6,6 +6,11 @@ count() { bpftool "$1" show | grep -c '^[0-9]' || true; }
 loaded() { echo "$(count prog) programs, $(count map) maps, $(count link) links"; }
 scrape() { wget -qO- http://127.0.0.1:10773/metrics; }
 switches() { awk '$1 == "ctxt" { print $2 }' /proc/stat; }
+# Emulated CPUs are soon full. In cgroups of their own, the loads leave the daemon its share.
+echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/crowd /sys/fs/cgroup/load
+echo 25 | tee /sys/fs/cgroup/*/cpu.weight >/dev/null
+as_load() { echo 0 >/sys/fs/cgroup/load/cgroup.procs && exec setsid "$@"; }
 
 before=$(loaded)
 # Debian's server is this tool under another name.
@@ -16,18 +21,17 @@ workload crowd crowd "$3" </tmp/go >/tmp/crowd &
 crowd=$!
 exec 3>/tmp/go
 echo >&3
-until grep -q done /tmp/crowd; do kill -0 $crowd; sleep 0.2; done
+until grep -q 'done' /tmp/crowd; do kill -0 $crowd; sleep 0.2; done
+echo $crowd >/sys/fs/cgroup/crowd/cgroup.procs
 
 for round in $(seq "$2"); do
     case $((round % 3)) in
-    0) setsid taskset 2 workload pipe ping-pong 1000000000 </dev/null >/dev/null & ;;
-    1) setsid perf bench sched messaging -g 5 -l 1000000 >/dev/null & ;;
-    2) setsid redis-benchmark -c 1 -t get -n 1000000000 >/dev/null & ;;
+    0) as_load taskset 2 workload pipe ping-pong 1000000000 </dev/null >/dev/null & ;;
+    1) as_load perf bench sched messaging -g 5 -l 1000000 >/dev/null & ;;
+    2) as_load redis-benchmark -c 1 -t get -n 1000000000 >/dev/null & ;;
     esac
     load=$!
     : >/tmp/log
-    # Under emulation it would otherwise wait minutes for its share of the CPUs.
-    renice -n -15 -p $$
     "$1" serve 2>/tmp/log &
     daemon=$!
     until grep -q serving /tmp/log; do
@@ -45,7 +49,6 @@ for round in $(seq "$2"); do
     wait $daemon 2>/dev/null || status=$?
     [ $status = 137 ]
     kill -9 -$load
-    renice -n 15 -p $$
     echo "round $round killed, $(cut -d' ' -f1 /proc/uptime) s and $(switches) switches after boot"
 done
 
