@@ -111,6 +111,17 @@ fn a_missing_switch_stretches_nothing() {
 }
 
 #[test]
+fn a_task_whose_switch_out_is_missing_is_not_blamed_for_the_gap() {
+    let script = "
+        0    0 switch idle:0 R a:1
+        50   0 switch a:1 R b:2
+        100  0 waking b:2 c:3
+        9000 0 switch a:1 S c:3";
+    let wait = run("analyze --json -t 3", trace(script).path()).json("wait").remove(0);
+    assert_eq!((&wait["duration_seconds"], wait.get("culprits")), (&0.0089.into(), None));
+}
+
+#[test]
 fn lost_events_discard_what_they_could_have_touched() {
     let script = "
         0    0 switch idle:0 R a:1

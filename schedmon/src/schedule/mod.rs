@@ -195,6 +195,8 @@ impl<'a, O: Observer> Schedule<'a, O> {
         if displaced.is_some() && cpu.last_switch.is_some() {
             // Its switch-in is missing, and a recording cannot say when that was.
             task.ledger.get_or_insert(Ledger::new(State::Running, event.time));
+            task.cpu = event.cpu;
+            self.observer.run_began(event.time, task);
             return discard(task, event.time);
         }
         discard(task, event.time);

@@ -149,7 +149,14 @@ impl<TaskData: Default> TaskTracker<TaskData> {
     /// The task may have moved to another cgroup, or its process may have taken another name.
     fn recheck_selection(&mut self, key: Key) {
         let Some(TrackedTask { identity, facts, .. }) = self.table.get(key) else { return };
-        if self.selects(identity.tid, &identity.name, facts) != identity.selected {
+        let (tid, name) = (identity.tid, &identity.name);
+        // Matching globs at every event would add over half to the time that a file takes.
+        let has_changed = match self.scope.filter.membership {
+            Some(_) => self.selects(tid, name, facts) != identity.selected,
+            None if facts.pid.is_none_or(|pid| pid == tid) => false,
+            None => self.process_name(tid, name, facts) != identity.process.as_deref(),
+        };
+        if has_changed {
             self.change(key, |_| {});
         }
     }
