@@ -1,4 +1,4 @@
-//! Debian's cloud kernels, downloaded and unpacked but never installed.
+//! Debian's kernels, downloaded and unpacked but never installed.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,20 +10,28 @@ use crate::{cache, output_of};
 pub enum Kernel {
     V6_1,
     V6_12,
+    /// Built with `PREEMPT_RT`.
+    V6_1Rt,
 }
 
 impl Kernel {
-    pub const ALL: [Self; 2] = [Self::V6_1, Self::V6_12];
+    pub const ALL: [Self; 3] = [Self::V6_1, Self::V6_12, Self::V6_1Rt];
+    pub const CLOUD: [Self; 2] = [Self::V6_1, Self::V6_12];
 
     pub fn series(self) -> &'static str {
         match self {
-            Self::V6_1 => "6.1",
+            Self::V6_1 | Self::V6_1Rt => "6.1",
             Self::V6_12 => "6.12",
         }
     }
 
+    fn flavor(self) -> &'static str {
+        if self == Self::V6_1Rt { "rt" } else { "cloud" }
+    }
+
     fn folder(self) -> PathBuf {
-        cache().join("kernels").join(self.series())
+        let suffix = if self == Self::V6_1Rt { "-rt" } else { "" };
+        cache().join("kernels").join(format!("{}{suffix}", self.series()))
     }
 
     pub fn image(self) -> PathBuf {
@@ -32,8 +40,8 @@ impl Kernel {
 
     /// Fetches the newest kernel of this series that apt knows. False when it knows none.
     pub fn download(self) -> bool {
-        let pattern =
-            format!(r"^linux-image-{}\..*-cloud-amd64$", self.series().replace('.', r"\."));
+        let series = self.series().replace('.', r"\.");
+        let pattern = format!(r"^linux-image-{series}\..*-{}-amd64$", self.flavor());
         let found = output_of(Command::new("apt-cache").args(["search", "--names-only", &pattern]));
         let numbers = |name: &&str| -> Vec<u32> {
             name.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()

@@ -12,6 +12,7 @@ mod kernels;
 mod lifetimes;
 mod machine;
 mod prometheus;
+mod realtime;
 mod refusals;
 mod settings;
 mod states;

@@ -7,10 +7,10 @@ use schedmon_tests::{Daemon, binary, output_of, require, schedmon};
 
 use crate::*;
 
-const BTF: &str = "/sys/kernel/btf/vmlinux";
+pub const BTF: &str = "/sys/kernel/btf/vmlinux";
 
 /// The binary, after `setup` has run in a mount namespace of its own.
-fn after_mounting(setup: &str) -> Command {
+pub fn after_mounting(setup: &str) -> Command {
     let mut command = Command::new("unshare");
     command
         .args(["-m", "sh", "-c", &format!(r#"{setup} && exec "$0" "$@""#)])

@@ -95,7 +95,7 @@ fn assert_kernel_works(kernel: Kernel) {
 fn both_virtual_machines_formats_parse() {
     require!(Vm);
     std::thread::scope(|scope| {
-        for kernel in Kernel::ALL {
+        for kernel in Kernel::CLOUD {
             scope.spawn(move || assert_kernel_works(kernel));
         }
     });

@@ -20,7 +20,7 @@ fn older_kernels_give_the_same_answers() {
     let suite = env::current_exe().unwrap();
     let name = suite.file_name().unwrap().display();
     let script = format!("{name} --test-threads 1 {}", TESTS.join(" "));
-    let guests = Kernel::ALL.map(|kernel| {
+    let guests = Kernel::CLOUD.map(|kernel| {
         let programs = ["schedmon", "waiter", "workload"].map(binary);
         let vm = programs.iter().fold(Vm::new(kernel), |vm, program| vm.program(program));
         vm.program(&suite).start(&script)

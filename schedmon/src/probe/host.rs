@@ -8,7 +8,9 @@ use procfs::KernelVersion;
 use schedmon_common::layout::{ABSENT, Layout};
 use serde::Serialize;
 
+use super::btf::Btf;
 use super::layout::{self, BTF_PATH};
+use super::realtime;
 use crate::os::namespace;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -50,14 +52,14 @@ impl fmt::Display for Finding {
 }
 
 pub fn findings() -> Vec<Finding> {
-    examine(&layout::of_this_kernel())
+    examine().0
 }
 
 /// The kernel's layout, or the failures in the words of `schedmon check`.
 pub(super) fn require() -> Result<Layout> {
-    let layout = layout::of_this_kernel();
+    let (findings, layout) = examine();
     let mut failures = Vec::new();
-    for finding in examine(&layout) {
+    for finding in findings {
         match finding.verdict {
             Verdict::Ok => tracing::debug!("{finding}"),
             Verdict::Warning => tracing::warn!("{finding}"),
@@ -70,8 +72,18 @@ pub(super) fn require() -> Result<Layout> {
     layout
 }
 
-fn examine(layout: &Result<Layout>) -> Vec<Finding> {
-    vec![kernel(), btf(layout), capabilities(), lockdown(), pid_namespace(), cgroups()]
+fn examine() -> (Vec<Finding>, Result<Layout>) {
+    let (layout, realtime) = read_btf().unwrap_or_else(|error| (Err(error), None));
+    let mut findings = vec![kernel(), btf(&layout)];
+    findings.extend(realtime);
+    findings.extend([capabilities(), lockdown(), pid_namespace(), cgroups()]);
+    (findings, layout)
+}
+
+fn read_btf() -> Result<(Result<Layout>, Option<Finding>)> {
+    let bytes = fs::read(BTF_PATH)?;
+    let btf = Btf::parse(&bytes)?;
+    Ok((layout::read(&btf), realtime::examine(&btf)))
 }
 
 fn kernel() -> Finding {

@@ -42,11 +42,7 @@ impl Structure<'_> {
     }
 }
 
-pub fn of_this_kernel() -> Result<Layout> {
-    read(&Btf::parse(&std::fs::read(BTF_PATH)?)?)
-}
-
-fn read(btf: &Btf) -> Result<Layout> {
+pub fn read(btf: &Btf) -> Result<Layout> {
     let structure = |name| Structure { btf, name, found: btf.structure(name) };
     let [task, css_set, cgroup, kn, cfs_rq, rq] =
         ["task_struct", "css_set", "cgroup", "kernfs_node", "cfs_rq", "rq"].map(structure);

@@ -6,6 +6,7 @@ pub mod host;
 mod layout;
 mod object;
 mod pairs;
+mod realtime;
 mod threads;
 pub mod waits;
 
