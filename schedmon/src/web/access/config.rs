@@ -64,6 +64,9 @@ pub struct ConfigFile {
 impl ConfigFile {
     pub fn read(path: &Path) -> Result<Self> {
         let policy = Policy::new(Settings::read(path)?)?;
+        if policy.source == Settings::default() {
+            tracing::warn!("{} has no settings, so TLS and passwords are off", path.display());
+        }
         Ok(Self { path: Some(path.into()), policy: Arc::new(RwLock::new(policy.into())) })
     }
 
@@ -105,6 +108,12 @@ impl ConfigFile {
     fn renew(&self, settings: Settings) -> Result<()> {
         let (mut policy, old) = (Policy::new(settings)?, self.policy());
         ensure!(policy.tls.is_some() == old.tls.is_some(), "turning TLS on or off takes a restart");
+        if let Some(key) = policy.source.protection_lost_since(&old.source) {
+            bail!(
+                "`{key}` is gone, as if the file were cut short. If you mean to drop it, restart \
+                 the daemon"
+            );
+        }
         if policy.source.basic_auth_users == old.source.basic_auth_users {
             // Passwords that have passed must not queue behind a guesser again.
             policy.users.clone_from(&old.users);
@@ -121,6 +130,18 @@ impl Settings {
         let mut settings = Self::parse(&text)?;
         settings.tls_server_config.read_files(path.parent().unwrap_or(path))?;
         Ok(settings)
+    }
+
+    /// A key that restricted access in `old` and is now unset. A write that fails leaves a file
+    /// that is empty or cut short, which is often still valid YAML.
+    fn protection_lost_since(&self, old: &Self) -> Option<&'static str> {
+        let kept: Vec<_> = self.protections().collect();
+        old.protections().find(|key| !kept.contains(key))
+    }
+
+    fn protections(&self) -> impl Iterator<Item = &'static str> {
+        let users = (!self.basic_auth_users.is_empty()).then_some("basic_auth_users");
+        users.into_iter().chain(self.tls_server_config.protections())
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -163,5 +184,28 @@ impl Policy {
     /// Whether the token is never needed.
     pub fn always_authenticates(&self) -> bool {
         self.needs_certificate || self.users.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_cut_short_anywhere_loses_no_protection_unnoticed() {
+        let whole = "tls_server_config:\n  cert: c\n  key: k\n  min_version: TLS13\n  \
+                     client_auth_type: RequireAndVerifyClientCert\n  cipher_suites: [a]\n  \
+                     curve_preferences: [X25519]\nbasic_auth_users: {ali: hash}";
+        let mut lost = Vec::new();
+        // Each line in turn is the last one of the file.
+        for (end, _) in whole.match_indices('\n').skip(3).chain([(whole.len(), "")]) {
+            let old = Settings::parse(&whole[..end]).unwrap();
+            assert_eq!(old.protection_lost_since(&old), None);
+            let cuts = (0..end).filter_map(|length| Settings::parse(&whole[..length]).ok());
+            let keys: Vec<_> = cuts.map(|cut| cut.protection_lost_since(&old).unwrap()).collect();
+            lost.extend(keys.last().copied());
+        }
+        let keys = "min_version client_auth_type cipher_suites curve_preferences basic_auth_users";
+        assert_eq!(lost.join(" "), keys);
     }
 }

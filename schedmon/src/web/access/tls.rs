@@ -92,6 +92,17 @@ impl Settings {
         self.client_auth_type == ClientAuth::Required
     }
 
+    /// The keys that are set, among those whose default lets more clients in.
+    pub fn protections(&self) -> impl Iterator<Item = &'static str> {
+        let keys = [
+            ("client_auth_type", self.client_auth_type != ClientAuth::None),
+            ("min_version", self.min_version.is_some()),
+            ("cipher_suites", !self.cipher_suites.is_empty()),
+            ("curve_preferences", !self.curve_preferences.is_empty()),
+        ];
+        keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key))
+    }
+
     /// `None` when nothing is set.
     pub fn build(&self) -> Result<Option<Arc<ServerConfig>>> {
         if *self == Self::default() {
