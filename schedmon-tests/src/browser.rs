@@ -64,6 +64,16 @@ impl Browser {
         self.post("url", &json!({ "url": url }));
     }
 
+    pub fn reload(&self) {
+        self.post("refresh", &json!({}));
+    }
+
+    /// Opens an empty tab, to which the later commands go.
+    pub fn new_tab(&self) {
+        let tab = self.post("window/new", &json!({ "type": "tab" }));
+        self.post("window", &json!({ "handle": tab["handle"] }));
+    }
+
     pub fn resize(&self, width: u64, height: u64) {
         let screen =
             json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });

@@ -6,7 +6,7 @@ use std::process::Command;
 use schedmon_tests::{Daemon, Prometheus, eventually, output_of, require};
 use tempfile::TempDir;
 
-use crate::{PRIVATE, PROBES, TOKEN, curl, daemon, refusal};
+use crate::{API, PAGE, PROBES, TOKEN, curl, daemon, refusal};
 
 const TLS: &str = "tls_server_config:\n  cert_file: server.crt\n  key_file: server.key\n";
 const CLIENT_CA: &str = "  client_ca_file: ca.crt\n";
@@ -74,7 +74,7 @@ impl Files {
 }
 
 fn guarded() -> impl Iterator<Item = &'static str> {
-    PRIVATE.into_iter().chain(["/metrics"])
+    API.into_iter().chain(PAGE).chain(["/metrics"])
 }
 
 #[test]
@@ -126,7 +126,22 @@ fn a_client_certificate_guards_every_route_but_the_probes() {
     // A certificate that is optional opens nothing to those who bring none.
     files.configure(&yaml("VerifyClientCertIfGiven"));
     eventually("the change", || (files.curl(&daemon, "/metrics", &[]) == 200).then_some(()));
-    assert_eq!([&client[..], &[]].map(|flags| files.curl(&daemon, "/", flags)), [200, 401]);
+    assert_eq!([&client[..], &[]].map(|flags| files.curl(&daemon, API[0], flags)), [200, 401]);
+}
+
+#[test]
+fn a_file_that_is_emptied_leaves_the_passwords_on_and_a_whole_one_changes_them() {
+    require!(Root, Program("curl"), Program("openssl"));
+    let files = Files::new();
+    let daemon = daemon(&[&files.configure(USERS)]);
+    let status = |user| files.curl(&daemon, "/metrics", &["--user", user]);
+    files.configure("");
+    eventually("the error", || daemon.log().contains("`basic_auth_users` is gone").then_some(()));
+    assert_eq!(["ali:open sesame", "ali:wrong"].map(status), [200, 401]);
+
+    files.configure(&USERS.replace("ali", "kasim"));
+    eventually("the new user", || (status("kasim:open sesame") == 200).then_some(()));
+    assert_eq!(status("ali:open sesame"), 401);
 }
 
 #[test]

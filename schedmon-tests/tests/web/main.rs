@@ -4,6 +4,7 @@ mod api;
 mod config;
 mod limits;
 mod page;
+mod sign_in;
 mod token;
 
 use std::fs;
@@ -13,18 +14,12 @@ use schedmon_tests::{Cgroup, Daemon, Process, http, schedmon, workload};
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// With the characters that a URL or a cookie would take for something else.
+/// With the characters that a URL would take for something else.
 const TOKEN: &str = "0123456789+/abcdef;=";
 const PROBES: [&str; 2] = ["/healthz", "/readyz"];
-const PRIVATE: [&str; 7] = [
-    "/",
-    "/main.js",
-    "/api/v1/status",
-    "/api/v1/groups",
-    "/api/v1/tasks",
-    "/api/v1/waits",
-    "/api/v1/history",
-];
+const PAGE: [&str; 2] = ["/", "/main.js"];
+const API: [&str; 5] =
+    ["/api/v1/status", "/api/v1/groups", "/api/v1/tasks", "/api/v1/waits", "/api/v1/history"];
 
 /// A daemon whose token is [`TOKEN`], in a file as Notepad would save it.
 fn daemon(flags: &[&str]) -> Daemon {

@@ -3,37 +3,35 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 
-use schedmon_tests::{Daemon, Process, require, schedmon};
+use schedmon_tests::{Daemon, Process, http, require, schedmon};
 use tempfile::TempDir;
 
-use crate::{PRIVATE, PROBES, TOKEN, curl, daemon, refusal, refusals};
+use crate::{API, PAGE, PROBES, TOKEN, curl, daemon, refusal, refusals};
 
 #[test]
-fn only_the_token_opens_the_page_and_the_api_and_it_reaches_no_log() {
+fn only_the_token_in_a_header_opens_the_api_and_it_reaches_no_log() {
     require!(Root, Program("curl"));
     let daemon = daemon(&["-vv"]);
     let status = |route: &str, flags: &[&str]| curl(&format!("{}{route}", daemon.url), flags);
-    let folder = TempDir::new().unwrap();
-    let jar = folder.path().join("cookies").display().to_string();
-    assert_eq!(status(&format!("/?token={TOKEN}"), &["--cookie-jar", &jar]), 303);
-    assert!(fs::read_to_string(&jar).unwrap().contains("#HttpOnly_"));
-    let forged = format!("schedmon-{}=MDEyMzQ1Njc4OQ", daemon.url.rsplit(':').next().unwrap());
+    let page = http().get(format!("{}/?token={TOKEN}", daemon.url)).call().unwrap();
+    assert_eq!((page.status().as_u16(), page.headers().get("set-cookie")), (200, None));
 
-    for route in PRIVATE {
+    let (from_page, in_query) = (format!("Schedmon-Token: {TOKEN}"), format!("token={TOKEN}"));
+    for route in API {
         assert_eq!(status(route, &["--oauth2-bearer", TOKEN]), 200, "{route}");
-        assert_eq!(status(route, &["--cookie", &jar]), 200, "{route}");
+        assert_eq!(status(route, &["--header", &from_page, "--user", "a:proxy"]), 200, "{route}");
         for wrong in [
             &[][..],
             &["--oauth2-bearer", &TOKEN[..TOKEN.len() - 1]],
             &["--header", "Authorization: Bearer "],
-            &["--cookie", &forged],
-            &["--url-query", "token=wrong"],
+            &["--header", &from_page[..from_page.len() - 1]],
+            &["--url-query", &in_query],
         ] {
             assert_eq!(status(route, wrong), 401, "{route} {wrong:?}");
         }
     }
-    assert_eq!(refusals(&daemon, "credentials") as usize, 5 * PRIVATE.len());
-    for route in PROBES.into_iter().chain(["/metrics"]) {
+    assert_eq!(refusals(&daemon, "credentials") as usize, 5 * API.len());
+    for route in PROBES.into_iter().chain(PAGE).chain(["/metrics"]) {
         assert_eq!(status(route, &[]), 200, "{route}");
     }
     assert!(!daemon.log().contains("0123456789"));
@@ -43,7 +41,7 @@ fn only_the_token_opens_the_page_and_the_api_and_it_reaches_no_log() {
 fn a_random_token_is_shown_on_a_terminal_and_nowhere_else() {
     require!(Root, Program("curl"));
     let logged = Daemon::start(&["-vv"]);
-    assert_eq!(logged.get("/").0, 401);
+    assert_eq!(logged.get(API[0]).0, 401);
     assert!(logged.log().contains("--web.token-file") && !logged.log().contains("?token="));
 
     let tokens = [(); 2].map(|()| {
@@ -53,8 +51,9 @@ fn a_random_token_is_shown_on_a_terminal_and_nowhere_else() {
         let mut lines = BufReader::new(File::from(terminal.master)).lines().map(Result::unwrap);
         let url =
             lines.find_map(|line| Some(line.trim().strip_prefix("Open ")?.to_owned())).unwrap();
-        assert_eq!(curl(&url, &["--location", "--cookie", ""]), 200);
-        url.split_once("token=").unwrap().1.to_owned()
+        let (origin, token) = url.split_once("/?token=").unwrap();
+        assert_eq!(curl(&format!("{origin}{}", API[0]), &["--oauth2-bearer", token]), 200);
+        token.to_owned()
     });
     assert_ne!(tokens[0], tokens[1]);
 }
@@ -63,7 +62,7 @@ fn a_random_token_is_shown_on_a_terminal_and_nowhere_else() {
 fn a_flag_leaves_only_the_metrics_and_the_probes() {
     require!(Root, Program("curl"));
     let daemon = daemon(&["--web.disable-ui"]);
-    for route in PRIVATE {
+    for route in API.into_iter().chain(PAGE) {
         assert_eq!(curl(&format!("{}{route}", daemon.url), &["--oauth2-bearer", TOKEN]), 404);
     }
     for route in PROBES.into_iter().chain(["/metrics"]) {

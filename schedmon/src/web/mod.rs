@@ -58,10 +58,9 @@ pub fn serve(
     exposition.contributors.push(Arc::new(Refusals));
     let mut routes = Router::new().route("/metrics", scrape::route(monitor.clone(), exposition));
     if let Some(ui) = &ui {
-        let private =
-            page::routes().nest("/api/v1", api::routes(monitor.clone(), slow, ui.history)?);
         let gate = middleware::from_fn_with_state(ui.token.clone(), access::require_token);
-        routes = routes.merge(private.route_layer(gate));
+        let api = api::routes(monitor.clone(), slow, ui.history)?.route_layer(gate);
+        routes = routes.merge(page::routes()).nest("/api/v1", api);
     } else {
         let off = async || Refusal::not_found("--web.disable-ui is set; only /metrics is served");
         routes = routes.route("/", get(off));

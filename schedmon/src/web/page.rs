@@ -9,7 +9,7 @@ use axum::routing::get;
 
 /// The browser loads nothing from elsewhere, and runs no script that a task's name brought in.
 const POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; \
-                      base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 macro_rules! files {
     ($($name:literal),+ $(,)?) => {
@@ -28,6 +28,7 @@ pub fn routes() -> Router {
         "parts.js",
         "place.js",
         "style.css",
+        "token.js",
         "uplot/uPlot.iife.min.js",
         "uplot/uPlot.min.css",
         "workload.js",
@@ -36,11 +37,6 @@ pub fn routes() -> Router {
     files.fold(Router::new(), |routes, (path, text)| {
         routes.route(path, get(async move || file(path, text)))
     })
-}
-
-/// What stands in for the page until the token is given.
-pub fn locked() -> impl IntoResponse {
-    file("/", include_str!("page/locked.html"))
 }
 
 fn file(path: &str, text: &'static str) -> impl IntoResponse + use<> {
@@ -53,8 +49,9 @@ fn file(path: &str, text: &'static str) -> impl IntoResponse + use<> {
         (CONTENT_TYPE, kind),
         (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // A printed address holds the token, and must reach neither a `Referer` nor a cache.
         (REFERRER_POLICY, "no-referrer"),
-        (CACHE_CONTROL, "no-cache"),
+        (CACHE_CONTROL, "no-store"),
     ];
     (headers, text)
 }

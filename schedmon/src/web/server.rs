@@ -106,7 +106,7 @@ impl Connection {
             Ok(Ok(stream)) => {
                 // The handshake fails on a certificate that does not verify.
                 let authenticated = stream.get_ref().1.peer_certificates().is_some();
-                self.speak_http(stream, Peer { tls: true, authenticated }).await;
+                self.speak_http(stream, Peer { authenticated }).await;
             }
             Ok(Err(error)) => {
                 Reason::Handshake.count();

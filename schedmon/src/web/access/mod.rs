@@ -1,7 +1,8 @@
 //! Who may ask for what.
 //!
-//! What `--web.config.file` demands, it demands on every route but the probes. The page and the
-//! API also need the token, unless a password or a certificate has already vouched for the client.
+//! What `--web.config.file` demands, it demands on every route but the probes. The API also needs
+//! the token, unless a password or a certificate has already vouched for the client. The page's
+//! files need none, as they hold no data.
 
 mod config;
 mod tls;
@@ -26,7 +27,6 @@ use super::refusal::{Reason, Refusal};
 /// What is known of a client.
 #[derive(Clone, Copy, Default)]
 pub struct Peer {
-    pub tls: bool,
     /// By a certificate, and after [`enforce_config`] also by a password.
     pub authenticated: bool,
 }
@@ -47,7 +47,7 @@ pub async fn enforce_config(
             let refusal = Refusal::unauthorized("this needs a valid user and password");
             return Ok(challenge("Basic", refusal));
         }
-        request.extensions_mut().insert(Peer { authenticated: true, ..peer });
+        request.extensions_mut().insert(Peer { authenticated: true });
     }
     Ok(next.run(request).await)
 }

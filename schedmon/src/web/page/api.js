@@ -1,5 +1,7 @@
 // The daemon's API, and the shapes of its answers.
 
+import { currentToken, forgetToken, keepToken } from "./token.js";
+
 /**
  * @typedef {"running" | "woken" | "preempted" | "throttled" | "sleeping" | "blocked" | "iowait" | "other"} State
  * @typedef {Record<State, number>} ByState
@@ -77,6 +79,15 @@ export class Refusal extends Error {
   }
 }
 
+/** The daemon wants its token, and this browser does not have it. */
+export class SignedOut extends Error {
+  /** @param {boolean} wrongToken Whether a token was sent. */
+  constructor(wrongToken) {
+    super("signed out");
+    this.wrongToken = wrongToken;
+  }
+}
+
 /**
  * @template {keyof Routes} Route
  * @param {Route} route
@@ -89,7 +100,20 @@ export async function get(route, parameters = {}) {
   for (const [name, value] of Object.entries(parameters)) {
     if (value !== null) url.searchParams.set(name, String(value));
   }
-  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MILLIS) });
+  const token = currentToken();
+  const response = await fetch(url, {
+    headers: token ? { "Schedmon-Token": token } : {},
+    // A browser would take that header along to wherever a proxy redirects it.
+    redirect: "error",
+    signal: AbortSignal.timeout(TIMEOUT_MILLIS),
+  });
+  if (response.status === 401 && response.headers.get("WWW-Authenticate")?.startsWith("Bearer")) {
+    forgetToken(token);
+    // An older token may be stored, or another tab may have signed in meanwhile.
+    if (currentToken()) return get(route, parameters);
+    throw new SignedOut(Boolean(token));
+  }
+  if (response.ok && token) keepToken(token);
   const answer = await response.json();
   if (!response.ok) throw new Refusal(response.status, answer.error);
   return answer;

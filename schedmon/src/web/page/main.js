@@ -1,12 +1,13 @@
 // Shows the view that the URL names, keeps it fresh, and says when it cannot.
 
 /** @import {Status} from "./api.js" */
-import { Refusal, get } from "./api.js";
+import { Refusal, SignedOut, get } from "./api.js";
 import { destroyPlots } from "./charts.js";
 import { byId, fill, h } from "./dom.js";
 import { clock, counted } from "./format.js";
 import { machineView } from "./machine.js";
 import { WINDOWS, changed, chosen, here, labels, machineLink } from "./place.js";
+import { currentToken, forgetToken, offerToken, takeTokenFromAddress } from "./token.js";
 import { workloadView } from "./workload.js";
 
 /**
@@ -19,6 +20,7 @@ import { workloadView } from "./workload.js";
 const REFRESH_MILLIS = 3000;
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
+const tokenField = /** @type {HTMLInputElement} */ (byId("token"));
 /** @type {{key: string, status: Status, view: View} | undefined} */
 let shown;
 /** @type {number | undefined} */
@@ -37,6 +39,7 @@ async function refresh() {
     const status = shown && byId("trouble").hidden ? shown.status : await get("status");
     if (round !== rounds) return;
     const window = status.history && (chosen("window") ?? WINDOWS[0]);
+    showSignedIn(true);
     showHeader(status, window);
     const show = await enter(status).load(window);
     if (round !== rounds) return;
@@ -45,10 +48,33 @@ async function refresh() {
     report(null);
   } catch (error) {
     if (round !== rounds) return;
+    if (error instanceof SignedOut) return showSignIn(error.wrongToken);
     report(explain(error));
   }
   // A page that nobody sees costs the daemon nothing.
   if (!paused && !document.hidden) timer = setTimeout(refresh, REFRESH_MILLIS);
+}
+
+/**
+ * Replaces the view by the form. Nothing is fetched until the form is sent.
+ * @param {boolean} wrongToken
+ */
+function showSignIn(wrongToken) {
+  destroyPlots();
+  main.replaceChildren();
+  shown = shownAt = undefined;
+  report(null);
+  document.title = "schedmon needs its token";
+  showSignedIn(false);
+  byId("wrong-token").hidden = !wrongToken;
+  tokenField.focus();
+}
+
+/** @param {boolean} signedIn */
+function showSignedIn(signedIn) {
+  byId("sign-in").hidden = signedIn;
+  byId("sign-out").hidden = !currentToken();
+  for (const id of ["machine", "windows", "pause"]) byId(id).hidden = !signedIn;
 }
 
 /** @param {Status} status */
@@ -116,6 +142,18 @@ byId("pause").addEventListener("click", () => {
   else refresh();
 });
 
+byId("sign-in").addEventListener("submit", () => {
+  offerToken(tokenField.value);
+  tokenField.value = "";
+  refresh();
+});
+byId("sign-out").addEventListener("click", () => {
+  forgetToken(currentToken());
+  refresh();
+});
+// Another tab has signed in or out.
+addEventListener("storage", refresh);
+
 addEventListener("keydown", (event) => {
   const search = document.getElementById("search");
   if (event.key === "/" && search && event.target !== search) {
@@ -133,4 +171,5 @@ addEventListener("hashchange", () => {
 document.addEventListener("visibilitychange", () => {
   if (!paused && !document.hidden) refresh();
 });
+takeTokenFromAddress();
 refresh();
