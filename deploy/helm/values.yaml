@@ -66,9 +66,10 @@ prometheusRule:
   # Where you keep a copy of docs/runbook.md. Each alert then has a runbook_url.
   runbookUrl: ""
 
-# Lets nothing out, and only these peers in.
+# Lets nothing out, and only these peers in. Without it, any pod can read the names of the node's
+# pods in /metrics.
 networkPolicy:
-  enabled: false
+  enabled: true
   from:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}

@@ -1,5 +1,29 @@
 # `cargo xtask deploy` writes this from the chart. Change it with a kustomize patch.
 ---
+# Source: schedmon/templates/networkpolicy.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: schedmon
+  namespace: "schedmon"
+  labels:
+    app.kubernetes.io/name: schedmon
+    app.kubernetes.io/instance: "schedmon"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: schedmon
+      app.kubernetes.io/instance: "schedmon"
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: monitoring
+      ports: [{protocol: TCP, port: 10773}]
+
+---
 # Source: schedmon/templates/resourcequota.yaml
 apiVersion: v1
 kind: ResourceQuota

@@ -18,7 +18,7 @@ pub fn the_manifests_run(node: &Node) {
     node.run(ROLLOUT);
     kustomized("kubectl apply --server-side --dry-run=server --validate=strict");
     node.run(
-        "kubectl delete --namespace=schedmon daemonset,resourcequota schedmon --cascade=foreground",
+        "kubectl delete --namespace=schedmon daemonset,resourcequota,networkpolicy schedmon --cascade=foreground",
     );
 }
 

@@ -51,7 +51,9 @@ fn the_defaults_are_lean_and_unprivileged() {
     if !has_helm() {
         return;
     }
-    let [quota, set] = &render("")[..] else { panic!("the defaults make other objects") };
+    let [policy, quota, set] = &render("")[..] else { panic!("the defaults make other objects") };
+    let monitoring = json!({"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}});
+    assert_eq!(policy["spec"]["ingress"][0]["from"], json!([{"namespaceSelector": monitoring}]));
     assert_eq!([&quota["kind"], &set["kind"]], ["ResourceQuota", "DaemonSet"]);
     let pod = &set["spec"]["template"]["spec"];
     let container = &pod["containers"][0];
