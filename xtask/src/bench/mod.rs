@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Workload>,
     /// For `switch`: how often each tool has its turn
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// The length of `soak` and `churn` [default: 20 and 7]
     #[arg(long)]

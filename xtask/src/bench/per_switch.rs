@@ -32,8 +32,7 @@ struct Usage {
 
 impl Meter {
     pub fn start() -> Result<Self> {
-        const ENABLE_STATS: i32 = 32;
-        let statistics = bpf(ENABLE_STATS, &[0])?;
+        let statistics = enable_statistics()?;
         let mut samples = Vec::new();
         for _ in 0..3 {
             let _attached = attach_empty_program()?;
@@ -95,6 +94,7 @@ pub fn names(kind: &str) -> Result<HashMap<u64, String>> {
 
 /// Starts a tool and waits until its programs run.
 pub fn start_attached(command: &mut Command) -> Process {
+    let _statistics = enable_statistics().expect("the kernel cannot count the programs' runs");
     let tool = Process::spawn(command.stdout(Stdio::null()));
     eventually("the tool to attach", || (usage_of(tool.pid()).ok()?.runs > 20.0).then_some(()));
     tool
@@ -133,6 +133,12 @@ fn usage_of(pid: u32) -> Result<Usage> {
         nanos: sum.nanos + program.nanos,
         runs: sum.runs + program.runs,
     }))
+}
+
+/// They stay on until the last such descriptor is closed.
+fn enable_statistics() -> Result<OwnedFd> {
+    const ENABLE_STATS: i32 = 32;
+    bpf(ENABLE_STATS, &[0])
 }
 
 fn attach_empty_program() -> Result<[OwnedFd; 2]> {

@@ -22,6 +22,8 @@ use super::{Args, median};
 struct Round {
     programs: BTreeMap<String, f64>,
     process: f64,
+    /// The part of `process` that was put off until the closing scrape.
+    deferred: f64,
     switches: f64,
     scrape_seconds: f64,
     lost: BTreeMap<String, f64>,
@@ -101,7 +103,7 @@ fn compare_costs(
     print_costs("runqlat", &peer, &peer);
     for (binary, rounds) in binaries.iter().zip(&ours) {
         print_costs(&name_of(binary), rounds, &peer);
-        print_losses(rounds);
+        print_remarks(rounds);
     }
     Ok(())
 }
@@ -113,9 +115,12 @@ fn measure(meter: &Meter, pid: u32, work: &Started, catch_up: impl FnOnce()) -> 
         before = cpu_time(pid)?;
         work.run()
     })?;
+    let at_end = cpu_time(pid)?;
     catch_up();
+    let after = cpu_time(pid)?;
     Ok(Round {
-        process: (cpu_time(pid)? - before) * 1e9 / switches,
+        process: (after - before) * 1e9 / switches,
+        deferred: (after - at_end) * 1e9 / switches,
         programs: programs.into_iter().map(|(name, nanos)| (name, nanos / switches)).collect(),
         switches,
         ..Round::default()
@@ -131,7 +136,9 @@ fn measure_daemon(meter: &Meter, daemon: &Daemon, work: &Started) -> Result<Roun
     let before = cpu_time(pid)?;
     let last = scrape();
     round.scrape_seconds = cpu_time(pid)? - before;
-    round.process = (round.process - round.scrape_seconds * 1e9 / round.switches).max(0.0);
+    let scraping = (round.scrape_seconds * 1e9 / round.switches).min(round.deferred);
+    round.process -= scraping;
+    round.deferred -= scraping;
 
     let last = Scrape::parse(&last);
     let grown = last.since(&Scrape::parse(&first));
@@ -167,7 +174,7 @@ fn print_costs(tool: &str, rounds: &[Round], peer: &[Round]) {
     println!("      {}", shares.collect::<Vec<_>>().join(", "));
 }
 
-fn print_losses(rounds: &[Round]) {
+fn print_remarks(rounds: &[Round]) {
     let mut lost: BTreeMap<&str, f64> = BTreeMap::new();
     for (reason, count) in rounds.iter().flat_map(|round| &round.lost) {
         *lost.entry(reason).or_default() += count;
@@ -175,9 +182,11 @@ fn print_losses(rounds: &[Round]) {
     let lost: Vec<_> = lost.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
     let colliding = rounds[0].colliding.map(|count| format!("; {count} threads collide"));
     println!(
-        "      lost in all rounds: {}; a scrape takes {:.1} ms of CPU{}",
-        if lost.is_empty() { "nothing".into() } else { lost.join(", ") },
+        "      {:.0} ns of the process's came in the closing scrape, beyond the {:.1} ms that a \
+         repeated one takes\n      lost in all rounds: {}{}",
+        median_of(rounds, |round| round.deferred),
         median_of(rounds, |round| round.scrape_seconds) * 1e3,
+        if lost.is_empty() { "nothing".into() } else { lost.join(", ") },
         colliding.unwrap_or_default()
     );
 }

@@ -63,14 +63,14 @@ impl Workload {
 }
 
 impl Started {
-    /// One round of the work, which takes about a second.
+    /// One round of the work, which takes a second or two.
     pub fn run(&self) -> Result<()> {
         match self.workload {
             Workload::Pipe => pipe(),
             Workload::Messaging => messaging(),
             Workload::Redis | Workload::RedisRate => self.requests_per_second().map(drop),
             Workload::Crowd | Workload::Collisions => {
-                thread::sleep(Duration::from_millis(1500));
+                thread::sleep(Duration::from_secs(2));
                 Ok(())
             }
         }
@@ -96,7 +96,7 @@ pub fn pipe() -> Result<()> {
 
 pub fn messaging() -> Result<()> {
     Command::new("perf")
-        .args(["bench", "sched", "messaging", "-g", "5", "-l", "150"])
+        .args(["bench", "sched", "messaging", "-g", "5", "-l", "500"])
         .read()
         .map(drop)
 }
