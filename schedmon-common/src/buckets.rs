@@ -1,67 +1,74 @@
-//! Histogram buckets: those of a Prometheus native histogram of schema 1, a factor of √2 apart.
+//! Histogram buckets: those of a Prometheus native histogram of schema 3, eight to a power of two.
 //!
-//! Bucket 0 holds everything up to 2⁻²⁰ s (0.95 µs), bucket 52 ends at 64 s, and the last one holds
-//! the rest. A bucket includes its upper bound.
+//! A bucket is 9 % wide, so its middle is within 4.5 % of all that it holds. Bucket 0 holds
+//! everything up to 2⁻²⁴ s (60 ns), the last but one ends at 2²⁰ s (12 days), and the last one
+//! holds the rest. A bucket includes its upper bound.
 
 use crate::Nanos;
 
-pub const COUNT: usize = 54;
-/// Prometheus's name for a factor of 2^(2^-1).
-pub const SCHEMA: i32 = 1;
-/// Prometheus's index of bucket 0, whose bound is √2 to this power, in seconds.
-pub const FIRST_INDEX: i32 = -40;
+/// Prometheus's name for a factor of 2^(2^-3).
+pub const SCHEMA: i32 = 3;
+pub const PER_OCTAVE: usize = 1 << SCHEMA;
+const FIRST_POWER: i32 = -24;
+pub const COUNT: usize = ending_at(20) + 2;
+/// Prometheus's index of bucket 0.
+pub const FIRST_INDEX: i32 = FIRST_POWER << SCHEMA;
+
+/// The bucket whose bound is 2 to this power, in seconds.
+pub const fn ending_at(power: i32) -> usize {
+    (power - FIRST_POWER) as usize * PER_OCTAVE
+}
+
+/// 2^(step / 8) for each step of an octave, with 62 bits after the point.
+const ROOTS: [u128; PER_OCTAVE] = {
+    let mut roots = [1_u128 << 62; PER_OCTAVE];
+    let mut round = 0;
+    while round < PER_OCTAVE * SCHEMA as usize {
+        // Each bit of the step, the lowest first, doubles or not before a square root halves it.
+        let (step, bit) = (round % PER_OCTAVE, round / PER_OCTAVE);
+        roots[step] = (roots[step] << (62 + (step >> bit & 1))).isqrt();
+        round += 1;
+    }
+    roots
+};
 
 /// The longest length in each bucket: its bound in nanoseconds, rounded down. It is padded so that
 /// a mask proves an index to be in range.
-static LONGEST: [Nanos; 64] = {
-    let mut longest = [Nanos::MAX; 64];
+static LONGEST: [Nanos; 512] = {
+    let mut longest = [Nanos::MAX; 512];
     let mut bucket = 0;
     while bucket < COUNT - 1 {
-        let squared = (1_000_000_000_u128.pow(2) << bucket) >> -FIRST_INDEX;
-        longest[bucket] = squared.isqrt() as Nanos;
+        let shift = 62 - FIRST_POWER - (bucket / PER_OCTAVE) as i32;
+        longest[bucket] = ((1_000_000_000 * ROOTS[bucket % PER_OCTAVE]) >> shift) as Nanos;
         bucket += 1;
     }
     longest
 };
 
-/// Lengths are looked up in steps of 2^SHIFT ns, with the first shift that keeps them in a table.
-/// No step then spans more than one bound.
-const SHIFTS: [u32; 4] = [8, 15, 22, 29];
-const STEPS: usize = 512;
+/// A length's highest bit and the four after it pick a step, which spans at most one bound.
+const STEP_BITS: u32 = 4;
 
 /// The bucket in which each step begins.
-static FIRST_BUCKET: [[u8; STEPS]; SHIFTS.len()] = {
-    let mut tables = [[0; STEPS]; SHIFTS.len()];
-    let mut entry = 0;
-    while entry < SHIFTS.len() * STEPS {
-        let (table, step) = (entry / STEPS, entry % STEPS);
-        while (step as Nanos) << SHIFTS[table] > LONGEST[tables[table][step] as usize] {
-            tables[table][step] += 1;
+static FIRST_BUCKET: [u16; 64 << STEP_BITS] = {
+    let mut table = [0; 64 << STEP_BITS];
+    let (mut step, mut bucket) = (2 << STEP_BITS, 0);
+    while step < (65 - STEP_BITS as usize) << STEP_BITS {
+        let shift = (step >> STEP_BITS) - 1;
+        while ((step - (shift << STEP_BITS)) as Nanos) << shift > LONGEST[bucket] {
+            bucket += 1;
         }
-        entry += 1;
+        table[step] = bucket as u16;
+        step += 1;
     }
-    tables
+    table
 };
 
-/// The bucket of `length`, exactly. eBPF has no instruction for a logarithm, and two loads cost
-/// less than working one out.
+/// The bucket of `length`, exactly.
 #[inline]
 pub fn index(length: Nanos) -> usize {
-    let entry =
-        |table: usize| table * STEPS + (length >> SHIFTS[table]).min(STEPS as u64 - 1) as usize;
-    let fits = |table: usize| length < (STEPS as u64) << SHIFTS[table];
-    let entry = if fits(0) {
-        entry(0)
-    } else if fits(1) {
-        entry(1)
-    } else if fits(2) {
-        entry(2)
-    } else {
-        entry(3)
-    };
-    // The compiler knows that the entry is in range. The verifier needs to see the remainder.
-    let tables = FIRST_BUCKET.as_flattened();
-    let first = usize::from(tables[core::hint::black_box(entry) % tables.len()]) % LONGEST.len();
+    let shift = (length | 1 << STEP_BITS).ilog2() - STEP_BITS;
+    let step = ((shift as usize) << STEP_BITS) + (length >> shift) as usize;
+    let first = usize::from(FIRST_BUCKET[step % FIRST_BUCKET.len()]) % LONGEST.len();
     first + usize::from(length > LONGEST[first])
 }
 
@@ -70,8 +77,20 @@ pub fn bound(bucket: usize) -> f64 {
     if bucket >= COUNT - 1 {
         return f64::INFINITY;
     }
-    let whole = (1_u64 << (bucket / 2)) as f64 / f64::from(1 << (-FIRST_INDEX / 2));
-    if bucket.is_multiple_of(2) { whole } else { whole * core::f64::consts::SQRT_2 }
+    let root = ROOTS[bucket % PER_OCTAVE] as f64 / (1_u64 << 62) as f64;
+    root * (1_u64 << (bucket / PER_OCTAVE)) as f64 / f64::from(1 << -FIRST_POWER)
+}
+
+/// The length that stands for all those in a bucket: as near to its least as to its greatest.
+pub fn middle(bucket: usize) -> Nanos {
+    match bucket {
+        0 => LONGEST[0] / 2,
+        _ if bucket >= COUNT - 1 => LONGEST[COUNT - 2],
+        _ => {
+            let (least, most) = (u128::from(LONGEST[bucket - 1] + 1), u128::from(LONGEST[bucket]));
+            (2 * least * most).div_ceil(least + most) as Nanos
+        }
+    }
 }
 
 #[cfg(test)]
@@ -95,17 +114,20 @@ mod tests {
 
     #[test]
     fn each_bound_is_prometheus_s_and_belongs_to_the_lower_bucket() {
-        for bucket in 0..COUNT - 1 {
-            let expected = 2_f64.powf(f64::from(FIRST_INDEX + bucket as i32) / 2.0);
+        for (bucket, &longest) in LONGEST[..COUNT - 1].iter().enumerate() {
+            let expected = 2_f64.powf(f64::from(FIRST_INDEX + bucket as i32) / 8.0);
             assert!((bound(bucket) / expected - 1.0).abs() < 1e-15);
-            let longest = (expected * 1e9) as Nanos;
+            assert!(longest.abs_diff((expected * 1e9) as Nanos) <= 1);
             assert_eq!((index(longest), index(longest + 1)), (bucket, bucket + 1));
         }
     }
 
     #[test]
-    fn lengths_past_32_bits_keep_their_order() {
-        let buckets = [0, 2, 3, 5, 64, 65].map(|seconds| index(seconds * 1_000_000_000));
-        assert_eq!(buckets, [0, 42, 44, 45, 52, 53]);
+    fn a_middle_is_within_five_percent_of_all_that_its_bucket_holds() {
+        for bucket in 1..COUNT - 1 {
+            for length in [LONGEST[bucket - 1] + 1, LONGEST[bucket]] {
+                assert!(middle(bucket).abs_diff(length) * 20 <= length, "{length}");
+            }
+        }
     }
 }

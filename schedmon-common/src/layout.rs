@@ -16,11 +16,20 @@ pub struct Layout {
     /// 1 when `sched_switch` has the argument `prev_state`, as it does from Linux 5.18.
     pub switch_has_prev_state: u32,
 
+    pub possible_cpus: u32,
+    /// The kernel stacks of two threads lie at least 2 to this power apart.
+    pub stack_spacing_log2: u32,
+
+    pub task_stack: u32,
     pub task_state: u32,
     pub task_flags: u32,
     pub task_on_cpu: u32,
     pub task_on_rq: u32,
     pub task_sched_delayed: u32,
+    pub task_entity_on_rq: u32,
+    /// `ABSENT` where it is per-CPU data instead.
+    pub task_preempt_count: u32,
+    pub task_signal: u32,
     pub task_prio: u32,
     pub task_last_arrival: u32,
     pub task_pid: u32,
@@ -33,6 +42,8 @@ pub struct Layout {
     pub task_in_iowait: u32,
     /// In bits.
     pub task_frozen: u32,
+
+    pub signal_thread_count: u32,
 
     pub css_set_default: u32,
     pub css_set_cpu: u32,
@@ -61,4 +72,8 @@ pub struct Layout {
     pub rq_throttle_clock: u32,
     /// What to subtract from that clock, or `ABSENT`.
     pub rq_throttle_clock_lag: u32,
+    /// How far a CPU's `preempt_count` lies from its run queue, as an `i32`, or `ABSENT`.
+    pub rq_to_preempt_count: u32,
+    /// The bits of `preempt_count` that are set in an interrupt handler.
+    pub hardirq_mask: u32,
 }

@@ -10,8 +10,15 @@
 //! Each event closes the open interval, hands it to the caller and opens the next. The ledger
 //! reads no clock and keeps no totals, so the eBPF programs and the reports on recordings share it.
 //!
-//! It cannot know about an event that it was not given. It accepts any event in any state: the
-//! time then stays with the state that it last knew, and the interval says that it is in doubt.
+//! Every source misses an event now and then. These are the rules, for all of them:
+//!
+//! 1. A wakeup of a thread that is not asleep changes nothing. The kernel sends those too.
+//! 2. A thread that leaves a CPU which it was not seen to get has missed its switch-in. A source
+//!    that knows when that was says so with [`Ledger::recover_switch_in`], and nothing is in doubt.
+//! 3. After any other gap, the time stays with the state that was last known, and the interval is
+//!    marked [`Interval::missed_event`].
+//! 4. A marked interval counts in sums that must add up to a lifetime. It is never shown as a wait
+//!    of its own, as its length may be far off. Whoever meets one counts it as a loss.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -33,15 +40,17 @@ impl Interval {
         self.start + self.length
     }
 
-    /// Cuts a run-queue wait into the part that a quota caused and the rest, in that order.
-    /// Where in the wait the throttling fell is not known, so it is put first.
+    /// Cuts a run-queue wait into the part that a quota caused and the rest, in that order. A part
+    /// that the other one leaves no time for is left out. Where in the wait the throttling fell is
+    /// not known, so it is put first.
     #[inline]
-    pub fn split_throttled(self, throttled: Nanos) -> (Self, Self) {
-        let length = throttled.min(self.length);
-        (
-            Self { state: State::Throttled, length, ..self },
-            Self { start: self.start + length, length: self.length - length, ..self },
-        )
+    pub fn split_throttled(self, throttled: Nanos) -> [Option<Self>; 2] {
+        let length = if self.state.is_runqueue() { throttled.min(self.length) } else { 0 };
+        if length == 0 {
+            return [None, Some(self)];
+        }
+        let rest = Self { start: self.start + length, length: self.length - length, ..self };
+        [Some(Self { state: State::Throttled, length, ..self }), (rest.length > 0).then_some(rest)]
     }
 }
 
@@ -87,6 +96,13 @@ impl Ledger {
     #[inline]
     pub fn switch_in(&mut self, now: Nanos) -> Interval {
         self.enter(State::Running, now, self.state().is_runqueue())
+    }
+
+    /// Supplies a missed switch-in, before the switch-out that shows it. It gives the wait that
+    /// ended at `arrival`, or `None` when nothing was missed.
+    #[inline]
+    pub fn recover_switch_in(&mut self, arrival: Nanos) -> Option<Interval> {
+        (self.state() != State::Running).then(|| self.switch_in(arrival))
     }
 
     #[inline]
@@ -183,9 +199,13 @@ mod tests {
         #[test]
         fn a_split_keeps_the_wait_whole(length in 0..1_u64 << 50, throttled in 0..1_u64 << 50) {
             let wait = Ledger::new(State::Preempted, 7).open(7 + length);
-            let (held, rest) = wait.split_throttled(throttled);
-            prop_assert_eq!((held.start, held.end(), rest.end()), (7, rest.start, wait.end()));
-            prop_assert_eq!((held.state, held.length), (State::Throttled, throttled.min(length)));
+            let (mut covered, mut held) = (7, 0);
+            for part in wait.split_throttled(throttled).into_iter().flatten() {
+                prop_assert!(part.start == covered && (part.length > 0 || length == 0));
+                covered = part.end();
+                held += if part.state == State::Throttled { part.length } else { 0 };
+            }
+            prop_assert_eq!((covered, held), (wait.end(), throttled.min(length)));
         }
     }
 
@@ -195,6 +215,15 @@ mod tests {
         assert_eq!(ledger.wake(10), None);
         let run = ledger.switch_out(30, State::Sleeping);
         assert_eq!((run.state, run.length), (State::Running, 30));
+    }
+
+    #[test]
+    fn a_recovered_switch_in_leaves_no_doubt() {
+        let mut ledger = Ledger::new(State::Woken, 0);
+        let wait = ledger.recover_switch_in(20).unwrap();
+        assert_eq!(ledger.recover_switch_in(25), None);
+        let run = ledger.switch_out(30, State::Sleeping);
+        assert_eq!([wait, run].map(|it| (it.length, it.missed_event)), [(20, false), (10, false)]);
     }
 
     #[test]

@@ -7,15 +7,18 @@ pub mod buckets;
 pub mod cgroup;
 pub mod clock;
 pub mod culprit;
+mod identity;
 pub mod layout;
 pub mod ledger;
-pub mod record;
+pub mod log;
+pub mod loss;
+pub mod slot;
 mod state;
 pub mod waits;
-mod who;
+pub mod wakeup;
 
+pub use identity::{GroupHash, GroupHasher, ThreadId, ThreadIdentity};
 pub use state::{PerState, State};
-pub use who::{Tag, Tagging, ThreadId, Who};
 
 /// A length of time, or an instant on the monotonic clock.
 pub type Nanos = u64;

@@ -68,6 +68,13 @@ impl Cgroup {
         }
     }
 
+    /// The same for a cgroup that has been published, with one lookup at most.
+    #[inline]
+    pub fn owner(self) -> CgroupId {
+        let owner = known(self.id()).map(|node| node.owner);
+        owner.filter(|&owner| owner != CgroupId::NONE).unwrap_or(self.id())
+    }
+
     #[inline(never)]
     fn publish_path(self) -> CgroupId {
         // Read once: Linux 6.12's verifier searches all of BTF at each such load of each turn.

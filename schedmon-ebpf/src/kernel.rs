@@ -3,7 +3,9 @@
 use core::ptr::NonNull;
 
 use aya_ebpf::bindings::task_struct;
-use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_ktime_get_ns,
+};
 use aya_ebpf::programs::BtfTracePointContext;
 use schedmon_common::layout::{ABSENT, Layout};
 use schedmon_common::{Comm, Nanos, Pid, State, Tid};
@@ -90,6 +92,18 @@ impl Task {
         self.field(layout!(task_tgid))
     }
 
+    /// The address of its kernel stack, which it keeps from its fork to its last switch. Some time
+    /// after that, it is zero.
+    #[inline]
+    pub fn stack(self) -> u64 {
+        self.field(layout!(task_stack))
+    }
+
+    #[inline]
+    pub fn has_siblings(self) -> bool {
+        self.field::<Object>(layout!(task_signal)).field::<u32>(layout!(signal_thread_count)) > 1
+    }
+
     #[inline]
     pub fn leader(self) -> Self {
         self.field(layout!(task_group_leader))
@@ -128,13 +142,41 @@ impl Task {
             && (delayed == ABSENT || self.field::<u8>(delayed) == 0)
     }
 
+    /// The same without the run-queue lock. When such a sleeper leaves the queue at last, its
+    /// entity's flag is cleared first, then `sched_delayed`, and then the task's flag.
+    #[inline]
+    fn is_surely_queued(self) -> bool {
+        self.is_queued()
+            && (self.is_real_time() || self.field::<u8>(layout!(task_entity_on_rq)) != 0)
+    }
+
+    /// The run queue that it is on. `None` on a kernel without group scheduling.
+    #[inline]
+    pub fn run_queue(self) -> Option<Object> {
+        let cfs_rq = layout!(task_cfs_rq);
+        (cfs_rq != ABSENT).then(|| self.field::<Object>(cfs_rq).field(layout!(cfs_rq_rq)))
+    }
+
+    #[inline]
+    pub fn cpu(self) -> Option<u32> {
+        self.run_queue().map(|run_queue| run_queue.field(layout!(rq_cpu)))
+    }
+
+    /// When a thread that leaves its CPU `now` got it, by the kernel's own statistics.
+    #[inline]
+    pub fn arrival(self, now: Nanos) -> Option<Nanos> {
+        let arrival = layout!(task_last_arrival);
+        let clock: Nanos = self.run_queue().filter(|_| arrival != ABSENT)?.field(layout!(rq_clock));
+        Some(now.saturating_sub(clock.saturating_sub(self.field(arrival))))
+    }
+
     /// Its state right now, for a thread whose past is unknown. `None` when it is dead.
     #[inline]
     pub fn present_state(self) -> Option<State> {
         if self.field::<u8>(layout!(task_on_cpu)) != 0 {
             return Some(State::Running);
         }
-        let bits = if self.is_queued() { 0 } else { self.state_bits() };
+        let bits = if self.is_surely_queued() { 0 } else { self.state_bits() };
         State::off_cpu(bits).map(|state| self.refine(state))
     }
 
@@ -172,6 +214,12 @@ impl Switch<'_> {
         let decided = if layout!(switch_has_prev_state) == 0 { live } else { self.0.arg(3) };
         State::at_switch(self.0.arg::<u8>(0) != 0, decided, live).map(|state| task.refine(state))
     }
+}
+
+#[inline]
+pub fn current() -> Task {
+    // SAFETY: it takes no arguments.
+    Task::from_ptr(unsafe { bpf_get_current_task_btf() }.cast())
 }
 
 /// The monotonic clock.

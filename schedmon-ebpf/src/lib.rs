@@ -15,6 +15,7 @@ pub mod storage;
 pub mod sync;
 pub mod throttle;
 pub mod waits;
+pub mod wakeup;
 
 /// Most helpers are only for programs under a GPL-compatible licence.
 #[unsafe(link_section = "license")]

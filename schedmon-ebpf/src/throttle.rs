@@ -2,14 +2,41 @@
 //!
 //! No tracepoint marks a throttle. But each `cfs_rq` sums the time for which it or an ancestor was
 //! throttled, so the answer is that sum's growth across the wait, with any open throttle included.
+//!
+//! A wait can change its `cfs_rq` in two ways. A migration has a tracepoint for each thread. A move
+//! to another cgroup has one for the whole process, so it notes where the new cgroup's sums stood,
+//! and each thread finds that note when its wait is next measured.
 
+use aya_ebpf::btf_maps::Array;
 use aya_ebpf::helpers::bpf_probe_read_kernel;
+use aya_ebpf::macros::btf_map;
 use schedmon_common::Nanos;
 use schedmon_common::layout::ABSENT;
-use schedmon_common::record::Wait;
+use schedmon_common::slot::ThrottleMark;
 
 use crate::kernel::{Object, Task};
 use crate::layout;
+use crate::waits::value;
+
+const MOVES_LOG2: u32 = 11;
+/// On a larger machine, a move is noted for this many CPUs.
+const MAX_CPUS: u32 = 512;
+
+/// The address of each CPU's `struct rq`. User space sizes it.
+#[btf_map]
+static RUN_QUEUES: Array<u64, 1> = Array::new();
+
+/// By a hash of the `cfs_rq`'s address. A note that another has replaced is ignored.
+#[btf_map]
+static MOVES: Array<Move, { 1 << MOVES_LOG2 }> = Array::new();
+
+/// The last time that tasks were moved into a `cfs_rq`'s cgroup.
+#[repr(C)]
+struct Move {
+    cfs_rq: u64,
+    time: Nanos,
+    throttled_time: Nanos,
+}
 
 /// A way to read a kernel structure's fields.
 trait Fields: Copy {
@@ -97,43 +124,69 @@ fn throttled_time(cfs_rq: impl Fields, clock: Nanos) -> Nanos {
 }
 
 #[inline]
-fn snapshot(wait: &mut Wait, cfs_rq: impl Fields) {
-    wait.cfs_rq = cfs_rq.address();
-    wait.clock_at_start = clock(cfs_rq);
-    wait.throttled_at_start = throttled_time(cfs_rq, wait.clock_at_start);
-}
-
-#[inline]
-pub fn begin_wait(task: Task, wait: &mut Wait, now: Nanos) {
-    (wait.throttled, wait.leg_start) = (0, now);
-    if has_quotas() {
-        snapshot(wait, cfs_rq_of(task));
+fn mark_of(cfs_rq: impl Fields, now: Nanos) -> ThrottleMark {
+    let clock = clock(cfs_rq);
+    ThrottleMark {
+        cfs_rq: cfs_rq.address(),
+        throttled_time: throttled_time(cfs_rq, clock),
+        clock_offset: clock.wrapping_sub(now),
     }
 }
 
-/// The throttled part of the open leg.
+/// How far a sum has grown, within what the time allows.
 #[inline]
-pub fn in_leg(task: Task, wait: &Wait, now: Nanos) -> Nanos {
+fn growth(from: Nanos, to: Nanos, at_most: Nanos) -> Nanos {
+    (to.wrapping_sub(from) as i64).max(0).cast_unsigned().min(at_most)
+}
+
+#[inline]
+pub fn begin_wait(task: Task, mark: &mut ThrottleMark, now: Nanos) {
+    if has_quotas() {
+        *mark = mark_of(cfs_rq_of(task), now);
+    }
+}
+
+/// The throttled part of a wait that began at `start`.
+#[inline]
+pub fn so_far(task: Task, mark: &ThrottleMark, start: Nanos, now: Nanos) -> Nanos {
     if !has_quotas() {
         return 0;
     }
-    let length = now.saturating_sub(wait.leg_start);
-    // A poll may find the CPU idle and its clock stale, so the clock is worked out instead.
-    let clock = wait.clock_at_start.wrapping_add(length);
     let cfs_rq = cfs_rq_of(task);
-    let total = if cfs_rq.address() == wait.cfs_rq {
-        throttled_time(cfs_rq, clock)
+    let throttled = if cfs_rq.address() == mark.cfs_rq {
+        // A poll may find the CPU idle and its clock stale, so the clock is worked out instead.
+        let total = throttled_time(cfs_rq, now.wrapping_add(mark.clock_offset));
+        growth(mark.throttled_time, total, now.saturating_sub(start))
     } else {
-        throttled_time_at(wait.cfs_rq, clock)
+        across_move(task, mark, start, now)
     };
-    let growth = total.wrapping_sub(wait.throttled_at_start) as i64;
-    if growth <= 0 || task.is_real_time() { 0 } else { length.min(growth as Nanos) }
+    if throttled == 0 || task.is_real_time() { 0 } else { throttled }
 }
 
-/// For a thread that has moved to another cgroup during its wait.
+/// The same for a thread that has moved to another cgroup during its wait.
+#[cold]
 #[inline(never)]
-fn throttled_time_at(cfs_rq: u64, clock: Nanos) -> Nanos {
-    throttled_time(Address(cfs_rq), clock)
+fn across_move(task: Task, mark: &ThrottleMark, start: Nanos, now: Nanos) -> Nanos {
+    let cfs_rq = cfs_rq_of(task);
+    let total = throttled_time(cfs_rq, now.wrapping_add(mark.clock_offset));
+    // With no note, the move is still under way, and the whole wait was in the old cgroup.
+    let (moved, after) = match last_move(cfs_rq.address()) {
+        Some(last) if last.cfs_rq == cfs_rq.address() && (start..now).contains(&last.time) => {
+            (last.time, growth(last.throttled_time, total, now - last.time))
+        }
+        _ => (now, 0),
+    };
+    let total = throttled_time(Address(mark.cfs_rq), moved.wrapping_add(mark.clock_offset));
+    growth(mark.throttled_time, total, moved.saturating_sub(start)) + after
+}
+
+#[inline]
+fn last_move(cfs_rq: u64) -> Option<&'static mut Move> {
+    // The verifier allows no arithmetic on a pointer, so the address is read back as a number.
+    let mut number = 0_u64;
+    crate::waits::copy(&mut number, &raw const cfs_rq);
+    let hash = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - MOVES_LOG2);
+    value(MOVES.get_ptr_mut(hash as u32))
 }
 
 #[inline]
@@ -141,53 +194,76 @@ pub fn is_throttled(task: Task) -> bool {
     has_quotas() && open_since(cfs_rq_of(task)).is_some() && !task.is_real_time()
 }
 
-/// Goes on with the wait in the cgroup that the thread has just moved to. The leg itself goes on,
-/// since the CPU is the same.
+/// At `cgroup_attach_task`. Its other threads may be waiting on any CPU.
 #[inline]
-pub fn follow_to_cgroup(task: Task, wait: &mut Wait, now: Nanos) {
-    if has_quotas() {
-        let (so_far, length) = (in_leg(task, wait, now), now.saturating_sub(wait.leg_start));
-        let (cfs_rq, clock) = (cfs_rq_of(task), wait.clock_at_start.wrapping_add(length));
-        wait.cfs_rq = cfs_rq.address();
-        wait.throttled_at_start = throttled_time(cfs_rq, clock).wrapping_sub(so_far);
+pub fn note_move(task: Task, now: Nanos) {
+    let Some(own) = task.cpu().filter(|_| has_quotas()) else { return };
+    let cfs_rqs = PerCpu::of(task);
+    note_move_on(&cfs_rqs, own, now);
+    if task.has_siblings() {
+        for cpu in 0..layout!(possible_cpus).min(MAX_CPUS) {
+            note_move_on(&cfs_rqs, cpu, now);
+        }
     }
 }
 
-/// The thread still points at its old `cfs_rq`, so the new one is found through their task group.
-/// `from` and `to` are the addresses of the two run queues, or 0 where unknown.
-#[inline]
-pub fn begin_leg_after_migration(
-    task: Task,
-    wait: &mut Wait,
-    from: u64,
-    (number, to): (u32, u64),
-    now: Nanos,
-) {
-    wait.leg_start = now;
-    if !has_quotas() {
-        return;
+#[inline(never)]
+fn note_move_on(cfs_rqs: &PerCpu, cpu: u32, now: Nanos) {
+    if let Some(cfs_rq) = cfs_rqs.on(cpu)
+        && let Some(last) = last_move(cfs_rq.0)
+    {
+        let ThrottleMark { cfs_rq, throttled_time, .. } = mark_of(cfs_rq, now);
+        *last = Move { cfs_rq, time: now, throttled_time };
     }
-    let array = layout!(tg_cfs_rqs);
-    let old = Address(wait.cfs_rq);
-    let new = if array != ABSENT {
-        let group = cfs_rq_of(task).follow(layout!(cfs_rq_tg));
-        Address(group.word(array)).follow(number.wrapping_mul(8))
-    } else if from != 0 && to != 0 {
-        // All per-CPU data of two CPUs lies the same distance apart.
-        Address(old.0.wrapping_sub(from).wrapping_add(to))
-    } else {
-        old
-    };
-    snapshot(wait, new);
 }
 
-/// The run queue that the thread is on. `None` on a kernel without group scheduling.
+/// At `sched_migrate_task`, for a wait that began at `start`.
 #[inline]
-pub fn run_queue_of(task: Task) -> Option<Object> {
-    (layout!(task_cfs_rq) != ABSENT).then(|| cfs_rq_of(task).follow(layout!(cfs_rq_rq)))
+pub fn follow_to_cpu(task: Task, mark: &mut ThrottleMark, cpu: u32, start: Nanos, now: Nanos) {
+    if has_quotas()
+        && let Some(cfs_rq) = PerCpu::of(task).on(cpu)
+    {
+        let before = so_far(task, mark, start, now);
+        *mark = mark_of(cfs_rq, now);
+        mark.throttled_time = mark.throttled_time.wrapping_sub(before);
+    }
 }
 
+/// A task group's `cfs_rq` on each CPU.
+struct PerCpu {
+    /// The address of its array of them. Where they are per-CPU data instead, it is their distance
+    /// from the run queues, as all per-CPU data of two CPUs lies the same distance apart.
+    place: u64,
+}
+
+impl PerCpu {
+    #[inline]
+    fn of(task: Task) -> Self {
+        let (cfs_rq, array) = (cfs_rq_of(task), layout!(tg_cfs_rqs));
+        let place = if array == ABSENT {
+            cfs_rq.address().wrapping_sub(cfs_rq.word(layout!(cfs_rq_rq)))
+        } else {
+            cfs_rq.follow(layout!(cfs_rq_tg)).word(array)
+        };
+        Self { place }
+    }
+
+    #[inline]
+    fn on(&self, cpu: u32) -> Option<Address> {
+        if layout!(tg_cfs_rqs) != ABSENT {
+            return Some(Address(self.place).follow(cpu % (1 << 13) * 8));
+        }
+        let run_queue = *RUN_QUEUES.get(cpu).filter(|&&address| address != 0)?;
+        Some(Address(run_queue.wrapping_add(self.place)))
+    }
+}
+
+/// Every CPU has threads of its own, so a walk over all threads finds every run queue.
 #[inline]
-pub fn cpu_of(task: Task) -> Option<u32> {
-    run_queue_of(task).map(|rq| rq.field(layout!(rq_cpu)))
+pub fn note_run_queue(task: Task) {
+    if let Some(run_queue) = task.run_queue()
+        && let Some(address) = value(RUN_QUEUES.get_ptr_mut(run_queue.field(layout!(rq_cpu))))
+    {
+        *address = run_queue.address();
+    }
 }

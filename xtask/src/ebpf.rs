@@ -73,6 +73,9 @@ fn cargo_for_bpf(verb: &str) -> Result<Command> {
         // 32-bit arithmetic and jumps, which every kernel since 5.1 has.
         "-Ctarget-cpu=v3".into(),
         "-Clink-arg=--btf".into(),
+        // Cold functions would get a section of their own, and aya's loader tells functions apart
+        // by their offsets alone.
+        "-Clink-arg=--llvm-args=-profile-guided-section-prefix=false".into(),
     ];
     // BTF holds source paths and lines, which must not depend on the machine.
     flags.push(format!("--remap-path-prefix={}=library", library.display()));

@@ -41,8 +41,10 @@ pub struct Waking {
     pub time: Nanos,
     pub wakee: Tid,
     pub cpu: u32,
-    /// Or the task that an interrupt hit; the stack tells which.
+    /// Or the task that an interrupt hit.
     pub waker: Task,
+    /// A [`WakeKind`](crate::wakeup::WakeKind), which tells the two apart.
+    pub kind: u64,
     pub stack: Chain<KERNEL_DEPTH>,
 }
 

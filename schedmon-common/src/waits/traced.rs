@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Chain, KERNEL_DEPTH, Registers, Task, USER_DEPTH, Waking};
 use crate::cgroup::CgroupId;
+use crate::ledger::{Interval, Ledger};
 use crate::{Comm, Nanos, Pid, State, ThreadId, Tid};
 
 /// A read-only global, so that the verifier removes the code for whatever is off. Flags are 0 or 1.
@@ -64,7 +65,7 @@ impl Span {
     /// It began before tracing did, so it is in no table.
     pub const PREDATES: u32 = 1;
     /// The kernel had no verdict on its identity, so it is in no tally.
-    pub const UNJUDGED: u32 = 2;
+    pub const SELECTION_PENDING: u32 = 2;
     pub const KERNEL_THREAD: u32 = 4;
 
     #[inline]
@@ -77,20 +78,10 @@ impl Span {
         self.flags & flag != 0
     }
 
-    /// A partly throttled wait counts once for each part.
+    /// Its throttled part and the rest. Their start means nothing.
     #[inline]
-    pub fn split(
-        state: State,
-        length: Nanos,
-        throttled: Nanos,
-        mut count: impl FnMut(State, Nanos),
-    ) {
-        if throttled > 0 {
-            count(State::Throttled, throttled);
-        }
-        if throttled == 0 || throttled < length {
-            count(state, length - throttled);
-        }
+    pub fn parts(&self) -> [Option<Interval>; 2] {
+        Ledger::new(self.state(), 0).open(self.length).split_throttled(self.throttled)
     }
 }
 

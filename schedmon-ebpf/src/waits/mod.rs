@@ -5,8 +5,7 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_task_btf, bpf_get_stack, bpf_get_task_stack, bpf_probe_read_kernel,
-    bpf_snprintf,
+    bpf_get_stack, bpf_get_task_stack, bpf_probe_read_kernel, bpf_snprintf,
 };
 use aya_ebpf::macros::{btf_map, raw_tracepoint};
 use aya_ebpf::programs::RawTracePointContext;
@@ -14,7 +13,8 @@ use bytemuck::Pod;
 use schedmon_common::waits::{self, Chain, FrameText, KERNEL_DEPTH, Waking};
 use schedmon_common::{Nanos, Tid};
 
-use crate::kernel::{self, Task};
+use crate::kernel::{self, Task, current};
+use crate::wakeup;
 
 const SLOTS: usize = 256;
 
@@ -27,12 +27,6 @@ static WAKINGS: Array<Waking, SLOTS> = Array::new();
 static FRAME_TEXT: Array<FrameText, 1> = Array::new();
 
 #[inline]
-pub fn current() -> Task {
-    // SAFETY: it takes no arguments.
-    Task::from_ptr(unsafe { bpf_get_current_task_btf() }.cast())
-}
-
-#[inline]
 pub fn describe(task: Task) -> waits::Task {
     waits::Task { tid: task.tid(), pid: task.pid(), name: task.name() }
 }
@@ -42,7 +36,7 @@ pub fn describe(task: Task) -> waits::Task {
 pub fn note_waking(context: &impl EbpfContext, wakee: Task, now: Nanos) {
     let Some(waking) = slot(wakee.tid()) else { return };
     (waking.time, waking.wakee, waking.cpu) = (now, wakee.tid(), kernel::this_cpu());
-    waking.waker = describe(current());
+    (waking.waker, waking.kind) = (describe(current()), wakeup::kind(current()) as u64);
     own_stack(context, &mut waking.stack, 0);
 }
 

@@ -68,7 +68,11 @@ fn rows_can_be_threads_even_of_a_command_that_has_exited() {
         output_of(command.arg(binary("workload")).args(["boss", "threads", "3", "2", "1000"]));
     let rows = rows(text.strip_prefix("ready\ndone\n").unwrap());
     assert_eq!(rows.iter().filter(|row| row["thread"] == "worker").count(), 3, "{text}");
-    assert_eq!(rows.len(), 4, "{text}");
+    // The command had two names before its own, and each worker began under the boss's.
+    let mut names: Vec<_> = rows.iter().map(|row| row["thread"].as_str().unwrap()).collect();
+    names.sort_unstable();
+    let expected = "boss boss boss boss schedmon worker worker worker workload";
+    assert_eq!(names.join(" "), expected, "{text}");
 }
 
 #[test]

@@ -3,10 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use bytemuck::Zeroable;
 
-use crate::probe::ThreadProbe;
 use crate::probe::host::{self, Finding, Verdict};
+use crate::probe::{Settings, ThreadProbe};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +19,7 @@ pub fn run(Args { json }: Args) -> Result<()> {
     let passed =
         |findings: &[Finding]| findings.iter().all(|finding| finding.verdict != Verdict::Failure);
     if passed(&findings) {
-        findings.push(match ThreadProbe::attach(&Zeroable::zeroed()) {
+        findings.push(match ThreadProbe::attach(&Settings::default()) {
             Ok(_) => Finding::ok("programs", "they load and attach"),
             Err(error) => Finding::failure("programs", format!("{error:#}"), ""),
         });

@@ -36,6 +36,9 @@ pub struct Args {
     /// Where the kubelet keeps a link per container; only the links' names are read
     #[arg(long, value_name = "DIR", default_value = Names::KUBELET_LINKS)]
     kubelet_links: PathBuf,
+    /// The size of the kernel's table of threads, for tests of collisions
+    #[arg(long, hide = true, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    thread_slots: Option<u32>,
     /// Also export a tracepoint: SYSTEM:NAME[/FILTER/ATTRIBUTE/.../],...
     #[arg(short, long, value_name = "SELECTOR")]
     event: Vec<String>,
@@ -60,6 +63,7 @@ pub fn run(args: Args) -> Result<()> {
         max_neighbors: args.group_histograms.max_neighbors(),
         expiry: args.group_expiry,
         kubelet_links: args.kubelet_links,
+        thread_slots: args.thread_slots,
     };
     let (monitor, slow_probe) = Monitor::attach_with_slow_waits(options, &args.slow.settings())?;
     // A renewed key may belong to another user.

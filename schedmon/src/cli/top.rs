@@ -103,6 +103,7 @@ fn rank_groups(args: &Args) -> Result<()> {
         // A group must outlast the interval in which its last task exited.
         expiry: args.interval * 2 + Duration::from_secs(1),
         kubelet_links: Names::KUBELET_LINKS.into(),
+        thread_slots: None,
     })?;
     monitor.keep_up()?;
     Ranking::run(monitor, args.group_by.clone(), &mut ticks, args.interval, output(args, true)?)

@@ -1,6 +1,6 @@
 //! What tells one group from another.
 
-use schedmon_common::{Comm, Who};
+use schedmon_common::{Comm, ThreadIdentity};
 
 use crate::identity::Workload;
 use crate::text::{printable, until_nul};
@@ -60,11 +60,15 @@ impl Dimension {
 pub struct Labels(Vec<(Dimension, String)>);
 
 impl Labels {
-    pub(super) fn of(who: &Who, workload: &Workload, group_by: &[Dimension]) -> Self {
+    pub(super) fn of(
+        identity: &ThreadIdentity,
+        workload: &Workload,
+        group_by: &[Dimension],
+    ) -> Self {
         let by_cgroup = group_by.contains(&Dimension::Cgroup);
         let name = |name: &Comm| {
             let name = printable(until_nul(name));
-            if who.kernel == 0 { name.into_owned() } else { family(&name).into() }
+            if identity.group.is_kernel_thread() { family(&name).into() } else { name.into_owned() }
         };
         Self::from_fn(|dimension| match dimension {
             _ if !(group_by.contains(&dimension) || by_cgroup && dimension.comes_with_cgroup()) => {
@@ -75,10 +79,10 @@ impl Labels {
             Dimension::Pod => workload.pod.clone(),
             Dimension::Container => workload.container.clone(),
             Dimension::Unit => workload.unit.clone(),
-            Dimension::Process => name(&who.process),
-            Dimension::Thread => name(&who.thread),
-            Dimension::Pid => who.pid.to_string(),
-            Dimension::Tid => who.tid.to_string(),
+            Dimension::Process => name(&identity.process),
+            Dimension::Thread => name(&identity.thread),
+            Dimension::Pid => identity.pid.to_string(),
+            Dimension::Tid => identity.tid.to_string(),
         })
     }
 
@@ -135,9 +139,10 @@ mod tests {
             unit: "a.service".into(),
             ..Workload::default()
         };
-        let who = Who { process: *b"ssh/1\0\0\0\0\0\0\0\0\0\0\0", ..Who::zeroed() };
+        let identity =
+            ThreadIdentity { process: *b"ssh/1\0\0\0\0\0\0\0\0\0\0\0", ..ThreadIdentity::zeroed() };
         let json = |group_by: &[Dimension]| {
-            serde_json::to_string(&Labels::of(&who, &workload, group_by)).unwrap()
+            serde_json::to_string(&Labels::of(&identity, &workload, group_by)).unwrap()
         };
         assert_eq!(
             json(&[Dimension::Process, Dimension::Cgroup]),

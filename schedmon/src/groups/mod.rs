@@ -1,20 +1,26 @@
-//! From the kernel's per-thread records to groups.
+//! From the kernel's reports and logs to groups.
 //!
-//! `threads` turns records into deltas, `placement` finds each thread's labels, `table` keeps a
-//! bounded set of groups, and `books` joins them. [`Monitor`] is the way in.
+//! `threads` turns each thread's reports into time, and `log` turns switches into histograms and
+//! culprits. Both know a group only by its hash. `accounts` finds each hash's labels through
+//! `placement`, and books it in the bounded `table`. `aggregator` runs all that as one poll, and
+//! [`Monitor`] is the way in.
 
-mod books;
+mod accounts;
+mod aggregator;
 mod counters;
+mod culprits;
+mod histogram;
 mod labels;
+mod log;
 mod monitor;
-mod neighbors;
 mod placement;
 pub mod slow;
 mod table;
 mod threads;
 
-pub use books::{Options, Snapshot};
-pub use counters::{Counters, Histogram};
+pub use aggregator::{Options, Snapshot};
+pub use counters::Counters;
+pub use histogram::Histogram;
 pub use labels::{Dimension, Labels};
 pub use monitor::Monitor;
 pub use table::{Group, GroupId};

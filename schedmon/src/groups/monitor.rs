@@ -1,4 +1,4 @@
-//! The books behind a lock, and the thread that keeps them up when nobody asks.
+//! The aggregator behind a lock, and the thread that keeps it up when nobody asks.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -10,23 +10,29 @@ use nix::poll::{PollFd, PollFlags, poll};
 use schedmon_common::Nanos;
 use schedmon_common::waits::slow::Settings;
 
-use super::books::{Books, Options, Snapshot};
+use super::aggregator::{Aggregator, Options, Snapshot};
+use super::log::LogReader;
 use super::threads::Thread;
 use crate::os::clock;
 use crate::probe::waits::SlowProbe;
 
-/// Unasked polls follow renames and cgroup moves, and empty the kernel's tables. They come as
-/// often as a thousandth of a CPU pays for, within these bounds.
+/// Polls that nobody asks for feed the history and find stuck threads. They are spaced to use at
+/// most 0.1 % of a CPU, within these bounds.
 const POLL_EVERY: (Nanos, Nanos) = (1_000_000_000, 20_000_000_000);
 const POLL_COST_FACTOR: Nanos = 1000;
 const CHECK_EVERY_MILLIS: u16 = 1000;
 
 /// Keeps the ledger of every thread for as long as it lives. Its methods block.
-pub struct Monitor(Mutex<State>);
+pub struct Monitor {
+    state: Mutex<State>,
+    log: LogReader,
+}
 
 struct State {
-    books: Books,
+    aggregator: Aggregator,
     latest: Arc<Snapshot>,
+    /// What the last scrape was given.
+    scraped: Option<Arc<Snapshot>>,
     /// The CPU time of the last poll.
     cost: Nanos,
 }
@@ -41,14 +47,16 @@ impl Monitor {
         options: Options,
         slow: &Settings,
     ) -> Result<(Arc<Self>, SlowProbe)> {
-        let (mut books, slow) = Books::attach(options, slow)?;
-        let latest = Arc::new(books.poll()?);
-        Ok((Arc::new(Self(Mutex::new(State { books, latest, cost: 0 }))), slow))
+        let (mut aggregator, slow) = Aggregator::attach(options, slow)?;
+        let (latest, log) = (Arc::new(aggregator.poll(None)?), aggregator.log.clone());
+        let state = Mutex::new(State { aggregator, latest, scraped: None, cost: 0 });
+        Ok((Arc::new(Self { state, log }), slow))
     }
 
     pub fn keep_up(self: &Arc<Self>) -> Result<()> {
-        let (exits, monitor) = (self.lock().books.probe().exit_signal()?, Arc::downgrade(self));
-        thread::Builder::new().name("poll".into()).spawn(move || keep_up(&monitor, &exits))?;
+        self.log.keep_up()?;
+        let (reports, monitor) = (self.lock().aggregator.report_signal()?, Arc::downgrade(self));
+        thread::Builder::new().name("poll".into()).spawn(move || keep_up(&monitor, &reports))?;
         Ok(())
     }
 
@@ -56,6 +64,13 @@ impl Monitor {
     /// together share one poll.
     pub fn snapshot(&self, max_age: Duration) -> Result<Arc<Snapshot>> {
         Ok(self.refreshed(max_age)?.latest.clone())
+    }
+
+    /// A fresh snapshot for a scrape. A dead group whose last values are in it can give way.
+    pub fn snapshot_for_scrape(&self, max_age: Duration) -> Result<Arc<Snapshot>> {
+        let mut state = self.refreshed(max_age)?;
+        state.scraped = Some(state.latest.clone());
+        Ok(state.latest.clone())
     }
 
     /// The last poll's snapshot, however old.
@@ -70,13 +85,17 @@ impl Monitor {
 
     /// Visits every selected live thread as of the snapshot that it returns. Polls wait meanwhile.
     pub fn threads(&self, max_age: Duration, visit: impl FnMut(&Thread)) -> Result<Arc<Snapshot>> {
-        let state = self.refreshed(max_age)?;
-        state.books.threads().filter(|thread| thread.group.is_some()).for_each(visit);
+        let mut state = self.refreshed(max_age)?;
+        state.aggregator.threads().for_each(visit);
         Ok(state.latest.clone())
     }
 
-    pub(super) fn with_books<T>(&self, look: impl FnOnce(&mut Books) -> T) -> T {
-        look(&mut self.lock().books)
+    pub(super) fn with_aggregator<T>(&self, look: impl FnOnce(&mut Aggregator) -> T) -> T {
+        look(&mut self.lock().aggregator)
+    }
+
+    pub(super) fn log(&self) -> &LogReader {
+        &self.log
     }
 
     fn refreshed(&self, max_age: Duration) -> Result<MutexGuard<'_, State>> {
@@ -89,27 +108,27 @@ impl Monitor {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl State {
     fn poll(&mut self) -> Result<()> {
         let before = clock::thread_cpu_time();
-        self.latest = Arc::new(self.books.poll()?);
+        self.latest = Arc::new(self.aggregator.poll(self.scraped.as_deref())?);
         self.cost = clock::thread_cpu_time() - before;
         Ok(())
     }
 }
 
-fn keep_up(monitor: &Weak<Monitor>, exits: &OwnedFd) {
+fn keep_up(monitor: &Weak<Monitor>, reports: &OwnedFd) {
     let mut was_failing = false;
     loop {
-        let _ = poll(&mut [PollFd::new(exits.as_fd(), PollFlags::POLLIN)], CHECK_EVERY_MILLIS);
+        let _ = poll(&mut [PollFd::new(reports.as_fd(), PollFlags::POLLIN)], CHECK_EVERY_MILLIS);
         let Some(monitor) = monitor.upgrade() else { return };
         let mut state = monitor.lock();
         let now = clock::monotonic();
-        state.books.drain_exits(now);
+        state.aggregator.catch_up(now);
         if now - state.latest.at
             >= (state.cost * POLL_COST_FACTOR).clamp(POLL_EVERY.0, POLL_EVERY.1)
         {

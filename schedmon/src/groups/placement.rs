@@ -1,4 +1,4 @@
-//! From a thread's identity to its labels, remembered by tag so that a poll does no string work.
+//! From a thread's identity to its labels, remembered by hash so that a poll does no string work.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -6,16 +6,15 @@ use std::sync::Arc;
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 use schedmon_common::cgroup::CgroupId;
-use schedmon_common::{Nanos, Tag, Who};
+use schedmon_common::{GroupHash, Nanos, ThreadIdentity};
 
 use super::labels::{Dimension, Labels};
-use super::table::{Group, GroupId, Table};
 use crate::identity::{Names, Resolution, Selection, Workload};
 use crate::probe::CgroupPaths;
 use crate::text::{printable, until_nul};
 
 /// What falls out of these caches is worked out again.
-const TAGS: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
+const HASHES: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 const CGROUPS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 /// How long a container may stay without its name before it is counted under its path.
@@ -23,25 +22,10 @@ const NAME_PATIENCE: Nanos = 30_000_000_000;
 
 pub struct Placement {
     pub labels: Arc<Labels>,
-    selected: bool,
+    pub cgroup: CgroupId,
+    pub selected: bool,
     /// The workload that `labels` are from, while a better name may yet come.
     provisional: Option<Arc<Workload>>,
-    /// Its group when it was last booked, which may have expired since.
-    pub group: Option<GroupId>,
-}
-
-impl Placement {
-    /// Its group, unless the user did not select it.
-    pub fn join<'a>(
-        &mut self,
-        table: &'a mut Table,
-        cgroup: CgroupId,
-        now: Nanos,
-    ) -> Option<&'a mut Group> {
-        let group = self.selected.then(|| table.group(self.group, &self.labels, cgroup, now))?;
-        self.group = Some(group.id);
-        Some(group)
-    }
 }
 
 struct Cgroup {
@@ -67,7 +51,7 @@ pub struct Placements {
     selection: Selection,
     paths: CgroupPaths,
     names: Names,
-    tags: LruCache<Tag, Placement, FxBuildHasher>,
+    hashes: LruCache<GroupHash, Placement, FxBuildHasher>,
     cgroups: LruCache<CgroupId, Cgroup, FxBuildHasher>,
     /// Cgroups whose path the kernel side no longer had.
     pub unknown_cgroups: u64,
@@ -81,36 +65,53 @@ impl Placements {
         names: Names,
     ) -> Self {
         // These grow on demand; a capacity given up front would be allocated at once.
-        let (mut tags, mut cgroups) = (
+        let (mut hashes, mut cgroups) = (
             LruCache::unbounded_with_hasher(FxBuildHasher),
             LruCache::unbounded_with_hasher(FxBuildHasher),
         );
-        tags.resize(TAGS);
+        hashes.resize(HASHES);
         cgroups.resize(CGROUPS);
-        Self { group_by, selection, paths, names, tags, cgroups, unknown_cgroups: 0 }
+        Self { group_by, selection, paths, names, hashes, cgroups, unknown_cgroups: 0 }
     }
 
-    /// `None` while the thread's cgroup awaits its name, unless `insist` settles for what there is.
-    pub fn place(&mut self, who: &Who, now: Nanos, insist: bool) -> Option<&mut Placement> {
-        if self.tags.peek(&who.tag).is_none_or(|known| known.provisional.is_some()) {
-            let (workload, named) = self.resolve(who.cgroup, now, insist)?;
+    /// `None` while the thread's cgroup awaits its name, unless `allow_unresolved` settles for what there is.
+    pub fn place(
+        &mut self,
+        identity: &ThreadIdentity,
+        now: Nanos,
+        allow_unresolved: bool,
+    ) -> Option<&Placement> {
+        if self.hashes.peek(&identity.group).is_none_or(|known| known.provisional.is_some()) {
+            let (workload, named) = self.resolve(identity.cgroup, now, allow_unresolved)?;
             let provisional = (!named).then(|| workload.clone());
-            if self.tags.peek(&who.tag).is_none_or(|known| known.provisional != provisional) {
+            if self
+                .hashes
+                .peek(&identity.group)
+                .is_none_or(|known| known.provisional != provisional)
+            {
                 let [process, thread] =
-                    [&who.process, &who.thread].map(|name| printable(until_nul(name)));
-                let selected = self.selection.matches_id(who.pid, who.tid)
+                    [&identity.process, &identity.thread].map(|name| printable(until_nul(name)));
+                let selected = self.selection.matches_id(identity.pid, identity.tid)
                     && self.selection.matches_name(&process, &thread)
                     && self.selection.matches_workload(&workload);
-                let labels = Arc::new(Labels::of(who, &workload, &self.group_by));
-                self.tags.put(who.tag, Placement { labels, selected, provisional, group: None });
+                let labels = Arc::new(Labels::of(identity, &workload, &self.group_by));
+                self.hashes.put(
+                    identity.group,
+                    Placement { labels, cgroup: identity.cgroup, selected, provisional },
+                );
             }
         }
-        self.tags.get_mut(&who.tag)
+        self.hashes.get(&identity.group)
     }
 
-    /// The placement of a tag that some recent thread had.
-    pub fn of_tag(&self, tag: Tag) -> Option<&Placement> {
-        self.tags.peek(&tag)
+    /// The placement of a hash that some recent thread had.
+    pub fn of_hash(&self, hash: GroupHash) -> Option<&Placement> {
+        self.hashes.peek(&hash)
+    }
+
+    /// Makes sure that this many hashes are remembered together.
+    pub fn make_room(&mut self, hashes: usize) {
+        self.hashes.resize(HASHES.saturating_add(hashes));
     }
 
     /// The cgroup's workload, and whether that is final.
@@ -118,7 +119,7 @@ impl Placements {
         &mut self,
         id: CgroupId,
         now: Nanos,
-        insist: bool,
+        allow_unresolved: bool,
     ) -> Option<(Arc<Workload>, bool)> {
         let cgroup = self.cgroups.get_or_insert_mut(id, || Cgroup {
             path: None,
@@ -139,7 +140,7 @@ impl Placements {
             }
         }
         if let Progress::Awaited { since } = cgroup.progress {
-            if !insist && now - since < NAME_PATIENCE {
+            if !allow_unresolved && now - since < NAME_PATIENCE {
                 return None;
             }
             cgroup.progress = Progress::Overdue;

@@ -11,32 +11,25 @@ use schedmon_common::buckets;
 use super::seconds;
 use crate::groups::Histogram;
 
-/// Which buckets' bounds the classic form has: every `step`th from `first` to `last`.
+/// The classic form's bounds: every `step`th power of two from `first` to `last`, in seconds.
 #[derive(Clone, Copy)]
 pub struct Classic {
-    first: usize,
-    last: usize,
+    first: i32,
+    last: i32,
     step: usize,
 }
 
 impl Classic {
     /// 0.95 µs to 64 s, 2 × apart.
-    pub const FINE: Self = Self { first: 0, last: 52, step: 2 };
+    pub const FINE: Self = Self { first: -20, last: 6, step: 1 };
     /// 0.95 µs to 64 s, 4 × apart.
-    pub const COARSE: Self = Self { first: 0, last: 52, step: 4 };
+    pub const COARSE: Self = Self { first: -20, last: 6, step: 2 };
     /// 15 µs to 1 s, 4 × apart: where run-queue waits matter.
-    pub const LEAN: Self = Self { first: 8, last: 40, step: 4 };
+    pub const LEAN: Self = Self { first: -16, last: 0, step: 2 };
 
     fn buckets(self, histogram: &Histogram) -> Vec<(f64, u64)> {
-        let mut from = 0;
-        let ends = (self.first..=self.last).step_by(self.step).chain([buckets::COUNT - 1]);
-        ends.map(|end| {
-            (
-                buckets::bound(end),
-                histogram.counts[std::mem::replace(&mut from, end + 1)..=end].iter().sum(),
-            )
-        })
-        .collect()
+        let ends = (self.first..=self.last).step_by(self.step).map(buckets::ending_at);
+        histogram.coarser(ends).collect()
     }
 }
 
@@ -67,11 +60,13 @@ impl Span {
 
 pub fn encode(series: &mut MetricEncoder, histogram: &Histogram, classic: Classic) -> fmt::Result {
     // The first bucket is the zero bucket.
-    let positive = Span::new(buckets::FIRST_INDEX + 1, &histogram.counts[1..]);
+    let (first, counts) = histogram.counts();
+    let (zeros, counts) = counts.split_at(usize::from(first == 0).min(counts.len()));
+    let positive = Span::new(buckets::FIRST_INDEX + (first + zeros.len()) as i32, counts);
     let native = NativeHistogram {
         schema: buckets::SCHEMA,
         zero_threshold: buckets::bound(0),
-        zero_count: histogram.counts[0],
+        zero_count: zeros.iter().sum(),
         negative: NativeHistogramBuckets { spans: &[], deltas: &[] },
         positive: positive.buckets(),
         created: None,

@@ -101,6 +101,22 @@ fn node(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {
         encoder.encode_descriptor("schedmon_unattributed_seconds", help, None, Counter)?;
     counter(&mut family, &seconds(snapshot.unattributed))?;
 
+    let help = "Time in the node's totals that went to groups which have expired or were evicted.";
+    let mut family = encoder.encode_descriptor("schedmon_removed_seconds", help, None, Counter)?;
+    counter(&mut family, &seconds(snapshot.removed))?;
+
+    let help = "Groups that gave their place to another, as --max-groups was reached.";
+    let mut family = encoder.encode_descriptor("schedmon_group_evictions", help, None, Counter)?;
+    counter(&mut family, &snapshot.evictions)?;
+
+    let help = "Threads whose place in the table of slots was taken. Their switches cost more.";
+    let mut family = encoder.encode_descriptor("schedmon_colliding_threads", help, None, Gauge)?;
+    family.encode_gauge(&snapshot.colliding_threads)?;
+
+    let help = "The most groups that there can be, not counting (other).";
+    let mut family = encoder.encode_descriptor("schedmon_max_groups", help, None, Gauge)?;
+    family.encode_gauge(&(snapshot.max_groups as i64))?;
+
     let help = "Groups, not counting (other).";
     let groups = snapshot.groups.iter().filter(|group| group.id != GroupId::OTHER).count();
     encoder.encode_descriptor("schedmon_groups", help, None, Gauge)?.encode_gauge(&(groups as i64))
@@ -174,7 +190,7 @@ fn causes(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {
     let mut family =
         encoder.encode_descriptor("schedmon_neighbor_wait_seconds", help, None, Counter)?;
     for group in &snapshot.groups {
-        let named = group.neighbors.named.iter().map(|neighbor| (&neighbor.labels, neighbor.wait));
+        let named = group.neighbors.named();
         for (culprit, wait) in
             named.chain([(&snapshot.other, group.neighbors.other)]).filter(|&(_, wait)| wait > 0)
         {

@@ -91,7 +91,10 @@ impl<'a> Btf<'a> {
             let (words, after) =
                 rest.split_at_checked(Type(rest).words()).context("it is cut short")?;
             types.push(Type(words));
-            if matches!(Type(words).kind(), kind::STRUCT | kind::ENUM | kind::TYPEDEF) {
+            if matches!(
+                Type(words).kind(),
+                kind::STRUCT | kind::ENUM | kind::TYPEDEF | kind::SECTION
+            ) {
                 named.push(Type(words));
             }
             rest = after;
@@ -164,6 +167,14 @@ impl<'a> Btf<'a> {
     pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {
         let mut items = self.find(kind::ENUM, enumeration)?.items(2);
         items.find(|&item| self.is_named(item, name)).map(|item| item.word(1))
+    }
+
+    /// Where a per-CPU variable lies in each CPU's data.
+    pub fn per_cpu_offset(&self, name: &str) -> Option<u32> {
+        let mut variables = self.find(kind::SECTION, ".data..percpu")?.items(3);
+        let is_it =
+            |item: &Type| self.resolve(item.word(0)).is_some_and(|it| self.is_named(it, name));
+        variables.find(is_it).map(|item| item.word(1))
     }
 
     /// How many arguments a tracepoint has, or `None` when this kernel lacks it.

@@ -7,12 +7,6 @@ use schedmon_common::cgroup::{CgroupId, MAX_DEPTH, Node};
 use super::object::{Object, Plain};
 use crate::text::until_nul;
 
-/// A node is read soon after it is published, so this need not hold every cgroup. Each CPU keeps
-/// some entries of an LRU map to itself.
-pub(super) fn capacity(cpus: u32) -> u32 {
-    2048 + 32 * cpus
-}
-
 pub struct CgroupPaths(HashMap<MapData, Plain<CgroupId>, Plain<Node>>);
 
 impl CgroupPaths {

@@ -1,7 +1,7 @@
 //! The running kernel's [`Layout`], from its BTF. Distributions backport, so nothing here looks at
 //! a version number.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use schedmon_common::layout::{ABSENT, Layout};
 
 use super::btf::{Btf, Member, Type};
@@ -58,11 +58,18 @@ pub fn read(btf: &Btf) -> Result<Layout> {
     Ok(Layout {
         switch_has_prev_state: (switch_arguments > 3).into(),
 
+        possible_cpus: possible_cpus()?,
+        stack_spacing_log2: stack_spacing_log2(btf),
+
+        task_stack: task.offset("stack")?,
         task_state: task.required(&["__state", "state"])?.byte_offset(),
         task_flags: task.offset("flags")?,
         task_on_cpu: task.offset("on_cpu")?,
         task_on_rq: task.offset("on_rq")?,
         task_sched_delayed: task.optional("se.sched_delayed"),
+        task_entity_on_rq: task.offset("se.on_rq")?,
+        task_preempt_count: task.optional("thread_info.preempt_count"),
+        task_signal: task.offset("signal")?,
         task_prio: task.offset("prio")?,
         task_last_arrival: task.optional("sched_info.last_arrival"),
         task_pid: task.offset("pid")?,
@@ -73,6 +80,8 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         task_cfs_rq: task.optional("se.cfs_rq"),
         task_in_iowait: task.required(&["in_iowait"])?.bit_offset,
         task_frozen: task.required(&["frozen"])?.bit_offset,
+
+        signal_thread_count: structure("signal_struct").offset("nr_threads")?,
 
         css_set_default: css_set.offset("dfl_cgrp")?,
         css_set_cpu: controller("cpu_cgrp_id"),
@@ -96,5 +105,34 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         rq_clock: rq.offset("clock")?,
         rq_throttle_clock: rq.optional(clock),
         rq_throttle_clock_lag: rq.optional(lag),
+        rq_to_preempt_count: run_queue_to_preempt_count(btf).unwrap_or(ABSENT),
+        // Kernels that count nested disabling of interrupts have moved these bits up for that.
+        hardirq_mask: match btf.per_cpu_offset("local_interrupt_disable_state") {
+            Some(_) => 0x0f00_0000,
+            None => 0x000f_0000,
+        },
     })
+}
+
+/// A stack has 16 KiB or a page at least. A virtually mapped one has a guard page too, and is
+/// aligned to its size, so it takes twice that.
+fn stack_spacing_log2(btf: &Btf) -> u32 {
+    let task = btf.structure("task_struct");
+    let has_guard = task.is_some_and(|task| btf.member(task, "stack_vm_area").is_some());
+    procfs::page_size().max(16 << 10).ilog2() + u32::from(has_guard)
+}
+
+/// On x86 both are per-CPU data. From Linux 6.2 to 6.14, the count is a member of `pcpu_hot`.
+fn run_queue_to_preempt_count(btf: &Btf) -> Option<u32> {
+    let count = btf.per_cpu_offset("__preempt_count").or_else(|| {
+        let member = btf.member(btf.structure("pcpu_hot")?, "preempt_count")?;
+        Some(btf.per_cpu_offset("pcpu_hot")? + member.byte_offset())
+    })?;
+    Some(count.wrapping_sub(btf.per_cpu_offset("runqueues")?))
+}
+
+pub fn possible_cpus() -> Result<u32> {
+    let count =
+        aya::util::nr_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?;
+    Ok(count as u32)
 }

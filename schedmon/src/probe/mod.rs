@@ -4,11 +4,12 @@ mod btf;
 mod cgroups;
 pub mod host;
 mod layout;
+mod log;
 mod object;
-mod pairs;
 mod realtime;
 mod threads;
 pub mod waits;
 
 pub use cgroups::CgroupPaths;
-pub use threads::ThreadProbe;
+pub use log::CpuLog;
+pub use threads::{Attached, Settings, ThreadProbe};

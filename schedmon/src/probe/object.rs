@@ -11,7 +11,7 @@ use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use tracing::Level;
 
-use super::{cgroups, host};
+use super::host;
 
 /// A `bytemuck` type as a map's key or value.
 #[derive(Clone, Copy)]
@@ -44,7 +44,10 @@ impl Object {
             .allow_unsupported_maps()
             .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
             .override_global(aya_log::LEVEL, &log_level, false)
-            .map_max_entries("CGROUPS", cgroups::capacity(possible_cpus()?));
+            .map_max_entries("RUN_QUEUES", layout.possible_cpus)
+            // A cgroup's node is read soon after it is published, so the map need not hold them
+            // all. Each CPU keeps some entries of an LRU map to itself.
+            .map_max_entries("CGROUPS", 2048 + 32 * layout.possible_cpus);
         for &(name, value) in globals {
             loader.override_global(name, value, true);
         }
@@ -130,12 +133,6 @@ where
         .try_into()?)
 }
 
-pub fn possible_cpus() -> Result<u32> {
-    let count =
-        aya::util::nr_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?;
-    Ok(count as u32)
-}
-
 /// Keeps the verifier's log for `-v`, but for its conclusion.
 fn explain(program: &str, error: ProgramError) -> anyhow::Error {
     let cause = match error {
@@ -143,7 +140,7 @@ fn explain(program: &str, error: ProgramError) -> anyhow::Error {
             let log = verifier_log.to_string();
             tracing::debug!("the verifier's log for {program}:\n{log}");
             let is_statistics = |line: &&str| {
-                ["processed ", "verification time", "stack depth"]
+                ["processed ", "verification time", "stack depth", "subprog "]
                     .iter()
                     .any(|start| line.starts_with(start))
             };

@@ -1,4 +1,4 @@
-//! The always-on programs, and the records that they keep.
+//! The always-on programs, and the reports of threads that they give.
 
 use std::io::{BufRead, Read};
 use std::os::fd::{AsFd, OwnedFd};
@@ -6,19 +6,20 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuArray, RingBuf};
 use bytemuck::Zeroable;
-use schedmon_common::culprit::Pair;
-use schedmon_common::record::{Record, Sample, Spill, Totals};
-use schedmon_common::waits::slow::Settings;
-use schedmon_common::{Nanos, Tagging};
+use schedmon_common::GroupHasher;
+use schedmon_common::loss::{Spill, Unlogged};
+use schedmon_common::slot::Report;
+use schedmon_common::waits::slow;
 
-use super::CgroupPaths;
-use super::object::{Object, Plain, possible_cpus};
-use super::pairs::Pairs;
+use super::layout::possible_cpus;
+use super::object::{Object, Plain};
 use super::waits::SlowProbe;
+use super::{CgroupPaths, CpuLog, log};
 
-/// Births come last: no record exists before the programs that keep it are attached.
-const TRACEPOINTS: [&str; 8] = [
+/// Births come last: no slot exists before the programs that keep it are attached.
+const TRACEPOINTS: [&str; 9] = [
     "sched_switch",
+    "sched_waking",
     "sched_wakeup",
     "sched_wakeup_new",
     "sched_migrate_task",
@@ -28,84 +29,111 @@ const TRACEPOINTS: [&str; 8] = [
     "task_newtask",
 ];
 
+const MOST_REPORT_BYTES: usize = 8 << 20;
 /// More than the ring holds, so a drain ends even while a fork storm refills it.
-const EXITS_PER_DRAIN: usize = MOST_EXIT_BYTES as usize / size_of::<Record>();
-const MOST_EXIT_BYTES: u32 = 32 << 20;
+const REPORTS_PER_DRAIN: usize = MOST_REPORT_BYTES / size_of::<Report>();
 
 /// The ring holds the exits during a poll. With more CPUs, both come in greater numbers.
-fn exit_ring_bytes(cpus: usize) -> u32 {
-    (cpus << 17).next_power_of_two().clamp(4 << 20, MOST_EXIT_BYTES as usize) as u32
+fn report_ring_bytes(cpus: usize) -> u32 {
+    (cpus << 16).next_power_of_two().clamp(1 << 20, MOST_REPORT_BYTES) as u32
+}
+
+/// Threads past this number still have slots, but slower ones.
+fn slot_count(cpus: usize) -> u32 {
+    (cpus * 384).clamp(12_288, 98_304) as u32
+}
+
+pub struct Settings {
+    pub hasher: GroupHasher,
+    pub slow: slow::Settings,
+    /// By default it follows the size of the machine.
+    pub slots: Option<u32>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { hasher: GroupHasher::zeroed(), slow: slow::Settings::OFF, slots: None }
+    }
+}
+
+pub struct Attached {
+    pub threads: ThreadProbe,
+    pub logs: Vec<CpuLog>,
+    pub paths: CgroupPaths,
+    pub slow: SlowProbe,
 }
 
 pub struct ThreadProbe {
     object: Object,
-    exits: RingBuf<MapData>,
+    reports: RingBuf<MapData>,
     spill: PerCpuArray<MapData, Plain<Spill>>,
-    pairs: Pairs,
+    unlogged: PerCpuArray<MapData, Plain<Unlogged>>,
 }
 
 impl ThreadProbe {
-    /// Threads that exist already get their records at the first [`Self::poll`].
-    pub fn attach(tagging: &Tagging) -> Result<(Self, CgroupPaths)> {
-        Self::attach_with_slow_waits(tagging, &Settings::OFF)
-            .map(|(probe, paths, _)| (probe, paths))
-    }
-
-    pub fn attach_with_slow_waits(
-        tagging: &Tagging,
-        slow: &Settings,
-    ) -> Result<(Self, CgroupPaths, SlowProbe)> {
+    /// Threads that exist already get their slots at the first [`Self::poll`].
+    pub fn attach(settings: &Settings) -> Result<Attached> {
         let online = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        let capacities = log::capacities_log2(possible_cpus()?, &online);
+        let slots = settings.slots.unwrap_or(slot_count(online.len()));
         let mut object = Object::open(
             aya::include_bytes_aligned!("../../bpf/daemon.o"),
-            &[("TAGGING", bytemuck::bytes_of(tagging)), ("SLOW", bytemuck::bytes_of(slow))],
-            &[("CPUS", possible_cpus()?), ("EXITS", exit_ring_bytes(online.len()))],
+            &[
+                ("HASHER", bytemuck::bytes_of(&settings.hasher)),
+                ("SLOW", bytemuck::bytes_of(&settings.slow)),
+                ("SLOT_COUNT", bytemuck::bytes_of(&slots)),
+            ],
+            &[
+                ("SLOTS", slots),
+                ("CPUS", capacities.len() as u32),
+                ("LOGS", log::total_records(&capacities)),
+                ("REPORTS", report_ring_bytes(online.len())),
+            ],
         )?;
+        let logs = CpuLog::map_all(&mut object, &capacities)?;
         object.load_iterator("poll")?;
         object.attach(&TRACEPOINTS)?;
-        let slow = SlowProbe::attach(&mut object, slow)?;
+        let slow = SlowProbe::take_from(&mut object)?;
         object.done_loading();
         let paths = CgroupPaths::take_from(&mut object)?;
-        let (exits, spill) = (object.take_map("EXITS")?, object.take_map("SPILL")?);
-        let pairs = Pairs::new(object.take_untyped("PAIRS")?)?;
-        Ok((Self { object, exits, spill, pairs }, paths, slow))
+        let (reports, spill) = (object.take_map("REPORTS")?, object.take_map("SPILL")?);
+        let threads = Self { reports, spill, unlogged: object.take_map("UNLOGGED")?, object };
+        Ok(Attached { threads, logs, paths, slow })
     }
 
-    /// Visits every live thread, with its totals when they have changed since the last poll.
-    pub fn poll(&mut self, mut visit: impl FnMut(&Sample, Option<&Totals>)) -> Result<()> {
+    /// Visits every live thread.
+    pub fn poll(&mut self, mut visit: impl FnMut(&Report)) -> Result<()> {
         let mut threads = self.object.iterate("poll").context("cannot list the threads")?;
-        let (mut sample, mut totals) = (Sample::zeroed(), Totals::zeroed());
+        let mut report = Report::zeroed();
         while !threads.fill_buf()?.is_empty() {
-            threads.read_exact(bytemuck::bytes_of_mut(&mut sample))?;
-            let changed = sample.flags & Sample::CHANGED != 0;
-            if changed {
-                threads.read_exact(bytemuck::bytes_of_mut(&mut totals))?;
-            }
-            visit(&sample, changed.then_some(&totals));
+            threads.read_exact(bytemuck::bytes_of_mut(&mut report))?;
+            visit(&report);
         }
         self.object.flush_log();
         Ok(())
     }
 
-    /// Visits the last records of the threads that have died.
-    pub fn drain_exits(&mut self, mut visit: impl FnMut(&Record)) {
-        for _ in 0..EXITS_PER_DRAIN {
-            let Some(item) = self.exits.next() else { return };
+    /// Visits the reports of the threads that have died or changed their group, oldest first.
+    pub fn drain_reports(&mut self, mut visit: impl FnMut(&Report)) {
+        for _ in 0..REPORTS_PER_DRAIN {
+            let Some(item) = self.reports.next() else { return };
             visit(bytemuck::from_bytes(&item));
         }
     }
 
-    /// Wakes a `poll(2)` when the exits are piling up.
-    pub fn exit_signal(&self) -> Result<OwnedFd> {
-        Ok(self.exits.as_fd().try_clone_to_owned()?)
+    /// Wakes a `poll(2)` when those reports are piling up.
+    pub fn report_signal(&self) -> Result<OwnedFd> {
+        Ok(self.reports.as_fd().try_clone_to_owned()?)
     }
 
-    /// Each CPU's.
+    /// One for each CPU.
     pub fn spills(&self) -> Result<Vec<Spill>> {
         Ok(self.spill.get(&0, 0)?.iter().map(|spill| spill.0).collect())
     }
 
-    pub fn drain_pairs(&mut self) -> Result<impl Iterator<Item = (Pair, Nanos)>> {
-        self.pairs.drain()
+    /// Visits what each CPU's log has ever refused.
+    pub fn unlogged(&self, mut visit: impl FnMut(&Unlogged)) -> Result<()> {
+        self.unlogged.get(&0, 0)?.iter().for_each(|unlogged| visit(&unlogged.0));
+        Ok(())
     }
 }

@@ -77,7 +77,9 @@ impl Scrapes {
     }
 
     fn encode(&self, form: Form) -> Result<Vec<u8>> {
-        let body = self.exposition.encode(self.monitor.snapshot(Duration::ZERO)?, form.format)?;
+        let body = self
+            .exposition
+            .encode(self.monitor.snapshot_for_scrape(Duration::ZERO)?, form.format)?;
         if !form.gzip {
             return Ok(body);
         }

@@ -1,68 +1,43 @@
-//! A thread's birth, its changes of name and cgroup, and its death.
+//! A thread's birth, its adoption if it is older than the daemon, and its death.
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_ringbuf_query};
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use aya_log_ebpf::debug;
-use schedmon_common::culprit::Holder;
 use schedmon_common::ledger::Ledger;
-use schedmon_common::record::{Loss, Record};
-use schedmon_common::{Comm, Nanos, State, Tagging, ThreadId, Who};
+use schedmon_common::loss::Loss;
+use schedmon_common::slot::Slot;
+use schedmon_common::wakeup::{WakeKind, Wakeup};
+use schedmon_common::{Nanos, State, ThreadId};
 use schedmon_ebpf::cgroup::Cgroup;
-use schedmon_ebpf::kernel::{self, Task};
+use schedmon_ebpf::kernel::{self, Task, read_once};
+use schedmon_ebpf::sync::barrier;
 use schedmon_ebpf::throttle;
 
-use crate::change;
-use crate::maps::{self, EXITS, EXITS_BYTES, RECORDS};
-
-#[unsafe(no_mangle)]
-static TAGGING: Tagging = Tagging { seed: 0, thread_mask: 0, pid_mask: 0, tid_mask: 0 };
+use crate::{identity, losses, report, slots};
 
 /// In the parent, with no lock held: the place to allocate.
 #[btf_tracepoint(function = "task_newtask")]
 fn task_newtask(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
-    let Some(record) = RECORDS.get_or_create(task, None) else {
-        maps::count(Loss::Allocation);
-        debug!(&context, "no memory for the record of thread {}", task.tid());
+    let Some(slot) = slots::claim_for_new(task) else {
+        losses::count(Loss::Allocation);
+        debug!(&context, "no memory for the slot of thread {}", task.tid());
         return;
     };
-    begin(task, record, State::Woken, kernel::now());
-    identify(task, record, task.name());
+    begin(task, slot, State::Woken, kernel::now());
+    slots::publish(slot, task.stack());
 }
 
-/// Only now does the thread have its CPU, and only now can it run.
+/// Only now does the thread have its CPU, and only now can it run. That CPU's lock is held.
 #[btf_tracepoint(function = "sched_wakeup_new")]
 fn sched_wakeup_new(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
-    if let Some(record) = RECORDS.get(task) {
-        change(record, |record| enter(task, record, State::Woken, kernel::now()));
-    }
-}
-
-/// Before the name changes, on `exec` too.
-#[btf_tracepoint(function = "task_rename")]
-fn task_rename(context: BtfTracePointContext) {
-    let task = Task::argument(&context, 0);
-    if let Some(record) = RECORDS.get(task) {
-        let mut name = [0_u64; 2];
-        // SAFETY: it writes no more than the buffer's size.
-        unsafe { bpf_probe_read_kernel_str(name.as_mut_ptr().cast(), 16, context.arg(1)) };
-        identify(task, record, bytemuck::cast(name));
-    }
-}
-
-/// After a move. Of a whole process it names only the leader; the next poll finds the others.
-#[btf_tracepoint(function = "cgroup_attach_task")]
-fn cgroup_attach_task(context: BtfTracePointContext) {
-    let task = Task::argument(&context, 2);
-    if let Some(record) = RECORDS.get(task) {
-        identify(task, record, task.name());
-        if record.ledger.state().is_runqueue() {
-            throttle::follow_to_cgroup(task, &mut record.wait, kernel::now());
-        }
-    }
+    let Some(slot) = slots::find(task) else { return };
+    let now = crate::now_on_queue_of(task);
+    (slot.born, slot.ledger) = (now, Ledger::new(State::Woken, now));
+    throttle::begin_wait(task, &mut slot.throttle, now);
+    let waker = crate::id_of(kernel::current());
+    slot.note_waking(&Wakeup { waker, cpu: kernel::this_cpu(), kind: WakeKind::Fork, time: now });
 }
 
 /// The thread can still run and sleep after this, but its leader and its cgroup may be gone by
@@ -70,63 +45,76 @@ fn cgroup_attach_task(context: BtfTracePointContext) {
 #[btf_tracepoint(function = "sched_process_exit")]
 fn sched_process_exit(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
-    if let Some(record) = RECORDS.get(task) {
-        identify(task, record, task.name());
-        record.exiting = 1;
+    if let Some(slot) = slots::find(task) {
+        identity::update(task, slot, Cgroup::of(task).publish(), kernel::now());
+        slot.exiting = 1;
     }
 }
 
-/// Starts a record whose totals are zero.
+/// Starts an empty slot.
 #[inline]
-pub fn begin(task: Task, record: &mut Record, state: State, now: Nanos) {
-    record.sent = Record::NEVER_SENT;
-    record.who.id = ThreadId::new(task.tid(), now);
-    enter(task, record, state, now);
+fn begin(task: Task, slot: &mut Slot, state: State, now: Nanos) {
+    (slot.born, slot.ledger) = (now, Ledger::new(state, now));
+    (slot.identity.id, slot.generation) = (ThreadId::new(task.tid(), now), identity::generation());
+    throttle::begin_wait(task, &mut slot.throttle, now);
+    identity::update(task, slot, Cgroup::of(task).publish(), now);
 }
 
-/// Puts a thread that has no past into `state`.
+/// For a thread that predates the daemon, or got no memory at its birth.
 #[inline]
-pub fn enter(task: Task, record: &mut Record, state: State, now: Nanos) {
-    record.ledger = Ledger::new(state, now);
-    throttle::begin_wait(task, &mut record.wait, now);
-}
-
-/// Brings the record's identity up to date, and gives a copy that no other CPU can change.
-#[inline]
-pub fn identify(task: Task, record: &mut Record, thread: Comm) -> Who {
-    if record.exiting != 0 {
-        return record.who;
-    }
-    let (tid, pid, cgroup) = (task.tid(), task.pid(), Cgroup::of(task));
-    let owner = cgroup.publish();
-    let process = if tid == pid { thread } else { task.leader().name() };
-    let kernel = task.is_kernel_thread();
-    let mut who =
-        Who { cgroup: cgroup.id(), tid, pid, thread, process, kernel: kernel.into(), ..record.who };
-    who.tag = kernel::read_once(&TAGGING).tag(&who);
-    let holder = Holder { tag: who.tag, owner: if kernel { Holder::KERNEL_OWNER } else { owner } };
-    // A poll should not take a busy thread's hot cache line away for nothing.
-    if record.holder != holder {
-        record.holder = holder;
-    }
-    record.who = who;
-    who
-}
-
-/// At a thread's last switch, so that one that lived between two polls is counted too.
-#[inline(never)]
-pub fn send_last(record: &Record) {
-    // SAFETY: `EXITS` is a ring buffer.
-    let waiting = unsafe {
-        bpf_ringbuf_query((&raw const EXITS).cast_mut().cast(), BPF_RB_AVAIL_DATA.into())
+pub fn adopt(task: Task) -> Option<&'static mut Slot> {
+    throttle::note_run_queue(task);
+    // In this order, the stack is that of a thread that was still alive.
+    let (stack, state) = (task.stack(), task.present_state()?);
+    let Some(slot) = slots::claim(task, stack) else {
+        losses::count(Loss::Allocation);
+        return None;
     };
-    // The next poll takes a few exits along; only many are worth waking the daemon for.
-    let wakeup =
-        if waiting >= EXITS_BYTES as u64 / 16 { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    if EXITS.output(record, wakeup.into()).is_err()
-        && let Some(spill) = maps::spill()
-    {
-        spill.totals.absorb(&record.totals);
-        maps::count(Loss::ExitRingFull);
+    begin(task, slot, state, kernel::now());
+    // Its first event takes the state that was found into the ledger. A poll never writes there.
+    (slot.adopted, slot.awaits_first_event, slot.found_in) = (1, 1, state as u8);
+    slot.generation = slot.generation.wrapping_sub(1);
+    slots::publish(slot, stack);
+    look_again(task, slot);
+    Some(slot)
+}
+
+/// The look at an adopted thread may have fallen between an event that the programs could not see
+/// yet and its effect. A sleeper ends its sleep only with an event, so that finding is final. One
+/// that seemed to run or to be queued is looked at in each poll, until its first event.
+#[inline]
+pub fn confirm_first_state(task: Task, slot: &mut Slot) {
+    if slot.awaits_first_event != 0 && !State::from_index(slot.found_in).is_asleep() {
+        look_again(task, slot);
     }
+}
+
+#[inline(never)]
+fn look_again(task: Task, slot: &mut Slot) {
+    let Some(state) = task.present_state() else { return };
+    barrier();
+    // An event that led to this state has taken the last finding by now.
+    if read_once(&slot.awaits_first_event) != 0 {
+        slot.found_in = state as u8;
+    }
+}
+
+/// Before an event, for a slot whose generation is not the machine's.
+#[cold]
+#[inline(never)]
+pub fn catch_up(task: Task, slot: &mut Slot, now: Nanos) {
+    slot.generation = identity::generation();
+    if slot.awaits_first_event != 0 {
+        slot.ledger = slot.present_ledger();
+        barrier();
+        slot.awaits_first_event = 0;
+    }
+    identity::update(task, slot, Cgroup::of(task).owner(), now);
+}
+
+#[cold]
+#[inline(never)]
+pub fn on_last_switch(task: Task, slot: &mut Slot, now: Nanos) {
+    report::send_last(task, slot, now);
+    slots::release(slot);
 }

@@ -1,69 +1,77 @@
-//! The always-on programs: they keep the ledger of every thread.
+//! The always-on programs. They keep a slot for each thread, and log each switch.
+//!
+//! This file is the path that every sleep and every switch takes. It does bounded work, and all
+//! that is rare is behind a `#[cold]` call.
 
 #![no_std]
 #![no_main]
 #![expect(clippy::needless_pass_by_value, reason = "aya passes a program its context by value")]
+#![expect(clippy::inline_always, reason = "a call on this path costs as much as its body")]
 
-mod culprits;
+mod identity;
 mod lifetime;
-mod maps;
+mod log;
+mod losses;
 mod poll;
+mod report;
+mod slots;
 mod slow;
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use maps::{Cpu, RECORDS};
-use schedmon_common::culprit::Holder;
-use schedmon_common::layout::ABSENT;
-use schedmon_common::ledger::Interval;
-use schedmon_common::record::{Loss, Record};
-use schedmon_common::{Nanos, State};
+use schedmon_common::log::{Cpu, Length, Record};
+use schedmon_common::loss::Loss;
+use schedmon_common::slot::Slot;
+use schedmon_common::wakeup::Wakeup;
+use schedmon_common::{GroupHash, Nanos, State, ThreadId};
 use schedmon_ebpf::kernel::{self, Switch, Task};
-use schedmon_ebpf::sync::barrier;
-use schedmon_ebpf::{layout, throttle};
+use schedmon_ebpf::{layout, throttle, wakeup};
+
+/// In the waker, or in an interrupt. The wakee may still be leaving another CPU.
+#[btf_tracepoint(function = "sched_waking")]
+fn sched_waking(context: BtfTracePointContext) {
+    let (wakee, current) = (Task::argument(&context, 0), kernel::current());
+    let Some(slot) = slots::find(wakee) else { return };
+    let (waker, kind, time) = (id_of(current), wakeup::kind(current), kernel::now());
+    slot.note_waking(&Wakeup { waker, cpu: kernel::this_cpu(), kind, time });
+    slow::on_waking(&context, wakee, slot, time);
+}
+
+/// Under the lock of the run queue that the thread joins. The current task is often not the waker.
+#[btf_tracepoint(function = "sched_wakeup")]
+fn sched_wakeup(context: BtfTracePointContext) {
+    let task = Task::argument(&context, 0);
+    // A thread that wakes itself holds no lock, but it is not asleep either.
+    let is_asleep = |slot: &&mut Slot| {
+        slot.ledger.state().is_asleep() || slot.present_ledger().state().is_asleep()
+    };
+    let Some(slot) = slots::find(task).filter(is_asleep) else { return };
+    let now = now_on_queue_of(task);
+    catch_up(task, slot, now);
+    if let Some(sleep) = slot.wake(now) {
+        throttle::begin_wait(task, &mut slot.throttle, sleep.end());
+        slow::on_wakeup(task, slot, &sleep);
+    }
+}
 
 /// Under the run-queue lock, with interrupts off.
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(context: BtfTracePointContext) {
     let (switch, number) = (Switch(&context), kernel::this_cpu());
-    let Some(cpu) = maps::cpu(number) else { return };
-    let now = match throttle::run_queue_of(switch.incoming()) {
-        Some(run_queue) => cpu.clock.now(run_queue.field(layout!(rq_clock)), kernel::now),
-        None => kernel::now(),
-    };
-    cpu.history.current = with_record(switch.outgoing(), |task, record| {
-        if record.ledger.state() != State::Running {
-            make_up_switch_in(task, record, cpu, number, now);
-        }
-        switch_out(task, record, switch.outgoing_state(), now);
-    });
-    let incoming =
-        with_record(switch.incoming(), |task, record| switch_in(task, record, cpu, number, now));
-    cpu.history.switch(now, incoming);
-}
-
-/// Under the lock of the run queue that the thread joins. The current task is somebody else.
-#[btf_tracepoint(function = "sched_wakeup")]
-fn sched_wakeup(context: BtfTracePointContext) {
-    let task = Task::argument(&context, 0);
-    // A thread that wakes itself holds no lock, but it is not asleep either.
-    let Some(record) = RECORDS.get(task).filter(|record| record.ledger.state().is_asleep()) else {
-        return;
-    };
-    let now = if let Some(run_queue) = throttle::run_queue_of(task)
-        && let Some(cpu) = maps::cpu(run_queue.field(layout!(rq_cpu)))
-    {
-        cpu.clock.now(run_queue.field(layout!(rq_clock)), kernel::now)
+    let (outgoing, incoming) = (switch.outgoing(), switch.incoming());
+    let Some(cpu) = log::cpu(number) else { return };
+    let mut record = Record::at(now_on(cpu, incoming));
+    match slots::find(outgoing) {
+        Some(slot) => switch_out(outgoing, slot, switch.outgoing_state(), &mut record),
+        None => record.set_outgoing(group_without_slot(outgoing)),
+    }
+    if let Some(slot) = slots::find(incoming) {
+        catch_up(incoming, slot, record.time());
+        switch_in(incoming, slot, (number, cpu), record);
     } else {
-        kernel::now()
-    };
-    change(record, |record| {
-        if let Some(sleep) = record.ledger.wake(now) {
-            book(record, &sleep);
-            slow::notice(task, record, &sleep);
-            throttle::begin_wait(task, &mut record.wait, sleep.end());
-        }
-    });
+        record.set_incoming(ThreadId::NONE, group_without_slot(incoming));
+        log::append(cpu, record);
+    }
 }
 
 /// Before the move. For a queued thread, the lock of the run queue that it leaves is held.
@@ -71,108 +79,115 @@ fn sched_wakeup(context: BtfTracePointContext) {
 fn sched_migrate_task(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
     if task.is_queued()
-        && let Some(record) = RECORDS.get(task)
-        && record.ledger.state().is_runqueue()
-        && let Some(from) = throttle::cpu_of(task).and_then(maps::cpu)
-        && let Some(to) = maps::cpu(context.arg(1))
+        && let Some(slot) = slots::find(task)
+        && slot.present_ledger().state().is_runqueue()
+        && let Some(from) = task.cpu()
+        && let Some(cpu) = log::cpu(kernel::this_cpu())
     {
         let now = kernel::now();
-        change(record, |record| {
-            slow::notice_migration(task, record, now);
-            end_leg(task, record, from, now);
-            throttle::begin_leg_after_migration(
-                task,
-                &mut record.wait,
-                from.run_queue,
-                (context.arg(1), to.run_queue),
-                now,
-            );
-        });
+        catch_up(task, slot, now);
+        let start = slot.ledger.open(now).start;
+        throttle::follow_to_cpu(task, &mut slot.throttle, context.arg(1), start, now);
+        slot.migrated = 1;
+        log::append(cpu, Record::migration(now, slot.identity.id, from));
     }
 }
 
-#[inline]
-fn switch_out(task: Task, record: &mut Record, into: Option<State>, now: Nanos) {
-    let run = record.ledger.switch_out(now, into.unwrap_or(State::Other));
-    book(record, &run);
-    match into {
-        Some(State::Preempted) => throttle::begin_wait(task, &mut record.wait, run.end()),
-        Some(_) => {}
-        None => lifetime::send_last(record),
-    }
-}
-
-#[expect(clippy::inline_always, reason = "it runs at every switch, and has two callers")]
 #[inline(always)]
-fn switch_in(task: Task, record: &mut Record, cpu: &mut Cpu, number: u32, now: Nanos) {
-    if record.last_cpu != number + 1 {
-        record.totals.migrations =
-            record.totals.migrations.wrapping_add((record.last_cpu != 0).into());
-        record.last_cpu = number + 1;
+fn switch_out(task: Task, slot: &mut Slot, into: Option<State>, record: &mut Record) {
+    catch_up(task, slot, record.time());
+    if slot.ledger.state() != State::Running || slot.regrouped != 0 {
+        complete_the_log(task, slot, record.time());
     }
-    let mut wait = record.ledger.switch_in(now);
-    if wait.state.is_runqueue() {
-        end_leg(task, record, cpu, wait.end());
-        if record.wait.throttled > 0 {
-            let throttled;
-            (throttled, wait) = wait.split_throttled(record.wait.throttled);
-            book(record, &throttled);
-            slow::notice(task, record, &throttled);
-            if wait.length == 0 {
-                return;
-            }
+    let run = slot.switch_out(into, record);
+    match into {
+        Some(State::Preempted) => throttle::begin_wait(task, &mut slot.throttle, run.end()),
+        Some(_) => {}
+        None => lifetime::on_last_switch(task, slot, run.end()),
+    }
+}
+
+/// Finishes the record and appends it.
+#[inline(always)]
+fn switch_in(task: Task, slot: &mut Slot, (number, cpu): (u32, &mut Cpu), mut record: Record) {
+    let open = slot.ledger.open(record.time());
+    let throttled = if open.state.is_runqueue() {
+        throttle::so_far(task, &slot.throttle, open.start, open.end())
+    } else {
+        losses::count(Loss::MissedEvent);
+        0
+    };
+    let wait = slot.switch_in(number, throttled, &mut record);
+    if !wait.missed_event {
+        slow::on_switch_in(task, slot, wait.length, &mut record);
+    }
+    if !log::append(cpu, record) && !wait.missed_event {
+        slot.totals.unlogged_wait += wait.length - throttled;
+    }
+}
+
+/// Before a switch-out, logs what happened during the run and has no record yet: a switch-in that
+/// was missed, and a part of the run that belongs to another group.
+#[cold]
+#[inline(never)]
+fn complete_the_log(task: Task, slot: &mut Slot, now: Nanos) {
+    let number = kernel::this_cpu();
+    let Some(cpu) = log::cpu(number) else { return };
+    if slot.ledger.state() != State::Running {
+        let arrival = task.arrival(now);
+        // A switch-in that follows no wait counts itself.
+        if arrival.is_none() || slot.ledger.state().is_runqueue() {
+            losses::count(Loss::MissedEvent);
+        }
+        if let Some(arrival) = arrival {
+            let arrival = slot.ledger.open(arrival).end();
+            switch_in(task, slot, (number, cpu), Record::at(arrival));
         }
     }
-    book(record, &wait);
-    slow::notice(task, record, &wait);
-}
-
-/// For a thread whose switch-in went missing. The kernel's own statistics say when that was.
-#[inline(never)]
-fn make_up_switch_in(task: Task, record: &mut Record, cpu: &mut Cpu, number: u32, now: Nanos) {
-    let arrival = layout!(task_last_arrival);
-    if let Some(run_queue) = throttle::run_queue_of(task).filter(|_| arrival != ABSENT) {
-        let ran = run_queue.field::<Nanos>(layout!(rq_clock)).saturating_sub(task.field(arrival));
-        maps::count(Loss::MissedEvent);
-        switch_in(task, record, cpu, number, now.saturating_sub(ran));
+    let (run, former) = (slot.ledger.open(now), slot.former);
+    if core::mem::take(&mut slot.regrouped) != 0 && (run.start..now).contains(&former.until) {
+        let mut record = Record::at(former.until);
+        record.set_outgoing(former.group);
+        record.set_held(Length::new(former.until.saturating_sub(former.from.max(run.start))));
+        record.set_incoming(slot.identity.id, slot.identity.group);
+        log::append(cpu, record);
     }
 }
 
-/// Settles the part of a run-queue wait that was spent on `cpu`: first the quota, then whoever
-/// held the CPU.
-#[inline]
-fn end_leg(task: Task, record: &mut Record, cpu: &mut Cpu, now: Nanos) {
-    let throttled = throttle::in_leg(task, &record.wait, now);
-    record.wait.throttled += throttled;
-    culprits::blame(record, cpu, now, now.saturating_sub(record.wait.leg_start) - throttled);
-}
-
-#[inline]
-fn book(record: &mut Record, interval: &Interval) {
-    if interval.missed_event {
-        maps::count(Loss::MissedEvent);
+#[inline(always)]
+fn catch_up(task: Task, slot: &mut Slot, now: Nanos) {
+    if slot.generation != identity::generation() {
+        lifetime::catch_up(task, slot, now);
     }
-    record.totals.book(interval);
 }
 
-/// Changes the record of a task that has one, and tells what that task is to those who wait.
-#[inline]
-fn with_record(task: Task, update: impl FnOnce(Task, &mut Record)) -> Holder {
-    // Nothing ever gives an idle task a record.
-    let Some(record) = RECORDS.get(task) else {
-        return if task.tid() == 0 { Holder::IDLE } else { Holder::UNKNOWN };
-    };
-    change(record, |record| update(task, record));
-    record.holder
+#[inline(always)]
+fn id_of(task: Task) -> ThreadId {
+    slots::find(task).map_or(ThreadId::NONE, |slot| slot.identity.id)
 }
 
-/// The writer's side of a sequence count; `poll` is the reader.
-#[inline]
-fn change(record: &mut Record, update: impl FnOnce(&mut Record)) {
-    let version = record.version | 1;
-    record.version = version;
-    barrier();
-    update(record);
-    barrier();
-    record.version = version.wrapping_add(1);
+#[inline(always)]
+fn group_without_slot(task: Task) -> GroupHash {
+    if task.tid() == 0 { GroupHash::IDLE } else { GroupHash::UNKNOWN }
+}
+
+/// The time by the clock of the run queue that `task` is on, whose lock the caller holds.
+#[inline(always)]
+fn now_on_queue_of(task: Task) -> Nanos {
+    if let Some(run_queue) = task.run_queue()
+        && let Some(cpu) = log::cpu(run_queue.field(layout!(rq_cpu)))
+    {
+        cpu.clock.now(run_queue.field(layout!(rq_clock)), kernel::now)
+    } else {
+        kernel::now()
+    }
+}
+
+/// The same where that CPU is known.
+#[inline(always)]
+fn now_on(cpu: &mut Cpu, task: Task) -> Nanos {
+    match task.run_queue() {
+        Some(run_queue) => cpu.clock.now(run_queue.field(layout!(rq_clock)), kernel::now),
+        None => kernel::now(),
+    }
 }

@@ -3,23 +3,22 @@
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::btf_maps::{Array, RingBuf};
 use aya_ebpf::helpers::generated::bpf_ringbuf_query;
-use aya_ebpf::macros::{btf_map, btf_tracepoint};
+use aya_ebpf::macros::btf_map;
 use aya_ebpf::programs::BtfTracePointContext;
 use schedmon_common::ledger::Interval;
-use schedmon_common::record::{Loss, Record};
+use schedmon_common::log::{Flag, Length, Record};
+use schedmon_common::loss::Loss;
+use schedmon_common::slot::Slot;
 use schedmon_common::waits::Waking;
-use schedmon_common::waits::slow::{
-    Allowance, Blame, SAMPLES_LOG2, Samples, Settings, SlowWait, is_news,
-};
+use schedmon_common::waits::slow::{Settings, SlowWait, SlowWaitRateLimit, age_has_doubled};
 use schedmon_common::{Nanos, State, Tid};
 use schedmon_ebpf::kernel::{self, Task, read_once};
-use schedmon_ebpf::throttle;
 use schedmon_ebpf::waits::{self, value};
 
-use crate::maps::{self, RECORDS};
+use crate::losses;
 
 const RING_BYTES: usize = 512 << 10;
-const SLOTS: usize = 2048;
+const LIMITS: usize = 2048;
 
 #[unsafe(no_mangle)]
 // SAFETY: it is all integers.
@@ -30,23 +29,10 @@ static SLOW_WAITS: RingBuf<SlowWait, RING_BYTES> = RingBuf::new();
 
 /// By a hash of group and state. Those that collide share one, and a race costs a wait either way.
 #[btf_map]
-static ALLOWANCES: Array<Allowance, SLOTS> = Array::new();
-
-/// By tid. One that another thread has taken over is ignored.
-#[btf_map]
-static LEGS: Array<Leg, SLOTS> = Array::new();
+static RATE_LIMITS: Array<SlowWaitRateLimit, LIMITS> = Array::new();
 
 #[btf_map]
 static POLLS: Array<Polls, 1> = Array::new();
-
-/// The longest part of a run-queue wait that ended in a migration.
-#[repr(C)]
-struct Leg {
-    tid: Tid,
-    cpu: u32,
-    end: Nanos,
-    length: Nanos,
-}
 
 /// When the last poll began, and the one under way.
 #[repr(C)]
@@ -62,107 +48,122 @@ fn threshold(state: State) -> Nanos {
     read_once(&SLOW.thresholds[state as usize])
 }
 
-/// For each wait that ends.
+/// For each sleep that ends.
 #[inline]
-pub fn notice(task: Task, record: &Record, wait: &Interval) {
-    if wait.length >= threshold(wait.state) {
-        send(task, record, wait.start, wait.length, wait.state as u32);
+pub fn on_wakeup(task: Task, slot: &Slot, sleep: &Interval) {
+    if sleep.length >= threshold(sleep.state) {
+        // It is rounded as the slot's longest is, so that the two can be matched.
+        send(task, slot, sleep.start, Length::new(sleep.length).nanos(), sleep.state as u32);
     }
 }
 
-/// Before a queued thread migrates. A long wait often ends so, when another CPU falls idle.
-#[inline]
-pub fn notice_migration(task: Task, record: &Record, now: Nanos) {
-    let length = now.saturating_sub(record.wait.leg_start);
-    if length >= threshold(State::Woken) / 8
-        && let (Some(leg), Some(cpu)) = (leg_of(task), throttle::cpu_of(task))
-        && (length > leg.length || !leg.is_of(task, record.ledger.open(now).start))
+/// For each run-queue wait that ends. `record` has its parts.
+#[inline(always)]
+pub fn on_switch_in(task: Task, slot: &Slot, length: Nanos, record: &mut Record) {
+    let may_be_slow = length >= threshold(State::Woken) || length >= threshold(State::Throttled);
+    if may_be_slow && send_parts(task, slot, record.time() - length, &{ *record }) {
+        record.mark(Flag::Slow);
+    }
+}
+
+/// It is true when the part that has culprits was sent.
+#[cold]
+#[inline(never)]
+fn send_parts(task: Task, slot: &Slot, start: Nanos, record: &Record) -> bool {
+    if let Some((state, length)) = record.throttled()
+        && length >= threshold(state)
     {
-        *leg = Leg { tid: task.tid(), cpu, end: now, length };
+        send(task, slot, start, length, state as u32);
     }
+    record.wait().is_some_and(|(state, length)| {
+        length >= threshold(state) && send(task, slot, record.time() - length, length, state as u32)
+    })
 }
 
-/// For each step of a poll, so that a thread in D is logged while it is stuck.
+/// For each thread of a poll, so that one in D is logged while it is stuck.
 #[inline]
-pub fn notice_stuck(task: Option<Task>) {
+pub fn on_poll(task: Task, slot: &Slot) {
     let Some(polls) = value(POLLS.get_ptr_mut(0)) else { return };
-    let Some(task) = task else {
-        *polls = Polls { previous: polls.current, current: 0, last_tid: 0 };
-        return;
-    };
     if polls.current == 0 {
         polls.current = kernel::now();
     }
-    if core::mem::replace(&mut polls.last_tid, task.tid()) != task.tid()
-        && let Some(record) = record_in_d(task)
-    {
-        let (earlier, wait) =
-            (record.ledger.open(polls.previous), record.ledger.open(polls.current));
+    if core::mem::replace(&mut polls.last_tid, task.tid()) != task.tid() && is_in_d(task) {
+        let ledger = slot.present_ledger();
+        let (earlier, wait) = (ledger.open(polls.previous), ledger.open(polls.current));
         if wait.state.is_uninterruptible()
-            && is_news(earlier.length, wait.length, threshold(wait.state))
+            && age_has_doubled(earlier.length, wait.length, threshold(wait.state))
         {
-            send(task, record, wait.start, wait.length, wait.state as u32 | OPEN);
+            send(task, slot, wait.start, wait.length, wait.state as u32 | OPEN);
         }
     }
 }
 
-/// In the waker. Nearly every wakee is in S, and costs one load.
-#[btf_tracepoint(function = "sched_waking")]
-fn sched_waking(context: BtfTracePointContext) {
-    let wakee = Task::argument(&context, 0);
-    let Some(record) = record_in_d(wakee) else { return };
-    let now = kernel::now();
-    let wait = record.ledger.open(now);
+#[inline]
+pub fn on_end_of_poll() {
+    if let Some(polls) = value(POLLS.get_ptr_mut(0)) {
+        *polls = Polls { previous: polls.current, current: 0, last_tid: 0 };
+    }
+}
+
+/// In the waker, whose stack explains a long wait in D. Nearly every wakee is in S.
+#[inline]
+pub fn on_waking(context: &BtfTracePointContext, wakee: Task, slot: &Slot, now: Nanos) {
+    if !is_in_d(wakee) {
+        return;
+    }
+    let wait = slot.present_ledger().open(now);
     if Waking::is_wanted(wait.length, threshold(wait.state))
-        && allowance(record, wait.state, wait.length, now).is_some()
+        && rate_limit(slot, wait.state, wait.length, now).is_some()
     {
-        waits::note_waking(&context, wakee, now);
+        waits::note_waking(context, wakee, now);
     }
 }
 
 #[inline]
-fn record_in_d(task: Task) -> Option<&'static mut Record> {
-    (State::off_cpu(task.state_bits()) == Some(State::Blocked)).then(|| RECORDS.get(task))?
+fn is_in_d(task: Task) -> bool {
+    let bits = task.state_bits();
+    bits & 1 == 0 && State::off_cpu(bits) == Some(State::Blocked)
 }
 
-/// The allowance of the thread's group, if it covers such a wait.
+/// The rate limit of the thread's group, if it lets such a wait pass.
 #[inline]
-fn allowance(
-    record: &Record,
+fn rate_limit(
+    slot: &Slot,
     state: State,
     length: Nanos,
     now: Nanos,
-) -> Option<&'static mut Allowance> {
-    let slot = (record.who.tag.0 as u32 ^ state as u32) % SLOTS as u32;
-    value(ALLOWANCES.get_ptr_mut(slot))
-        .filter(|allowance| allowance.covers(length, now, read_once(&SLOW.burst)))
+) -> Option<&'static mut SlowWaitRateLimit> {
+    let index = (slot.identity.group.0 as u32 ^ state as u32) % LIMITS as u32;
+    value(RATE_LIMITS.get_ptr_mut(index))
+        .filter(|limit| limit.covers(length, now, read_once(&SLOW.burst)))
 }
 
-/// Joins the state in one argument, since a function takes five and the hot path passes no pointer
-/// to its own stack.
+/// It shares an argument with the state, since a function takes at most five.
 const OPEN: u32 = 1 << 8;
 
 #[inline(never)]
-fn send(task: Task, record: &Record, start: Nanos, length: Nanos, how: u32) {
+fn send(task: Task, slot: &Slot, start: Nanos, length: Nanos, how: u32) -> bool {
     let (state, end) = (State::from_index(how as u8), start + length);
-    let Some(allowance) = allowance(record, state, length, end) else {
-        return maps::count(Loss::SlowWaitLimit);
+    let Some(limit) = rate_limit(slot, state, length, end) else {
+        losses::count(Loss::SlowWaitLimit);
+        return false;
     };
     let Some(mut entry) = SLOW_WAITS.reserve(0) else {
-        return maps::count(Loss::SlowWaitRingFull);
+        losses::count(Loss::SlowWaitRingFull);
+        return false;
     };
-    allowance.spend(length, end);
+    limit.spend(length, end);
     let wait = waits::fill(&mut entry);
     waits::copy(wait, core::ptr::null());
-    (wait.who, wait.start, wait.length, wait.state) = (record.who, start, length, state as u32);
-    wait.victim = record.holder;
-    if record.version <= 1 {
+    (wait.identity, wait.start, wait.length) = (slot.identity, start, length);
+    wait.identity.group = crate::identity::rehash(&wait.identity);
+    wait.state = state as u32;
+    // A start that was worked out from a rounded length is late by less than a millionth of it.
+    if slot.adopted != 0 && start <= slot.born + (length >> 20) {
         wait.flags = SlowWait::PREDATES;
     }
     if how & OPEN != 0 {
         wait.flags |= SlowWait::OPEN;
-    } else if state.is_runqueue() {
-        blame(task, record, wait);
     } else if state.is_asleep() {
         waits::recall_waking(task, start, &mut wait.waking);
     }
@@ -173,38 +174,5 @@ fn send(task: Task, record: &Record, start: Nanos, length: Nanos, how: u32) {
     };
     let urgent = waiting >= RING_BYTES as u64 / 4;
     entry.submit(if urgent { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
-}
-
-#[inline]
-fn blame(task: Task, record: &Record, wait: &mut SlowWait) {
-    let end = wait.start + wait.length;
-    let here = end.saturating_sub(record.wait.leg_start).min(wait.length);
-    sample(kernel::this_cpu(), end, here, &mut wait.culprits[0]);
-    if let Some(leg) = leg_of(task).filter(|leg| leg.is_of(task, wait.start)) {
-        sample(leg.cpu, leg.end, leg.length.min(wait.length - here), &mut wait.culprits[1]);
-    }
-}
-
-/// Another CPU's history is read without its lock. At worst, a sample names the next holder.
-#[inline(never)]
-fn sample(cpu: u32, end: Nanos, length: Nanos, samples: &mut Samples) {
-    let Some(cpu) = maps::cpu(cpu) else { return };
-    let mut samples = samples.iter_mut();
-    cpu.history.share(end, length, SAMPLES_LOG2, |holder, length| {
-        if let Some(sample) = samples.next() {
-            *sample = Blame { holder, length };
-        }
-    });
-}
-
-#[inline]
-fn leg_of(task: Task) -> Option<&'static mut Leg> {
-    value(LEGS.get_ptr_mut(task.tid() % SLOTS as Tid))
-}
-
-impl Leg {
-    #[inline]
-    fn is_of(&self, task: Task, wait_start: Nanos) -> bool {
-        self.tid == task.tid() && self.end > wait_start
-    }
+    true
 }

@@ -20,9 +20,9 @@ mod user_stack;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use maps::{RECORDS, Record};
-use schedmon_common::ledger::Ledger;
+use schedmon_common::ledger::Interval;
 use schedmon_common::waits::Waking;
-use schedmon_common::waits::traced::{self, Loss, Span};
+use schedmon_common::waits::traced;
 use schedmon_common::{Nanos, State};
 use schedmon_ebpf::kernel::{self, Switch, Task};
 use schedmon_ebpf::{throttle, waits};
@@ -60,11 +60,7 @@ fn switch_out(task: Task, record: &mut Record, into: State, now: Nanos) {
         user_stack::left_unsent(task, record, into);
     }
     if record.ledger.state() != State::Running {
-        // Its switch-in went missing, so where its wait ended is not known. Drop it, and say so.
-        if record.flags != Span::PREDATES {
-            maps::count(Loss::MissedEvent);
-        }
-        (record.ledger, record.flags) = (Ledger::new(State::Running, now), Span::PREDATES);
+        recover_switch_in(task, record, now);
     }
     let run = record.ledger.switch_out(now, into);
     report::finished(task, record, &run, None);
@@ -73,13 +69,26 @@ fn switch_out(task: Task, record: &mut Record, into: State, now: Nanos) {
     }
 }
 
+#[cold]
+#[inline(never)]
+fn recover_switch_in(task: Task, record: &mut Record, now: Nanos) {
+    if let Some(wait) = task.arrival(now).and_then(|then| record.ledger.recover_switch_in(then)) {
+        end_wait(task, record, &wait, None);
+    }
+}
+
+#[inline]
+fn end_wait(task: Task, record: &mut Record, wait: &Interval, previous: Option<Task>) {
+    if wait.state.is_runqueue() && is_reported(State::Throttled) {
+        record.throttled = throttle::so_far(task, &record.throttle, wait.start, wait.end());
+    }
+    report::finished(task, record, wait, previous);
+}
+
 #[inline]
 fn switch_in(task: Task, record: &mut Record, previous: Task, now: Nanos) {
     let wait = record.ledger.switch_in(now);
-    if wait.state.is_runqueue() && is_reported(State::Throttled) {
-        record.queue.throttled += throttle::in_leg(task, &record.queue, now);
-    }
-    report::finished(task, record, &wait, Some(previous));
+    end_wait(task, record, &wait, Some(previous));
     record.switched_in = now;
     if record.ticket != 0 {
         user_stack::expect();
@@ -89,7 +98,7 @@ fn switch_in(task: Task, record: &mut Record, previous: Task, now: Nanos) {
 #[inline]
 fn join_queue(task: Task, record: &mut Record, now: Nanos) {
     if is_reported(State::Throttled) {
-        throttle::begin_wait(task, &mut record.queue, now);
+        throttle::begin_wait(task, &mut record.throttle, now);
     }
 }
 
@@ -129,19 +138,16 @@ fn sched_wakeup(context: BtfTracePointContext) {
 /// Attached only when run-queue waits are reported: a quota's clock is per CPU.
 #[btf_tracepoint(function = "sched_migrate_task")]
 fn sched_migrate_task(context: BtfTracePointContext) {
-    let (task, to) = (Task::argument(&context, 0), context.arg(1));
-    if let Some(record) = RECORDS.get(task).filter(|record| record.ledger.state().is_runqueue())
-        && let (Some(from_queue), Some(to_queue)) =
-            (throttle::cpu_of(task).and_then(maps::run_queue), maps::run_queue(to))
-    {
+    let task = Task::argument(&context, 0);
+    if let Some(record) = RECORDS.get(task).filter(|record| record.ledger.state().is_runqueue()) {
         let now = kernel::now();
-        record.queue.throttled += throttle::in_leg(task, &record.queue, now);
-        throttle::begin_leg_after_migration(
-            task,
-            &mut record.queue,
-            *from_queue,
-            (to, *to_queue),
-            now,
-        );
+        let start = record.ledger.open(now).start;
+        throttle::follow_to_cpu(task, &mut record.throttle, context.arg(1), start, now);
     }
+}
+
+/// Attached with it, as a quota is per cgroup too.
+#[btf_tracepoint(function = "cgroup_attach_task")]
+fn cgroup_attach_task(context: BtfTracePointContext) {
+    throttle::note_move(Task::argument(&context, 2), kernel::now());
 }

@@ -3,9 +3,10 @@
 use aya_ebpf::btf_maps::{Array, HashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use schedmon_common::ledger::Ledger;
+use schedmon_common::slot::ThrottleMark;
 use schedmon_common::waits::tally::Tally;
 use schedmon_common::waits::traced::{Identity, Loss, OpenWait, Settings, Span, Switch, Wait};
-use schedmon_common::{Nanos, State, ThreadId, record};
+use schedmon_common::{Nanos, State, ThreadId};
 use schedmon_ebpf::storage::TaskStorage;
 use schedmon_ebpf::sync::atomic_add;
 use schedmon_ebpf::waits::value;
@@ -30,7 +31,9 @@ pub struct Record {
     /// A hash of its user registers when it got the ticket.
     pub asked_at: u64,
     pub id: ThreadId,
-    pub queue: record::Wait,
+    pub throttle: ThrottleMark,
+    /// The throttled part of the run-queue wait that ended last.
+    pub throttled: Nanos,
     /// By a thread's last switch its leader and its cgroup may be gone.
     pub last_identity: Identity,
 }
@@ -65,10 +68,6 @@ static FILLING: Array<u32, 1> = Array::new();
 #[btf_map]
 static LOSSES: PerCpuArray<u64, { Loss::COUNT }> = PerCpuArray::new();
 
-/// The address of each CPU's `struct rq`.
-#[btf_map]
-static RUN_QUEUES: Array<u64, 1> = Array::new();
-
 /// Too large for the stack.
 #[btf_map]
 static OPEN_WAIT: Array<OpenWait, 1> = Array::new();
@@ -83,11 +82,6 @@ pub fn count(loss: Loss) {
     if let Some(count) = value(LOSSES.get_ptr_mut(loss as u32)) {
         atomic_add(count, 1);
     }
-}
-
-#[inline]
-pub fn run_queue(cpu: u32) -> Option<&'static mut u64> {
-    value(RUN_QUEUES.get_ptr_mut(cpu))
 }
 
 #[inline]

@@ -16,8 +16,12 @@ use crate::{is_reported, seen, selection, user_stack};
 #[inline]
 pub fn finished(task: Task, record: &mut Record, interval: &Interval, previous: Option<Task>) {
     let mut flags = core::mem::take(&mut record.flags);
-    if interval.missed_event && flags != Span::PREDATES {
-        maps::count(Loss::MissedEvent);
+    if interval.missed_event {
+        // The first state of a thread that predates tracing was only looked at, so it is no loss.
+        if flags != Span::PREDATES {
+            maps::count(Loss::MissedEvent);
+        }
+        return;
     }
     if !is_reported(interval.state) {
         return;
@@ -25,13 +29,13 @@ pub fn finished(task: Task, record: &mut Record, interval: &Interval, previous: 
     match selection::verdict(task, record) {
         Some(false) => return,
         Some(true) if flags == Span::PREDATES => {}
-        Some(true) => add_to_tallies(interval.state, interval.length, throttled(record, interval)),
+        Some(true) => add_to_tallies(interval, record.throttled),
         None => {
-            flags |= Span::UNJUDGED;
+            flags |= Span::SELECTION_PENDING;
             publish_cgroup(task, record);
         }
     }
-    if flags & Span::UNJUDGED != 0 || setting!(per_thread) != 0 {
+    if flags & Span::SELECTION_PENDING != 0 || setting!(per_thread) != 0 {
         send_span(task, record, interval, flags);
     }
     if interval.state != State::Running && interval.length >= setting!(threshold) {
@@ -41,12 +45,14 @@ pub fn finished(task: Task, record: &mut Record, interval: &Interval, previous: 
 
 #[inline]
 fn throttled(record: &Record, interval: &Interval) -> Nanos {
-    if interval.state.is_runqueue() { record.queue.throttled.min(interval.length) } else { 0 }
+    if interval.state.is_runqueue() { record.throttled.min(interval.length) } else { 0 }
 }
 
 #[inline]
-fn add_to_tallies(state: State, length: Nanos, throttled: Nanos) {
-    Span::split(state, length, throttled, add_to_tally);
+fn add_to_tallies(interval: &Interval, throttled: Nanos) {
+    let [throttled, rest] = interval.split_throttled(throttled);
+    throttled.inspect(|part| add_to_tally(part.state, part.length));
+    rest.inspect(|part| add_to_tally(part.state, part.length));
 }
 
 #[inline(never)]
@@ -129,9 +135,9 @@ extern "C" fn open_waits(iter: &TaskIter) -> i32 {
         return 0;
     }
     publish_cgroup(task, record);
-    explain(task, record, &interval, record.flags | Span::UNJUDGED, &mut open.wait);
+    explain(task, record, &interval, record.flags | Span::SELECTION_PENDING, &mut open.wait);
     if interval.state.is_runqueue() {
-        open.wait.span.throttled += throttle::in_leg(task, &record.queue, now);
+        open.wait.span.throttled = throttle::so_far(task, &record.throttle, interval.start, now);
     }
     waits::kernel_stack(task, &mut open.wait.stack);
     open.registers = user_stack::registers(task);

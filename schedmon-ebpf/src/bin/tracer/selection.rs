@@ -12,9 +12,9 @@ use schedmon_common::waits::traced::{Identity, Loss, ROOT_PROCESS, Span};
 use schedmon_common::{State, ThreadId};
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::iter::TaskIter;
-use schedmon_ebpf::kernel::{self, Task};
+use schedmon_ebpf::kernel::{self, Task, current};
 use schedmon_ebpf::throttle;
-use schedmon_ebpf::waits::{current, value};
+use schedmon_ebpf::waits::value;
 
 use crate::join_queue;
 use crate::maps::{self, RECORDS, ROOTS, Record, VERDICTS};
@@ -24,11 +24,7 @@ use crate::maps::{self, RECORDS, ROOTS, Record, VERDICTS};
 #[unsafe(link_section = "iter/task")]
 extern "C" fn adopt_tasks(iter: &TaskIter) -> i32 {
     let Some(task) = iter.task() else { return 0 };
-    if let Some(queue) = throttle::run_queue_of(task)
-        && let Some(address) = throttle::cpu_of(task).and_then(maps::run_queue)
-    {
-        *address = queue.address();
-    }
+    throttle::note_run_queue(task);
     if State::is_alive(task.state_bits())
         && is_chosen(task, false)
         && let Some(state) = task.present_state()

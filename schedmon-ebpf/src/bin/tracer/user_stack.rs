@@ -15,8 +15,8 @@ use schedmon_common::layout::ABSENT;
 use schedmon_common::waits::Registers;
 use schedmon_common::waits::traced::UserStack;
 use schedmon_common::{Nanos, State, ThreadId};
-use schedmon_ebpf::kernel::{self, Task};
-use schedmon_ebpf::waits::{self, current, value};
+use schedmon_ebpf::kernel::{self, Task, current};
+use schedmon_ebpf::waits::{self, value};
 
 use crate::maps::{RECORDS, Record, WAITS};
 

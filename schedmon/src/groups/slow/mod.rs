@@ -15,13 +15,14 @@ use std::{iter, mem, thread};
 
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, poll};
-use schedmon_common::waits::slow::{Settings, SlowWait as Raw};
+use schedmon_common::waits::slow::Settings;
 use schedmon_common::{Nanos, State};
 
 use self::limit::{Limit, Verdict};
 pub use self::log::Destination;
 use self::log::Log;
-use super::books::Placed;
+use self::wait::RawWait;
+use super::aggregator::Placed;
 use super::{GroupId, Monitor};
 use crate::model::Wait;
 use crate::os::clock;
@@ -35,8 +36,8 @@ const MAX_UNNAMED: usize = 256;
 const WAITS_PER_ROUND: usize = 512;
 /// A round comes this often, and whenever the ring is filling up.
 const ROUND_EVERY_MILLIS: u16 = 1000;
-/// A culprit that no poll has seen yet is worth a new poll, but no oftener than this.
-const POLL_GAP: Duration = Duration::from_millis(900);
+/// A culprit or a waker that no poll has seen yet is worth a new poll, but no oftener than this.
+const POLL_GAP: Duration = Duration::from_millis(100);
 
 pub struct SlowWaits {
     monitor: Arc<Monitor>,
@@ -49,7 +50,7 @@ pub struct SlowWaits {
 
 struct Intake {
     probe: SlowProbe,
-    unnamed: Vec<Raw>,
+    unnamed: Vec<RawWait>,
     limit: Limit<(GroupId, State), Wait>,
 }
 
@@ -108,27 +109,40 @@ impl SlowWaits {
         let now = clock::monotonic();
         limit.release(now).into_iter().for_each(|wait| self.publish(wait));
         let mut arrived = mem::take(unnamed);
-        arrived.extend(iter::from_fn(|| probe.take()).take(WAITS_PER_ROUND));
-        let unseen = |raw| self.monitor.with_books(|books| wait::has_unseen_culprit(raw, books));
-        if arrived.iter().any(unseen) {
+        let records = iter::from_fn(|| probe.take()).take(WAITS_PER_ROUND);
+        arrived.extend(records.map(|record| RawWait { record, details: None }));
+        for raw in arrived.iter_mut().filter(|it| it.state().is_runqueue() && it.details.is_none())
+        {
+            raw.details = self.monitor.log().take_slow(raw.record.identity.id, raw.end());
+        }
+        let newest_unknown = self.monitor.with_aggregator(|aggregator| {
+            arrived.iter().filter(|raw| raw.names_the_unknown(aggregator)).map(RawWait::end).max()
+        });
+        if let Some(end) = newest_unknown {
             // A failure is the polling thread's to report.
-            let _ = self.monitor.snapshot(POLL_GAP);
+            let _ =
+                self.monitor.snapshot(Duration::from_nanos(now.saturating_sub(end)).max(POLL_GAP));
         }
         for raw in arrived {
-            let insist = last || unnamed.len() == MAX_UNNAMED;
-            let (placed, culprits) = self.monitor.with_books(|books| {
-                (books.place(&raw.who, now, insist), wait::culprits(&raw, books))
+            let allow_unresolved = last || unnamed.len() == MAX_UNNAMED;
+            let described = self.monitor.with_aggregator(|aggregator| {
+                match aggregator.place(&raw.record.identity, now, allow_unresolved) {
+                    Placed::In(group, workload) => {
+                        Ok((group, raw.describe(group, workload, aggregator)))
+                    }
+                    elsewhere => Err(elsewhere),
+                }
             });
-            let (group, workload) = match placed {
-                Placed::In(group, workload) => (group, workload),
-                Placed::Later => {
+            let (group, mut wait) = match described {
+                Ok(described) => described,
+                Err(Placed::Later) => {
                     unnamed.push(raw);
                     continue;
                 }
-                Placed::Unselected => continue,
+                Err(_) => continue,
             };
-            let wait = wait::from_record(&raw, group, workload, culprits, &mut probe.frames);
-            match limit.offer((group, wait.state), raw.length, wait, now) {
+            raw.add_stacks(&mut wait, &mut probe.frames);
+            match limit.offer((group, wait.state), wait.length, wait, now) {
                 Verdict::Pass(wait) => self.publish(wait),
                 Verdict::Held => {}
                 Verdict::Dropped => drop(self.over_limit.fetch_add(1, Relaxed)),

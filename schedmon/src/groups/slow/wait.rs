@@ -1,71 +1,113 @@
-//! Turns the kernel's record of a slow wait into a [`Wait`].
+//! Turns the kernel's record of a slow wait, and what the log adds to it, into a [`Wait`].
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use schedmon_common::culprit::Holder;
-use schedmon_common::waits::slow::{Blame, SlowWait as Raw};
-use schedmon_common::{Nanos, State};
+use schedmon_common::waits::slow::SlowWait;
+use schedmon_common::wakeup::{WakeKind, Wakeup};
+use schedmon_common::{GroupHash, Nanos, State};
 
 use crate::groups::GroupId;
-use crate::groups::books::Books;
-use crate::model::{Culprit, Moment, Stacks, Task, Wait, Workload, task_name};
+use crate::groups::aggregator::Aggregator;
+use crate::groups::log::SlowDetails;
+use crate::model::{Culprit, Moment, Stacks, Task, Wait, Waker, WakerContext, Workload, task_name};
 use crate::probe::waits::KernelFrames;
 
-pub(super) fn from_record(
-    raw: &Raw,
-    group: GroupId,
-    workload: Arc<Workload>,
-    culprits: Vec<Culprit>,
-    frames: &mut KernelFrames,
-) -> Wait {
-    let mut waker = frames.waker(&raw.waking);
-    let mut stacks = Stacks { kernel: frames.name(&raw.stack), user: Vec::new() };
-    // Whoever reads the log or the API need not learn where the kernel was loaded.
-    let wakers = waker.iter_mut().flat_map(|waker| &mut waker.stacks.kernel);
-    stacks.kernel.iter_mut().chain(wakers).for_each(|frame| frame.address = 0);
-    let task = Task::new(raw.who.tid, raw.who.pid, &raw.who.thread);
-    Wait {
-        process: Some(task_name(&raw.who.process)),
-        workload: Some(workload),
-        group: Some(group.0),
-        open: raw.flags & Raw::OPEN != 0,
-        lower_bound: raw.flags & Raw::PREDATES != 0,
-        waker,
-        culprits,
-        stacks,
-        ..Wait::new(task, State::from_index(raw.state as u8), Moment::at(raw.start), raw.length)
+pub(super) struct RawWait {
+    pub record: SlowWait,
+    /// Only a wait for a CPU has them.
+    pub details: Option<SlowDetails>,
+}
+
+impl RawWait {
+    pub fn state(&self) -> State {
+        State::from_index(self.record.state as u8)
     }
-}
 
-fn samples(raw: &Raw) -> impl Iterator<Item = &Blame> {
-    raw.culprits.as_flattened().iter().filter(|sample| sample.length > 0)
-}
-
-pub(super) fn has_unseen_culprit(raw: &Raw, books: &Books) -> bool {
-    let is_a_task = |holder: &Holder| ![Holder::UNKNOWN, Holder::IDLE].contains(holder);
-    samples(raw).any(|Blame { holder, .. }| is_a_task(holder) && books.labels(holder.tag).is_none())
-}
-
-/// Who held the CPU during a run-queue wait, the worst first. Their times add up to the wait.
-pub(super) fn culprits(raw: &Raw, books: &Books) -> Vec<Culprit> {
-    if !State::from_index(raw.state as u8).is_runqueue() {
-        return Vec::new();
+    pub fn end(&self) -> Nanos {
+        self.record.start + self.record.length
     }
-    let sampled: Nanos = samples(raw).map(|sample| sample.length).sum();
-    let rest = Blame { holder: Holder::UNKNOWN, length: raw.length.saturating_sub(sampled) };
-    let mut culprits: Vec<Culprit> = Vec::new();
-    for Blame { holder, length } in samples(raw).chain([&rest]).filter(|part| part.length > 0) {
-        let cause = Some(holder.cause_for(&raw.victim));
-        let group = books.labels(holder.tag);
-        let labels = group.iter().flat_map(|labels| labels.iter());
-        let labels: BTreeMap<_, _> = labels.map(|(by, value)| (by.name(), value.into())).collect();
-        match culprits.iter_mut().find(|known| known.cause == cause && known.labels == labels) {
-            Some(known) => known.length += length,
-            None => culprits.push(Culprit { cause, length: *length, task: None, labels }),
+
+    /// Whether it names a group or a thread that has not reported yet.
+    pub fn names_the_unknown(&self, aggregator: &Aggregator) -> bool {
+        self.details.as_ref().is_some_and(|SlowDetails { holders, wakeup, .. }| {
+            holders.keys().any(|&holder| holder.is_thread() && aggregator.labels(holder).is_none())
+                || wakeup
+                    .is_some_and(|it| is_by_task(&it) && aggregator.identity(it.waker).is_none())
+        })
+    }
+
+    /// All but the stacks, which need no aggregator.
+    pub fn describe(
+        &self,
+        group: GroupId,
+        workload: Arc<Workload>,
+        aggregator: &Aggregator,
+    ) -> Wait {
+        let SlowWait { identity, start, length, flags, .. } = &self.record;
+        let task = Task::new(identity.tid, identity.pid, &identity.thread);
+        let details = self.details.as_ref();
+        Wait {
+            process: Some(task_name(&identity.process)),
+            workload: Some(workload),
+            group: Some(group.0),
+            open: flags & SlowWait::OPEN != 0,
+            lower_bound: flags & SlowWait::PREDATES != 0,
+            cpu: details.map(|details| details.cpu),
+            waker: details.and_then(|details| waker(&details.wakeup?, aggregator)),
+            culprits: self.culprits(aggregator),
+            ..Wait::new(task, self.state(), Moment::at(*start), *length)
         }
     }
-    culprits.sort_by_key(|culprit| Reverse(culprit.length));
-    culprits
+
+    pub fn add_stacks(&self, wait: &mut Wait, frames: &mut KernelFrames) {
+        wait.waker = wait.waker.take().or_else(|| frames.waker(&self.record.waking));
+        wait.stacks.kernel = frames.name(&self.record.stack);
+        // Whoever reads the log or the API need not learn where the kernel was loaded.
+        let wakers = wait.waker.iter_mut().flat_map(|waker| &mut waker.stacks.kernel);
+        wait.stacks.kernel.iter_mut().chain(wakers).for_each(|frame| frame.address = 0);
+    }
+
+    /// Who held the CPU during a run-queue wait, the worst first. Their times add up to the wait.
+    fn culprits(&self, aggregator: &Aggregator) -> Vec<Culprit> {
+        if !self.state().is_runqueue() {
+            return Vec::new();
+        }
+        let unknown = [(GroupHash::UNKNOWN, self.record.length)];
+        let holders = self.details.iter().flat_map(|it| it.holders.iter().map(|(&a, &b)| (a, b)));
+        let mut culprits: Vec<Culprit> = Vec::new();
+        for (holder, length) in
+            holders.chain(unknown.into_iter().filter(|_| self.details.is_none()))
+        {
+            let cause = Some(holder.cause_for(self.record.identity.group));
+            let labels = aggregator.labels(holder).into_iter().flat_map(|labels| labels.iter());
+            let labels: BTreeMap<_, _> =
+                labels.map(|(by, value)| (by.name(), value.into())).collect();
+            match culprits.iter_mut().find(|known| known.cause == cause && known.labels == labels) {
+                Some(known) => known.length += length,
+                None => culprits.push(Culprit { cause, length, task: None, labels }),
+            }
+        }
+        culprits.sort_by_key(|culprit| Reverse(culprit.length));
+        culprits
+    }
+}
+
+fn is_by_task(wakeup: &Wakeup) -> bool {
+    matches!(wakeup.kind, WakeKind::Task | WakeKind::Fork)
+}
+
+/// `None` where it is not known: the task that an interrupt may have hit is never named instead.
+fn waker(wakeup: &Wakeup, aggregator: &Aggregator) -> Option<Waker> {
+    let context = match wakeup.kind {
+        WakeKind::Unknown => return None,
+        WakeKind::Interrupt => WakerContext::Interrupt { handler: None },
+        WakeKind::Softirq => WakerContext::Softirq { handler: None },
+        WakeKind::Task | WakeKind::Fork => {
+            let identity = aggregator.identity(wakeup.waker)?;
+            WakerContext::Task(Task::new(identity.tid, identity.pid, &identity.thread))
+        }
+    };
+    Some(Waker { context, cpu: wakeup.cpu, stacks: Stacks::default() })
 }

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use prometheus_client::encoding::{MetricEncoder, NativeHistogram, NoLabelSet};
-use schedmon_common::buckets::SCHEMA;
 
 use crate::metrics::histogram::Span;
 
+/// Prometheus's name for a factor of √2.
+const SCHEMA: i32 = 1;
 /// The classic bounds are 0, and the powers of 4 up to this one: about 1.1 × 10¹².
 const LAST_POWER: usize = 20;
 /// Native buckets are a factor of √2 apart, so every classic bound is one of theirs.

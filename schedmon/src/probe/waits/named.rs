@@ -2,6 +2,7 @@
 
 use schedmon_common::waits::traced::Span;
 use schedmon_common::waits::{self as raw, Waking};
+use schedmon_common::wakeup::WakeKind;
 
 use crate::model::{Frame, Stacks, Task, Waker, WakerContext};
 
@@ -33,8 +34,8 @@ const SOFTIRQ_DISPATCHERS: [&str; 2] = ["handle_softirqs", "__do_softirq"];
 const TRACING: [&str; 4] = ["bpf_", "__bpf_trace_", "__traceiter_", "[unknown]"];
 
 impl Waker {
-    /// The stack tells an interrupt from the task that it hit. `preempt_count` would too, but
-    /// where it lives and what its bits mean both change from one kernel to the next.
+    /// The kernel side tells an interrupt from the task that it hit, and the stack names its
+    /// handler. On a kernel that hides its `preempt_count`, the stack has to tell both.
     pub fn from_stack(waking: &Waking, mut stack: Vec<Frame>) -> Self {
         let is_one_of = |frame: &Frame, starts: &[&str]| {
             starts.iter().any(|start| frame.name().starts_with(start))
@@ -55,7 +56,11 @@ impl Waker {
                 stack.truncate(depth + 1);
                 context
             }
-            None => WakerContext::Task(waking.waker.into()),
+            None => match WakeKind::from_index(waking.kind as u8) {
+                WakeKind::Interrupt => WakerContext::Interrupt { handler: None },
+                WakeKind::Softirq => WakerContext::Softirq { handler: None },
+                _ => WakerContext::Task(waking.waker.into()),
+            },
         };
         Self { context, cpu: waking.cpu, stacks: Stacks { kernel: stack, user: Vec::new() } }
     }

@@ -4,9 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
-
-use schedmon_common::State;
-use schedmon_common::waits::slow::{NEVER, Settings, SlowWait};
+use schedmon_common::waits::slow::SlowWait;
 
 use super::frames::KernelFrames;
 use crate::probe::object::Object;
@@ -17,11 +15,7 @@ pub struct SlowProbe {
 }
 
 impl SlowProbe {
-    pub(in crate::probe) fn attach(object: &mut Object, settings: &Settings) -> Result<Self> {
-        let in_d = [State::Blocked, State::IoWait];
-        if in_d.iter().any(|&state| settings.thresholds[state as usize] != NEVER) {
-            object.attach(&["sched_waking"])?;
-        }
+    pub(in crate::probe) fn take_from(object: &mut Object) -> Result<Self> {
         Ok(Self { ring: object.take_map("SLOW_WAITS")?, frames: KernelFrames::load(object)? })
     }
 

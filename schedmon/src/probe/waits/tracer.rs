@@ -18,7 +18,7 @@ use schedmon_common::{Nanos, Pid, State, Tid};
 
 use super::frames::KernelFrames;
 use crate::probe::CgroupPaths;
-use crate::probe::object::{Object, Plain, possible_cpus};
+use crate::probe::object::{Object, Plain};
 
 /// The rings hold 3,000 waits, or about 500 with user stacks, and 110,000 spans.
 const WAITS_BYTES: u32 = 4 << 20;
@@ -91,7 +91,7 @@ impl Plan {
             attach_resume(object);
         }
         if self.states.contains(&State::Throttled) {
-            object.attach(&["sched_migrate_task"])?;
+            object.attach(&["sched_migrate_task", "cgroup_attach_task"])?;
         }
         object.attach(&["sched_waking", "sched_wakeup", "sched_switch", "sched_wakeup_new"])?;
         object.attach(&["sched_process_exit", "task_newtask"])?;
@@ -132,7 +132,6 @@ impl Tracer {
                     if plan.per_thread || plan.by_identity { SPANS_BYTES } else { UNUSED_BYTES },
                 ),
                 ("ROOTS", (plan.pids.len() + plan.tids.len() + 1) as u32),
-                ("RUN_QUEUES", possible_cpus()?),
             ],
         )?;
         let mut roots: HashMap<_, u32, u32> = object.take_map("ROOTS")?;

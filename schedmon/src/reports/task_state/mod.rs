@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
+use schedmon_common::ledger::Interval;
 use schedmon_common::waits::traced::{OpenWait, Span};
 use schedmon_common::{Nanos, State};
 
@@ -203,14 +204,14 @@ impl<W: Write> Report<W> {
     fn read_span(&mut self) -> Option<()> {
         let span = self.tracer.next_span()?;
         if self.is_selected(&span) && !span.has(Span::PREDATES) {
-            Span::split(span.state(), span.length, span.throttled, |state, length| {
-                if span.has(Span::UNJUDGED) {
+            for Interval { state, length, .. } in span.parts().into_iter().flatten() {
+                if span.has(Span::SELECTION_PENDING) {
                     self.interval.row(None, state).record(length.into());
                 }
                 if self.options.per_thread {
                     self.interval.row(Some(Task::from(&span)), state).record(length.into());
                 }
-            });
+            }
         }
         Some(())
     }
@@ -227,7 +228,8 @@ impl<W: Write> Report<W> {
     }
 
     fn is_selected(&mut self, span: &Span) -> bool {
-        !span.has(Span::UNJUDGED) || self.selector.selects(&mut self.tracer, &span.identity)
+        !span.has(Span::SELECTION_PENDING)
+            || self.selector.selects(&mut self.tracer, &span.identity)
     }
 
     fn print(&mut self, waits: Vec<TracedWait>) -> io::Result<()> {

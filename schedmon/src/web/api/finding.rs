@@ -36,7 +36,7 @@ pub struct Finding {
 #[derive(Serialize)]
 pub struct Culprit {
     cause: &'static str,
-    /// For a neighbor that has a name.
+    /// For another group that has a name.
     group: Option<Named>,
     pub seconds: f64,
     share: f64,
@@ -47,13 +47,15 @@ pub struct Culprit {
 /// Worst first.
 pub fn culprits(usage: &Usage) -> Vec<Culprit> {
     let mut unnamed = usage.counters.causes;
-    let named: u128 = usage.neighbors.iter().map(|(_, wait)| wait).sum();
-    unnamed[Cause::Neighbor as usize] = unnamed[Cause::Neighbor as usize].saturating_sub(named);
-    let whole = seconds(named + unnamed.iter().sum::<u128>());
+    for culprit in &usage.culprits {
+        let rest = &mut unnamed[culprit.cause as usize];
+        *rest = rest.saturating_sub(culprit.wait);
+    }
+    let named = usage.culprits.iter();
+    let whole = seconds(named.clone().map(|culprit| culprit.wait).chain(unnamed).sum::<u128>());
 
     let unnamed = Cause::ALL.into_iter().zip(unnamed).map(|(cause, wait)| (cause, None, wait));
-    let named = usage.neighbors.iter();
-    let named = named.map(|(labels, wait)| (Cause::Neighbor, Some(Named::new(labels)), *wait));
+    let named = named.map(|it| (it.cause, Some(Named::new(&it.labels)), it.wait));
     let mut all: Vec<_> = named.chain(unnamed).filter(|&(.., wait)| wait > 0).collect();
     all.sort_by_key(|&(.., wait)| std::cmp::Reverse(wait));
     let describe = |(cause, group, wait): (Cause, Option<Named>, u128)| Culprit {

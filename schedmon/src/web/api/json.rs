@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use schedmon_common::{PerState, State};
+use schedmon_common::{PerState, State, buckets};
 use serde::{Serialize, Serializer};
 
 use crate::groups::{Counters, Dimension, Histogram, Labels};
@@ -26,6 +26,12 @@ impl<T: Serialize> Serialize for ByState<T> {
 pub const WAITING: [State; 5] =
     [State::Woken, State::Preempted, State::Throttled, State::Blocked, State::IoWait];
 
+/// The buckets that the API lists: a factor of √2 apart, from 0.95 µs to 64 s. That is as fine as a
+/// chart can show. Its percentiles come from finer ones.
+pub fn bucket_ends() -> impl Iterator<Item = usize> {
+    (buckets::ending_at(-20)..=buckets::ending_at(6)).step_by(buckets::PER_OCTAVE / 2)
+}
+
 /// Finished intervals.
 #[derive(Serialize)]
 pub struct Intervals {
@@ -46,7 +52,8 @@ impl Intervals {
             total: seconds(histogram.sum),
             p50: percentile(50),
             p99: percentile(99),
-            buckets: with_buckets.then(|| histogram.counts.into()),
+            buckets: with_buckets
+                .then(|| histogram.coarser(bucket_ends()).map(|(_, count)| count).collect()),
         }
     }
 

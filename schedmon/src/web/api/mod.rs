@@ -130,6 +130,6 @@ fn status(api: &Api, query: Query) -> Result<Status, Refusal> {
         cpus: sysconf(SysconfVar::_NPROCESSORS_ONLN).unwrap_or_default(),
         started: Moment::at(api.started),
         history,
-        bucket_bounds: (0..buckets::COUNT - 1).map(buckets::bound).collect(),
+        bucket_bounds: json::bucket_ends().map(buckets::bound).collect(),
     })
 }

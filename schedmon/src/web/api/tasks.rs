@@ -57,13 +57,13 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Page<Task>, Refusal> {
     let mut pager = query.finish_paged(matches!(sort, Sort::Tid | Sort::Name))?;
 
     let snapshot = api.monitor.threads(api.max_age(), |thread| {
-        let who = &thread.who;
-        if filter.admits(thread.group, who.pid, who.tid, thread.state) {
+        let identity = &thread.identity;
+        if filter.admits(thread.group, identity.pid, identity.tid, thread.state) {
             let (name, process) =
-                (printable(until_nul(&who.thread)), printable(until_nul(&who.process)));
+                (printable(until_nul(&identity.thread)), printable(until_nul(&identity.process)));
             if filter.search.finds([&*name, &*process]) {
                 let task = describe(thread, name.into(), process.into());
-                pager.offer(sort.key(&task), who.id.0, (task, thread.state, thread.open));
+                pager.offer(sort.key(&task), identity.id.0, (task, thread.state, thread.open));
             }
         }
     })?;
@@ -83,14 +83,14 @@ fn describe(thread: &Thread, name: String, process: String) -> Task {
         let open = if state == thread.state { thread.open } else { 0 };
         Ledger {
             total: seconds(thread.time(state)),
-            count: thread.count(state),
+            count: finished.count,
             longest: seconds(finished.longest.max(open)),
             when: (finished.longest > 0).then(|| Moment::at(finished.longest_start)),
         }
     };
     Task {
-        tid: thread.who.tid,
-        pid: thread.who.pid,
+        tid: thread.identity.tid,
+        pid: thread.identity.pid,
         name,
         process,
         group: thread.group,

@@ -74,7 +74,7 @@ mod tests {
             let mut usage = Usage { start, end: start + 3 * SECOND, ..Usage::default() };
             usage.counters.time[0] = (3 * SECOND).into();
             for histogram in &mut usage.counters.histograms {
-                histogram.counts[..buckets].fill(1000);
+                (0..buckets).for_each(|bucket| histogram.add(bucket, 1000));
             }
             track.push(&usage, allowance);
             assert!(track.bytes() <= allowance);

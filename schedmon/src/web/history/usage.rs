@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schedmon_common::culprit::Cause;
 use schedmon_common::{Nanos, buckets};
 
 use crate::groups::{Counters, Group, Labels};
@@ -11,17 +12,24 @@ pub struct Usage {
     pub start: Nanos,
     pub end: Nanos,
     pub counters: Counters,
-    /// The wait for each named neighbor.
-    pub neighbors: Vec<(Arc<Labels>, u128)>,
+    pub culprits: Vec<NamedWait>,
 }
 
-/// A [`Usage`] in some tens to hundreds of bytes, where its counters take 3 KiB.
+/// The run-queue wait for one other group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedWait {
+    pub cause: Cause,
+    pub labels: Arc<Labels>,
+    pub wait: u128,
+}
+
+/// A [`Usage`] in some tens to hundreds of bytes.
 pub struct Step {
     pub start: Nanos,
     pub end: Nanos,
     /// For each counter above zero, the distance from the last such and the value, in LEB128.
     counters: Box<[u8]>,
-    neighbors: Box<[(Arc<Labels>, Nanos)]>,
+    culprits: Box<[NamedWait]>,
 }
 
 /// What the allocator adds to each of a step's two blocks, at most.
@@ -34,14 +42,18 @@ impl Usage {
         if let Some(earlier) = earlier {
             counters.subtract(&earlier.counters);
         }
-        let known = earlier.map_or(&[][..], |earlier| &earlier.neighbors.named);
-        let neighbors = group.neighbors.named.iter().map(|now| {
-            let before = known.iter().find(|before| before.labels == now.labels);
-            // A neighbor that lost its place and came back starts from zero.
-            let growth = before.and_then(|before| now.wait.checked_sub(before.wait));
-            (now.labels.clone(), growth.unwrap_or(now.wait))
+        let culprits = [Cause::Neighbor, Cause::Own].into_iter().flat_map(|cause| {
+            group.culprits(cause).named().map(move |(labels, wait)| {
+                // A culprit that was forgotten and came back starts from zero.
+                let before = earlier.map_or(0, |earlier| earlier.culprits(cause).wait_for(labels));
+                NamedWait {
+                    cause,
+                    labels: labels.clone(),
+                    wait: wait.checked_sub(before).unwrap_or(wait),
+                }
+            })
         });
-        Self { start, end, counters, neighbors: neighbors.filter(|(_, wait)| *wait > 0).collect() }
+        Self { start, end, counters, culprits: culprits.filter(|it| it.wait > 0).collect() }
     }
 
     /// The sum of steps that follow each other.
@@ -56,10 +68,12 @@ impl Usage {
                 position += distance as usize;
                 add(&mut sum.counters, position, value);
             }
-            for (labels, wait) in &step.neighbors {
-                match sum.neighbors.iter_mut().find(|(known, _)| known == labels) {
-                    Some((_, sum)) => *sum += u128::from(*wait),
-                    None => sum.neighbors.push((labels.clone(), (*wait).into())),
+            for culprit in &step.culprits {
+                let is_same =
+                    |it: &&mut NamedWait| it.cause == culprit.cause && it.labels == culprit.labels;
+                match sum.culprits.iter_mut().find(is_same) {
+                    Some(known) => known.wait += culprit.wait,
+                    None => sum.culprits.push(culprit.clone()),
                 }
             }
         }
@@ -68,36 +82,35 @@ impl Usage {
 
     pub fn pack(&self) -> Step {
         let (mut bytes, mut last) = (Vec::with_capacity(1024), 0);
-        for (position, value) in numbers(&self.counters).enumerate().filter(|&(_, value)| value > 0)
-        {
+        for (position, value) in numbers(&self.counters).filter(|&(_, value)| value > 0) {
             put(&mut bytes, (position - last) as u128);
             put(&mut bytes, value);
             last = position;
         }
-        let neighbors =
-            self.neighbors.iter().map(|(labels, wait)| (labels.clone(), *wait as Nanos));
         Step {
             start: self.start,
             end: self.end,
             counters: bytes[..].into(),
-            neighbors: neighbors.collect(),
+            culprits: self.culprits[..].into(),
         }
     }
 }
 
 impl Step {
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.counters.len() + size_of_val(&*self.neighbors) + 2 * BLOCK_OVERHEAD
+        size_of::<Self>() + self.counters.len() + size_of_val(&*self.culprits) + 2 * BLOCK_OVERHEAD
     }
 }
 
-/// Every counter, in the order of the positions that [`add`] takes.
-fn numbers(counters: &Counters) -> impl Iterator<Item = u128> {
+/// The counters that are in use, each with the position that [`add`] takes, in ascending order.
+fn numbers(counters: &Counters) -> impl Iterator<Item = (usize, u128)> {
     let Counters { time, histograms, causes, migrations } = counters;
-    let histograms = histograms.iter().flat_map(|histogram| {
-        histogram.counts.iter().map(|&count| count.into()).chain([histogram.sum])
+    let starts = (time.len() + causes.len() + 1..).step_by(buckets::COUNT + 1);
+    let histograms = starts.zip(histograms).flat_map(|(start, histogram)| {
+        let counts = histogram.buckets().map(move |(bucket, count)| (start + bucket, count.into()));
+        counts.chain([(start + buckets::COUNT, histogram.sum)])
     });
-    time.iter().chain(causes).copied().chain([(*migrations).into()]).chain(histograms)
+    time.iter().chain(causes).copied().chain([(*migrations).into()]).enumerate().chain(histograms)
 }
 
 fn add(counters: &mut Counters, position: usize, value: u128) {
@@ -108,9 +121,9 @@ fn add(counters: &mut Counters, position: usize, value: u128) {
     };
     let Some(position) = position.checked_sub(1) else { return *migrations += value as u64 };
     let histogram = &mut histograms[position / (buckets::COUNT + 1)];
-    match histogram.counts.get_mut(position % (buckets::COUNT + 1)) {
-        Some(count) => *count += value as u64,
-        None => histogram.sum += value,
+    match position % (buckets::COUNT + 1) {
+        buckets::COUNT => histogram.sum += value,
+        bucket => histogram.add(bucket, value as u64),
     }
 }
 
@@ -139,19 +152,23 @@ mod tests {
 
     #[test]
     fn packing_keeps_every_counter_exactly() {
-        let count = numbers(&Counters::default()).count();
+        let count = numbers(&Counters::default()).last().unwrap().0 + 1;
         for stride in [1, 2, 7, 200] {
             let mut usage = Usage::default();
-            let mut expected = vec![0; count];
+            let mut expected = Vec::new();
             for position in (stride - 1..count).step_by(stride) {
                 let value = (1 << (position % 60)) + position as u128;
                 add(&mut usage.counters, position, value);
-                expected[position] = 2 * value;
+                expected.push((position, 2 * value));
             }
-            usage.neighbors.push((Arc::default(), 21));
+            let culprit = |wait| NamedWait { cause: Cause::Own, labels: Arc::default(), wait };
+            usage.culprits.push(culprit(21));
             let twice = Usage::sum(&[usage.pack(), usage.pack()]);
-            assert_eq!(numbers(&twice.counters).collect::<Vec<_>>(), expected);
-            assert_eq!(twice.neighbors, [(Arc::default(), 42)]);
+            assert_eq!(
+                numbers(&twice.counters).filter(|it| it.1 > 0).collect::<Vec<_>>(),
+                expected
+            );
+            assert_eq!(twice.culprits, [culprit(42)]);
         }
     }
 }

@@ -1,0 +1,373 @@
+//! The log: a ring of records for each CPU, which only that CPU writes and user space maps.
+//!
+//! A record stands on its own. It carries the lengths that the kernel has worked out and the
+//! groups that they belong to, so histograms need no order between CPUs and no table of threads.
+//!
+//! # Publishing a record
+//!
+//! arm64 may show a CPU's stores to another in any order, and eBPF has no plain fence before Linux
+//! 6.15. So no index says that a record is ready. Instead, the top bit of each of its eight words
+//! says on which lap of the ring it was written: set on the first, clear on the second, and so on.
+//!
+//! - An aligned 64-bit store is seen whole or not at all, and the writer stores all eight words.
+//! - The reader has seen each word's value from the lap before, so it never sees an older one.
+//! - The writer stays less than a lap ahead of the reader, so there is no newer one either.
+//!
+//! A word therefore holds this lap's value or the last one's, and its bit tells which. The reader
+//! copies the eight words and takes the copy only when all carry this lap's bit, whatever the order
+//! in which they arrived. In the other direction, it stores its position with release order, after
+//! its loads. The writer's stores depend on a branch on that position, and no CPU makes a store
+//! visible before the branch that leads to it is decided.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::clock::Clock;
+use crate::wakeup::{WakeKind, Wakeup};
+use crate::{GroupHash, Nanos, State, ThreadId};
+
+/// A length of time in 31 bits. It is exact up to 268 ms. Beyond that, three bits count how often
+/// it was divided by 16, which keeps seven digits and the order, for up to two years.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Length(u32);
+
+impl Length {
+    const EXACT_BITS: u32 = 28;
+
+    #[inline]
+    pub fn new(nanos: Nanos) -> Self {
+        if nanos >> Self::EXACT_BITS == 0 { Self(nanos as u32) } else { Self::rounded(nanos) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn rounded(nanos: Nanos) -> Self {
+        let nanos = nanos.min((1 << 56) - 1);
+        let exponent = ((nanos >> Self::EXACT_BITS) | 1).ilog2() / 4 + 1;
+        Self(exponent << Self::EXACT_BITS | (nanos >> (4 * exponent)) as u32)
+    }
+
+    #[inline]
+    pub const fn nanos(self) -> Nanos {
+        (self.0 as Nanos & ((1 << Self::EXACT_BITS) - 1)) << (4 * (self.0 >> Self::EXACT_BITS & 7))
+    }
+}
+
+/// What one CPU's programs keep. They run with interrupts off, and only `read` has another writer.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cpu {
+    /// How many records this CPU has written.
+    pub written: u64,
+    /// How many of them user space has read.
+    pub read: u64,
+    /// It is 1 while the last switch is missing from the log.
+    pub has_gap: u64,
+    /// Where its log starts among all records, and its length as a power of two. User space sets
+    /// both before anything is attached.
+    pub start: u32,
+    pub capacity_log2: u32,
+    /// The run-queue lock guards this, as wakeups from other CPUs use it too.
+    pub clock: Clock,
+    /// Keeps the next CPU's entry out of this one's pair of cache lines.
+    padding: [u64; 8],
+}
+
+/// A place in a [`Record`].
+#[derive(Clone, Copy)]
+struct Field {
+    word: usize,
+    shift: u32,
+    bits: u32,
+}
+
+const fn field(word: usize, shift: u32, bits: u32) -> Field {
+    Field { word, shift, bits }
+}
+
+const TIME: Field = field(0, 0, 63);
+const OUTGOING_GROUP: Field = field(1, 0, 63);
+const INCOMING_GROUP: Field = field(2, 0, 63);
+const INCOMING: Field = field(3, 0, ThreadId::BITS);
+const WAKER: Field = field(4, 0, ThreadId::BITS);
+/// The waker's CPU, or the CPU that a migrating thread leaves.
+const OTHER_CPU: Field = field(4, ThreadId::BITS, 12);
+const RUN: Field = field(5, 0, 31);
+const WAIT: Field = field(5, 32, 31);
+const SLEEP: Field = field(6, 0, 31);
+const THROTTLED: Field = field(6, 32, 31);
+/// From the waking to the start of the wait.
+const WAKING_DELAY: Field = field(7, 0, 31);
+// A state's field has the state's index and the bit `PRESENT`, or is zero.
+const RUN_STATE: Field = field(7, 32, 4);
+const WAIT_STATE: Field = field(7, 36, 4);
+const SLEEP_STATE: Field = field(7, 40, 4);
+const OUTGOING_STATE: Field = field(7, 44, 4);
+const WAKE_KIND: Field = field(7, 48, 3);
+const FLAGS: Field = field(7, 51, 4);
+const PRESENT: u64 = State::COUNT as u64;
+const LAP: u64 = 1 << 63;
+
+#[derive(Clone, Copy)]
+pub enum Flag {
+    /// The record is no switch: the incoming thread moved to another run queue while it waited.
+    Migration = 1,
+    /// The wait that ends here has such records.
+    Migrated = 2,
+    /// The wait that ends here was also sent as a slow one.
+    Slow = 4,
+    /// The switch before this one is missing.
+    AfterGap = 8,
+}
+
+/// One switch, in one cache line. Each field is set at most once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Record(pub [u64; 8]);
+
+impl Record {
+    #[inline]
+    pub fn at(time: Nanos) -> Self {
+        let mut record = Self([0; _]);
+        record.set(TIME, time);
+        record
+    }
+
+    #[inline]
+    pub fn migration(time: Nanos, thread: ThreadId, from_cpu: u32) -> Self {
+        let mut record = Self::at(time);
+        record.set(INCOMING, thread.0);
+        record.set(OTHER_CPU, u64::from(from_cpu) % (1 << OTHER_CPU.bits));
+        record.mark(Flag::Migration);
+        record
+    }
+
+    /// The caller's value fits the field. A mask here would cost every switch a dozen instructions.
+    #[inline]
+    fn set(&mut self, field: Field, value: u64) {
+        self.0[field.word] |= value << field.shift;
+    }
+
+    #[inline]
+    const fn get(&self, field: Field) -> u64 {
+        self.0[field.word] >> field.shift & ((1 << field.bits) - 1)
+    }
+
+    #[inline]
+    fn set_interval(&mut self, fields: (Field, Field), state: State, length: Length) {
+        self.set(fields.0, PRESENT | state as u64);
+        self.set(fields.1, length.0.into());
+    }
+
+    #[inline]
+    fn state(&self, field: Field) -> Option<State> {
+        (self.get(field) & PRESENT != 0).then(|| State::from_index(self.get(field) as u8))
+    }
+
+    #[inline]
+    const fn length(&self, field: Field) -> Nanos {
+        Length(self.get(field) as u32).nanos()
+    }
+
+    /// The bit that each word has at this position, in a ring of 2^`capacity_log2` records.
+    #[inline]
+    pub const fn lap(position: u64, capacity_log2: u32) -> u64 {
+        !(position >> capacity_log2) << 63
+    }
+
+    /// Whether all of it was written on this lap.
+    #[inline]
+    pub fn is_of_lap(&self, lap: u64) -> bool {
+        self.0.iter().fold(0, |differences, word| differences | word ^ lap) & LAP == 0
+    }
+
+    #[inline]
+    pub fn mark(&mut self, flag: Flag) {
+        self.set(FLAGS, flag as u64);
+    }
+
+    #[inline]
+    pub const fn has(&self, flag: Flag) -> bool {
+        self.get(FLAGS) & flag as u64 != 0
+    }
+
+    #[inline]
+    pub fn set_outgoing(&mut self, group: GroupHash) {
+        self.set(OUTGOING_GROUP, group.0);
+    }
+
+    /// `state` is `Running` unless an event was missed. `into` is `None` at a thread's last switch.
+    #[inline]
+    pub fn set_run(&mut self, state: State, length: Length, into: Option<State>) {
+        self.set_interval((RUN_STATE, RUN), state, length);
+        self.set(OUTGOING_STATE, into.map_or(0, |state| PRESENT | state as u64));
+    }
+
+    /// Says how long the outgoing group had the CPU, where that is no interval of any thread.
+    #[inline]
+    pub fn set_held(&mut self, length: Length) {
+        self.set(RUN, length.0.into());
+    }
+
+    #[inline]
+    pub fn set_incoming(&mut self, thread: ThreadId, group: GroupHash) {
+        self.set(INCOMING, thread.0);
+        self.set(INCOMING_GROUP, group.0);
+    }
+
+    #[inline]
+    pub fn set_sleep(&mut self, state: State, length: Length) {
+        self.set_interval((SLEEP_STATE, SLEEP), state, length);
+    }
+
+    #[inline]
+    pub fn set_throttled(&mut self, length: Length) {
+        self.set(THROTTLED, length.0.into());
+    }
+
+    /// `state` is `Woken` or `Preempted` unless an event was missed.
+    #[inline]
+    pub fn set_wait(&mut self, state: State, length: Length) {
+        self.set_interval((WAIT_STATE, WAIT), state, length);
+    }
+
+    /// A waker and its CPU, packed as [`Self::set_waker`] takes them.
+    #[inline]
+    pub const fn pack_waker(waker: ThreadId, cpu: u32) -> u64 {
+        waker.0 | (cpu as u64 % (1 << OTHER_CPU.bits)) << OTHER_CPU.shift
+    }
+
+    #[inline]
+    pub fn set_waker(&mut self, packed: u64, kind: u8, delay: Length) {
+        self.set(WAKER, packed);
+        self.set(WAKE_KIND, kind.into());
+        self.set(WAKING_DELAY, delay.0.into());
+    }
+
+    #[inline]
+    pub const fn time(&self) -> Nanos {
+        self.get(TIME)
+    }
+
+    #[inline]
+    pub const fn outgoing_group(&self) -> GroupHash {
+        GroupHash(self.get(OUTGOING_GROUP))
+    }
+
+    /// The state that the outgoing thread enters, if it is one and lives on.
+    #[inline]
+    pub fn outgoing_state(&self) -> Option<State> {
+        self.state(OUTGOING_STATE)
+    }
+
+    #[inline]
+    pub const fn incoming(&self) -> ThreadId {
+        ThreadId(self.get(INCOMING))
+    }
+
+    #[inline]
+    pub const fn incoming_group(&self) -> GroupHash {
+        GroupHash(self.get(INCOMING_GROUP))
+    }
+
+    /// The CPU that a migrating thread leaves.
+    #[inline]
+    pub const fn migrated_from(&self) -> u32 {
+        self.get(OTHER_CPU) as u32
+    }
+
+    /// How long the outgoing group is known to have had the CPU.
+    #[inline]
+    pub fn held(&self) -> Nanos {
+        self.state(RUN_STATE)
+            .filter(|&state| state != State::Running)
+            .map_or(self.length(RUN), |_| 0)
+    }
+
+    /// The interval that the outgoing thread ends.
+    #[inline]
+    pub fn run(&self) -> Option<(State, Nanos)> {
+        Some((self.state(RUN_STATE)?, self.length(RUN)))
+    }
+
+    /// The incoming thread's sleep, which came before its wait.
+    #[inline]
+    pub fn sleep(&self) -> Option<(State, Nanos)> {
+        Some((self.state(SLEEP_STATE)?, self.length(SLEEP)))
+    }
+
+    #[inline]
+    pub fn throttled(&self) -> Option<(State, Nanos)> {
+        (self.get(THROTTLED) != 0).then(|| (State::Throttled, self.length(THROTTLED)))
+    }
+
+    /// The incoming thread's wait, less the throttled part, which comes first.
+    #[inline]
+    pub fn wait(&self) -> Option<(State, Nanos)> {
+        Some((self.state(WAIT_STATE)?, self.length(WAIT)))
+    }
+
+    #[inline]
+    pub fn intervals(&self) -> [Option<(State, Nanos)>; 4] {
+        [self.run(), self.sleep(), self.throttled(), self.wait()]
+    }
+
+    /// The incoming thread's whole wait for the CPU.
+    #[inline]
+    pub const fn delay(&self) -> Nanos {
+        self.length(WAIT) + self.length(THROTTLED)
+    }
+
+    /// What began the incoming thread's wait, unless it was preempted.
+    pub fn wakeup(&self) -> Option<Wakeup> {
+        let kind = WakeKind::from_index(self.get(WAKE_KIND) as u8);
+        (kind != WakeKind::Unknown || self.get(WAKER) != 0).then(|| Wakeup {
+            waker: ThreadId(self.get(WAKER)),
+            cpu: self.get(OTHER_CPU) as u32,
+            kind,
+            time: self.time().saturating_sub(self.delay() + self.length(WAKING_DELAY)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_length_keeps_seven_digits_and_its_order(bits: [u64; 2], shifts in [8..64, 8..64]) {
+            let [one, other] = [bits[0] >> shifts[0], bits[1] >> shifts[1]];
+            let length = Length::new(one);
+            prop_assert!(one - length.nanos() <= one >> 24 && length.0 >> 31 == 0);
+            prop_assert!(one >= 1 << 28 || length.nanos() == one);
+            prop_assert!(one > other || length <= Length::new(other));
+        }
+
+        /// The reader may see any subset of a record's stores.
+        #[test]
+        fn a_record_is_taken_only_when_all_of_its_words_have_arrived(
+            words: [[u64; 8]; 2],
+            arrived: u8,
+            position in 16..1_u64 << 40,
+        ) {
+            let laps = [Record::lap(position - 16, 4), Record::lap(position, 4)];
+            let seen = Record(core::array::from_fn(|word| {
+                let lap = usize::from(arrived >> word & 1);
+                words[lap][word] & !LAP | laps[lap]
+            }));
+            prop_assert_eq!(seen.is_of_lap(laps[1]), arrived == u8::MAX);
+        }
+    }
+
+    #[test]
+    fn an_empty_ring_has_no_record_and_the_longest_length_is_cut() {
+        assert!(!Record::zeroed().is_of_lap(Record::lap(0, 4)));
+        assert_eq!(Length::new(Nanos::MAX).0, u32::MAX >> 1);
+    }
+}

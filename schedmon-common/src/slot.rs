@@ -1,0 +1,279 @@
+//! The slot: all that the daemon's programs keep for one thread.
+//!
+//! It has the thread's ledger and each state's sums, so time is exact whatever becomes of the log.
+//! The lock of the thread's run queue guards those. User space gets them as a [`Report`].
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::ledger::{Interval, Ledger};
+use crate::log::{Flag, Length, Record};
+use crate::wakeup::{WakeKind, Wakeup};
+use crate::{GroupHash, Nanos, PerState, State, ThreadIdentity};
+
+/// One state's finished intervals.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Finished {
+    pub sum: Nanos,
+    /// It wraps.
+    pub count: u32,
+    pub longest: Length,
+}
+
+/// What a thread has finished so far. The fields that every cycle touches come first.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Totals {
+    pub migrations: u64,
+    pub states: PerState<Finished>,
+    pub longest_starts: PerState<Nanos>,
+    /// The run-queue waits that the log refused, whose culprits are therefore unknown.
+    pub unlogged_wait: Nanos,
+}
+
+impl Totals {
+    #[inline]
+    pub fn book(&mut self, interval: &Interval) -> Length {
+        let (finished, length) =
+            (&mut self.states[interval.state as usize], Length::new(interval.length));
+        finished.sum += interval.length;
+        finished.count = finished.count.wrapping_add(1);
+        if length > finished.longest {
+            finished.longest = length;
+            self.longest_starts[interval.state as usize] = interval.start;
+        }
+        length
+    }
+}
+
+/// Where the throttled time of a waiting thread's `cfs_rq` stood when the wait began.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ThrottleMark {
+    pub cfs_rq: u64,
+    /// After a migration, it is lower by what the thread was throttled on other CPUs.
+    pub throttled_time: Nanos,
+    /// The clock that times throttles, less the monotonic one.
+    pub clock_offset: Nanos,
+}
+
+/// The group that a thread had before its present one.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct FormerGroup {
+    pub group: GroupHash,
+    pub from: Nanos,
+    pub until: Nanos,
+}
+
+/// A cycle of sleep, wait and run touches its second, third and fourth cache lines.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Slot {
+    /// When its ledger began. With the sums, that adds up to the start of the open interval.
+    pub born: Nanos,
+    /// How many threads hold or are claiming this place in the table.
+    pub claims: u64,
+    pub identity: ThreadIdentity,
+    /// The address of the thread's kernel stack, or zero while the slot is not in use.
+    pub stack: u64,
+    pub ledger: Ledger,
+    // A waker writes these three without the run-queue lock, and nothing else.
+    waker: u64,
+    waking_time: Nanos,
+    wake_kind: u8,
+    /// The state of the sleep that the open wait follows, or `Running` for none.
+    slept_in: u8,
+    /// One more than the CPU that it last ran on, or 0 before it has run.
+    last_cpu: u16,
+    /// While this differs from the machine's, an event must bring the slot up to date first.
+    pub generation: u32,
+    slept: Length,
+    /// It is 1 when the open wait has migrated.
+    pub migrated: u16,
+    /// It is 1 when its group has changed since its last switch-out.
+    pub regrouped: u16,
+    pub throttle: ThrottleMark,
+    pub totals: Totals,
+
+    pub former: FormerGroup,
+    pub renamed_at: Nanos,
+    /// How often its group has changed.
+    pub epoch: u16,
+    /// It is 1 when the thread is older than its ledger.
+    pub adopted: u16,
+    /// It is 1 from its adoption to its first event. Meanwhile `found_in` stands for the ledger.
+    pub awaits_first_event: u8,
+    /// The state in which a poll found it.
+    pub found_in: u8,
+    /// It is 1 once user space has had a report of it.
+    pub reported: u8,
+    /// It is 1 once the thread has begun to exit. It then leaves its cgroup, so its identity stays.
+    pub exiting: u8,
+    padding: [u64; 5],
+}
+
+const _: () = {
+    assert!(size_of::<Slot>().is_multiple_of(64));
+    assert!(core::mem::offset_of!(Slot, identity.id) == 64);
+    let states = core::mem::offset_of!(Slot, totals.states);
+    assert!(states + size_of::<[Finished; State::Sleeping as usize + 1]>() <= 256);
+};
+
+impl Slot {
+    #[inline]
+    pub fn note_waking(&mut self, wakeup: &Wakeup) {
+        self.waker = Record::pack_waker(wakeup.waker, wakeup.cpu);
+        (self.waking_time, self.wake_kind) = (wakeup.time, wakeup.kind as u8);
+    }
+
+    /// Books the sleep that a wakeup ends. It reaches the log with the switch-in.
+    #[inline]
+    pub fn wake(&mut self, now: Nanos) -> Option<Interval> {
+        let sleep = self.ledger.wake(now)?;
+        (self.slept, self.slept_in) = (self.totals.book(&sleep), sleep.state as u8);
+        Some(sleep)
+    }
+
+    /// Books the wait that ends at the record's time, and fills in the record's incoming half.
+    #[expect(clippy::inline_always, reason = "a call would force the record out of registers")]
+    #[inline(always)]
+    pub fn switch_in(&mut self, cpu: u32, throttled: Nanos, record: &mut Record) -> Interval {
+        let whole = self.ledger.switch_in(record.time());
+        let [throttled, wait] = whole.split_throttled(throttled);
+        if let Some(throttled) = throttled {
+            record.set_throttled(self.totals.book(&throttled));
+        }
+        if let Some(wait) = wait {
+            record.set_wait(wait.state, self.totals.book(&wait));
+        }
+        record.set_incoming(self.identity.id, self.identity.group);
+        if whole.state == State::Woken {
+            self.describe_wakeup(whole.start, record);
+        }
+        if self.last_cpu != cpu as u16 + 1 {
+            self.totals.migrations += u64::from(self.last_cpu != 0);
+            self.last_cpu = cpu as u16 + 1;
+        }
+        if self.migrated != 0 {
+            self.migrated = 0;
+            record.mark(Flag::Migrated);
+        }
+        whole
+    }
+
+    /// Nothing wakes a thread again before it has run, so the waker's fields hold still here.
+    #[inline]
+    fn describe_wakeup(&mut self, woken_at: Nanos, record: &mut Record) {
+        if self.slept_in != State::Running as u8 {
+            record.set_sleep(State::from_index(self.slept_in), self.slept);
+        }
+        if self.waking_time != 0 {
+            let delay = Length::new(woken_at.saturating_sub(self.waking_time));
+            record.set_waker(self.waker, self.wake_kind, delay);
+        }
+        (self.slept_in, self.waking_time) = (State::Running as u8, 0);
+        self.wake_kind = WakeKind::Unknown as u8;
+    }
+
+    /// Books the run that ends at the record's time, and fills in the record's outgoing half.
+    /// `into` is `None` at the thread's last switch.
+    #[inline]
+    pub fn switch_out(&mut self, into: Option<State>, record: &mut Record) -> Interval {
+        let run = self.ledger.switch_out(record.time(), into.unwrap_or(State::Other));
+        record.set_run(run.state, self.totals.book(&run), into);
+        record.set_outgoing(self.identity.group);
+        run
+    }
+
+    /// The ledger as a reader without the lock should take it.
+    #[inline]
+    pub fn present_ledger(&self) -> Ledger {
+        match self.awaits_first_event {
+            0 => self.ledger,
+            _ => Ledger::new(State::from_index(self.found_in), self.born),
+        }
+    }
+}
+
+/// A thread's sums at one instant. A poll has one for every thread, and the ring of reports has
+/// one for each change of group and each death.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Report {
+    pub identity: ThreadIdentity,
+    pub totals: Totals,
+    /// How long its ledger had run.
+    pub age: Nanos,
+    /// The age of the open interval, and the part of it that was throttled.
+    pub open: Nanos,
+    pub open_throttled: Nanos,
+    /// How often its group had changed before. It wraps.
+    pub epoch: u16,
+    /// The ledger's state, which is never `Throttled`.
+    pub state: u16,
+    pub flags: u32,
+}
+
+impl Report {
+    /// User space has had a report of this thread before.
+    pub const REPORTED: u32 = 1;
+    /// A quota holds it back right now.
+    pub const THROTTLED: u32 = 2;
+    /// The thread's group changes at this instant.
+    pub const REGROUPED: u32 = 4;
+    pub const DEAD: u32 = 8;
+    /// Its place in the table was taken, so its slot is in task storage.
+    pub const COLLIDED: u32 = 16;
+
+    pub const fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// The open interval.
+    ///
+    /// A slot is read without its lock, the ledger first. If the thread switches meanwhile, the
+    /// sums already hold what the ledger still has open. Its age shows that, so it needs no retry.
+    pub fn open(&self) -> Interval {
+        let finished: Nanos = self.totals.states.iter().map(|state| state.sum).sum();
+        let length = self.open.min(self.age.saturating_sub(finished));
+        Ledger::new(State::from_index(self.state as u8), 0).open(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ThreadId;
+
+    #[test]
+    fn a_cycle_s_records_carry_its_intervals_and_its_waker() {
+        let mut slot = Slot { ledger: Ledger::new(State::Running, 100), ..Slot::zeroed() };
+        let (mut leaving, mut arriving) = (Record::at(130), Record::at(5_000_000_700));
+        slot.switch_out(Some(State::IoWait), &mut leaving);
+        let wakeup =
+            Wakeup { waker: ThreadId(77), cpu: 4095, kind: WakeKind::Softirq, time: 5_000_000_100 };
+        slot.note_waking(&wakeup);
+        slot.wake(5_000_000_130);
+        slot.switch_in(0, 500, &mut arriving);
+
+        assert_eq!(leaving.intervals(), [Some((State::Running, 30)), None, None, None]);
+        assert_eq!((leaving.outgoing_state(), leaving.wakeup()), (Some(State::IoWait), None));
+        let expected =
+            [(State::IoWait, 5_000_000_000), (State::Throttled, 500), (State::Woken, 70)];
+        assert_eq!(arriving.intervals()[1..], expected.map(Some));
+        assert_eq!(arriving.wakeup(), Some(wakeup));
+        assert!(arriving.is_of_lap(0));
+        let sums: Nanos = slot.totals.states.iter().map(|state| state.sum).sum();
+        assert_eq!(sums, arriving.time() - 100);
+    }
+
+    #[test]
+    fn a_switch_during_a_report_is_not_counted_twice() {
+        let mut report = Report { age: 1000, open: 900, ..Report::zeroed() };
+        report.totals.states[State::Woken as usize].sum = 100;
+        assert_eq!(report.open().length, 900);
+        report.totals.states[State::Running as usize].sum = 905;
+        assert_eq!(report.open().length, 0);
+    }
+}

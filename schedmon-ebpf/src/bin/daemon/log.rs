@@ -1,0 +1,67 @@
+//! The writer's side of the log. [`schedmon_common::log`] has the protocol.
+//!
+//! Only programs that run with interrupts off write here, so a CPU never has two writers at once.
+
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::btf_maps::Array;
+use aya_ebpf::macros::btf_map;
+use schedmon_common::Nanos;
+use schedmon_common::log::{Cpu, Flag, Record};
+use schedmon_common::loss::Loss;
+use schedmon_ebpf::kernel::read_once;
+use schedmon_ebpf::sync::write_once;
+use schedmon_ebpf::waits::value;
+
+use crate::losses;
+
+/// The last sixteenth of a log is kept for waits of at least this length.
+const LONG_WAIT: Nanos = 1_000_000;
+
+/// Every CPU's log, end to end. User space sizes it.
+#[btf_map]
+static LOGS: Array<Record, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
+
+/// User space sizes it. It is indexed by CPU, because a wakeup uses another CPU's clock.
+#[btf_map]
+static CPUS: Array<Cpu, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
+
+#[inline]
+pub fn cpu(number: u32) -> Option<&'static mut Cpu> {
+    value(CPUS.get_ptr_mut(number))
+}
+
+/// Appends to the log of the CPU that this runs on. It is false when the log has no room, and the
+/// record's intervals are then counted here instead.
+#[inline(always)]
+pub fn append(cpu: &mut Cpu, mut record: Record) -> bool {
+    let capacity_log2 = cpu.capacity_log2 % 32;
+    let sixteenths = (cpu.written.wrapping_sub(read_once(&cpu.read)) << 4) >> capacity_log2;
+    if sixteenths >= 15 && (sixteenths > 15 || record.delay() < LONG_WAIT) {
+        // The copy lets the original stay in registers.
+        refuse(cpu, &{ record });
+        return false;
+    }
+    if cpu.has_gap != 0 && !record.has(Flag::Migration) {
+        cpu.has_gap = 0;
+        record.mark(Flag::AfterGap);
+    }
+    let index = cpu.start + (cpu.written as u32 & ((1 << capacity_log2) - 1));
+    if let Some(place) = value(LOGS.get_ptr_mut(index)) {
+        let lap = Record::lap(cpu.written, capacity_log2);
+        for (word, value) in place.0.iter_mut().zip(record.0) {
+            write_once(word, value | lap);
+        }
+        cpu.written += 1;
+    }
+    true
+}
+
+#[cold]
+#[inline(never)]
+fn refuse(cpu: &mut Cpu, record: &Record) {
+    cpu.has_gap |= u64::from(!record.has(Flag::Migration));
+    if let Some(unlogged) = losses::unlogged() {
+        unlogged.add(record);
+    }
+    losses::count(Loss::LogFull);
+}

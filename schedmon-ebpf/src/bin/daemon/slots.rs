@@ -1,0 +1,117 @@
+//! Where a thread's slot is.
+//!
+//! It is in a plain array, at the place of the thread's kernel stack. Stacks are packed into the
+//! lowest free addresses of their area, so live threads seldom collide however their tids are
+//! scattered. And a stack stays with its thread through an `exec`, which swaps two threads' tids
+//! before any tracepoint says so. A thread whose place is taken gets its slot in task storage.
+
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::btf_maps::Array;
+use aya_ebpf::macros::btf_map;
+use schedmon_common::slot::Slot;
+use schedmon_ebpf::kernel::{Task, read_once};
+use schedmon_ebpf::layout;
+use schedmon_ebpf::storage::TaskStorage;
+use schedmon_ebpf::sync::{atomic_add, barrier};
+use schedmon_ebpf::waits::{copy, value};
+
+/// The number of entries that user space gives `SLOTS`.
+#[unsafe(no_mangle)]
+static SLOT_COUNT: u32 = 1;
+
+/// Nothing maps it. The flag starts its values on a page, so that each starts on a cache line.
+#[btf_map]
+static SLOTS: Array<Slot, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
+
+#[btf_map]
+static COLLIDED: TaskStorage<Slot> = TaskStorage::new();
+
+#[inline]
+fn place(stack: u64) -> Option<&'static mut Slot> {
+    let number = (stack >> layout!(stack_spacing_log2)) as u32;
+    value(SLOTS.get_ptr_mut(number.checked_rem(read_once(&SLOT_COUNT))?))
+}
+
+#[inline]
+pub fn find(task: Task) -> Option<&'static mut Slot> {
+    let stack = task.stack();
+    let slot = place(stack)?;
+    if slot.stack == stack {
+        return Some(slot);
+    }
+    // Nothing ever gives an idle task a slot.
+    if task.tid() == 0 {
+        return None;
+    }
+    COLLIDED.get(task).filter(|slot| slot.stack == stack)
+}
+
+/// The same for a task that may have died since it was looked up. A stack of zero fits a free slot.
+#[inline]
+pub fn find_if_alive(task: Task) -> Option<&'static mut Slot> {
+    find(task).filter(|slot| slot.stack != 0)
+}
+
+#[inline]
+pub fn has_collided(slot: &Slot) -> bool {
+    slot.claims == 0
+}
+
+/// An empty slot, which [`find`] gives only after [`publish`]. It may allocate, so never call it
+/// under the run-queue lock.
+#[inline]
+pub fn claim(task: Task, stack: u64) -> Option<&'static mut Slot> {
+    let slot = place(stack)?;
+    if read_once(&slot.claims) == 0 {
+        // Of two threads that claim at once, the later one's count includes the earlier one's.
+        atomic_add(&mut slot.claims, 1);
+        if read_once(&slot.claims) == 1 {
+            return Some(clear(slot));
+        }
+        atomic_add(&mut slot.claims, u64::MAX);
+    }
+    COLLIDED.get_or_create(task, None)
+}
+
+/// The same for a new thread. A slot that still has its stack's address belonged to a thread whose
+/// last switch was missed.
+#[inline]
+pub fn claim_for_new(task: Task) -> Option<&'static mut Slot> {
+    let stack = task.stack();
+    match place(stack) {
+        Some(slot) if slot.stack == stack => {
+            atomic_add(&mut slot.stack, stack.wrapping_neg());
+            Some(clear(slot))
+        }
+        _ => claim(task, stack),
+    }
+}
+
+/// Zeroes all but the two words that other CPUs add to.
+#[inline]
+fn clear(slot: &mut Slot) -> &mut Slot {
+    const FROM: usize = core::mem::offset_of!(Slot, ledger);
+    // SAFETY: the bytes are the rest of the slot, and any bits are valid there.
+    let rest =
+        unsafe { &mut *(&raw mut *slot).byte_add(FROM).cast::<[u8; size_of::<Slot>() - FROM]>() };
+    copy(rest, core::ptr::null());
+    slot
+}
+
+/// Additions commute, so on any CPU this and the last holder's [`release`] can land in any order.
+#[inline]
+pub fn publish(slot: &mut Slot, stack: u64) {
+    barrier();
+    atomic_add(&mut slot.stack, stack);
+}
+
+/// At a thread's last switch. A slot in task storage goes with its task.
+#[inline]
+pub fn release(slot: &mut Slot) {
+    let (stack, is_in_table) = (slot.stack, !has_collided(slot));
+    barrier();
+    atomic_add(&mut slot.stack, stack.wrapping_neg());
+    if is_in_table {
+        atomic_add(&mut slot.claims, u64::MAX);
+    }
+}

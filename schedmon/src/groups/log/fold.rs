@@ -1,0 +1,219 @@
+//! Folds the records of the logs into histograms and culprits.
+//!
+//! Each CPU's records are folded on their own. Only a wait that migrated needs another CPU's, so it
+//! is put aside until every log has been read as far.
+
+use std::num::NonZeroUsize;
+
+use lru::LruCache;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use schedmon_common::log::{Flag, Record};
+use schedmon_common::wakeup::Wakeup;
+use schedmon_common::{GroupHash, Nanos, ThreadId};
+
+use super::holders::Holders;
+use super::sums::Sums;
+
+/// More than the ring of slow waits holds.
+const MOST_SLOW: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// The migrations of so many waiting threads are kept, and so many for each.
+const MOST_MIGRATING: usize = 16_384;
+const MOST_MIGRATIONS: usize = 32;
+
+/// What the log adds to a slow wait for a CPU.
+pub struct SlowDetails {
+    pub cpu: u32,
+    /// Their lengths add up to the wait.
+    pub holders: FxHashMap<GroupHash, Nanos>,
+    pub wakeup: Option<Wakeup>,
+}
+
+struct Migration {
+    time: Nanos,
+    from: usize,
+}
+
+pub struct Folder {
+    pub sums: Sums,
+    /// By the thread and the end of its wait.
+    pub slow: LruCache<(ThreadId, Nanos), SlowDetails, FxBuildHasher>,
+    holders: Vec<Holders>,
+    migrations: FxHashMap<ThreadId, Vec<Migration>>,
+    /// The records of slow and migrated waits, each with its CPU.
+    deferred: Vec<(usize, Record)>,
+}
+
+/// The group that a CPU's last record switched to, and its place in the sums. It is nearly always
+/// the next record's outgoing group, which saves a lookup.
+pub struct Cursor {
+    cpu: usize,
+    group: GroupHash,
+    place: usize,
+}
+
+impl Cursor {
+    pub fn new(cpu: usize) -> Self {
+        Self { cpu, group: GroupHash::UNKNOWN, place: 0 }
+    }
+
+    #[inline]
+    fn place_of(&mut self, group: GroupHash, sums: &mut Sums) -> usize {
+        if group != self.group {
+            (self.group, self.place) = (group, sums.place_of(group));
+        }
+        self.place
+    }
+}
+
+impl Folder {
+    pub fn new(cpus: usize, sums: Sums) -> Self {
+        Self {
+            sums,
+            slow: LruCache::with_hasher(MOST_SLOW, FxBuildHasher),
+            holders: std::iter::repeat_with(Holders::default).take(cpus).collect(),
+            migrations: FxHashMap::default(),
+            deferred: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn fold(&mut self, cursor: &mut Cursor, record: &Record) {
+        if record.has(Flag::Migration) {
+            return self.note_migration(record);
+        }
+        let holders = &mut self.holders[cursor.cpu];
+        holders.switch(record);
+        if let run @ Some(_) = record.run() {
+            let place = cursor.place_of(record.outgoing_group(), &mut self.sums);
+            self.sums.at(place).record(run);
+        }
+        if !record.incoming_group().is_thread() {
+            return;
+        }
+        let place = cursor.place_of(record.incoming_group(), &mut self.sums);
+        let sums = self.sums.at(place);
+        sums.record(record.sleep());
+        sums.record(record.throttled());
+        sums.record(record.wait());
+        if record.has(Flag::Migrated) || record.has(Flag::Slow) {
+            self.deferred.push((cursor.cpu, *record));
+        } else if let Some(span) = runqueue_wait(record) {
+            holders.share(span, false, |holder, wait| sums.blame(holder, wait));
+        }
+    }
+
+    #[cold]
+    fn note_migration(&mut self, record: &Record) {
+        // An entry stays when its wait's last record is lost. The waits of those that go with such
+        // leftovers are unattributed.
+        if self.migrations.len() == MOST_MIGRATING {
+            self.migrations.clear();
+        }
+        let migrations = self.migrations.entry(record.incoming()).or_default();
+        if migrations.len() < MOST_MIGRATIONS {
+            migrations
+                .push(Migration { time: record.time(), from: record.migrated_from() as usize });
+        }
+    }
+
+    /// For when every log has been read up to one instant.
+    pub fn finish_pass(&mut self) {
+        let mut deferred = std::mem::take(&mut self.deferred);
+        deferred.sort_unstable_by_key(|(_, record)| record.time());
+        for (cpu, record) in deferred.drain(..) {
+            self.blame_across_cpus(cpu, &record);
+        }
+        self.deferred = deferred;
+    }
+
+    fn blame_across_cpus(&mut self, cpu: usize, record: &Record) {
+        let migrations = self.take_migrations(record);
+        let Some((mut from, end)) = runqueue_wait(record) else { return };
+        let (place, is_slow) =
+            (self.sums.place_of(record.incoming_group()), record.has(Flag::Slow));
+        let (sums, mut holders) = (self.sums.at(place), FxHashMap::default());
+        let mut blame = |holder, wait| {
+            sums.blame(holder, wait);
+            if is_slow {
+                *holders.entry(holder).or_default() += wait;
+            }
+        };
+        if record.has(Flag::Migrated) && migrations.is_empty() {
+            blame(GroupHash::UNKNOWN, end - from);
+        } else {
+            let legs = migrations.iter().map(|migration| (migration.from, migration.time));
+            for (cpu, to) in legs.chain([(cpu, end)]) {
+                if to > from {
+                    self.holders[cpu].share((from, to), is_slow, &mut blame);
+                    from = to;
+                }
+            }
+        }
+        if is_slow {
+            let details = SlowDetails { cpu: cpu as u32, holders, wakeup: record.wakeup() };
+            self.slow.put((record.incoming(), end), details);
+        }
+    }
+
+    /// The thread's migrations up to this record, oldest first. Later ones are its next wait's.
+    fn take_migrations(&mut self, record: &Record) -> Vec<Migration> {
+        let Some(mut migrations) = self.migrations.remove(&record.incoming()) else {
+            return Vec::new();
+        };
+        migrations.sort_unstable_by_key(|migration| migration.time);
+        // A migration reads the monotonic clock, and a switch may take the run queue's short cut,
+        // so their order can be off by a microsecond.
+        let ours = migrations.partition_point(|migration| migration.time <= record.time() + 2000);
+        if ours < migrations.len() {
+            self.migrations.insert(record.incoming(), migrations.split_off(ours));
+        }
+        migrations.iter_mut().for_each(|it| it.time = it.time.min(record.time()));
+        migrations
+    }
+}
+
+/// When the incoming thread's wait for a CPU began and ended, less what a quota caused.
+#[inline]
+fn runqueue_wait(record: &Record) -> Option<(Nanos, Nanos)> {
+    let (_, length) = record.wait().filter(|(state, _)| state.is_runqueue())?;
+    Some((record.time().saturating_sub(length), record.time()))
+}
+
+#[cfg(test)]
+mod tests {
+    use schedmon_common::State;
+    use schedmon_common::log::Length;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_that_migrated_is_divided_among_the_holders_of_each_cpu() {
+        let [victim, first, second, third] = [1, 2, 3, 4].map(|owner| GroupHash(owner << 50));
+        let switch = |time, outgoing, held, incoming| {
+            let mut record = Record::at(time);
+            record.set_outgoing(outgoing);
+            record.set_held(Length::new(held));
+            record.set_incoming(ThreadId(incoming_id(incoming)), incoming);
+            record
+        };
+        let mut arrival = switch(900_000, third, 900_000, victim);
+        arrival.set_wait(State::Woken, Length::new(800_000));
+        [Flag::Migrated, Flag::Slow].into_iter().for_each(|flag| arrival.mark(flag));
+        let thread = arrival.incoming();
+
+        // The CPU that it arrives on is read first.
+        let mut folder = Folder::new(2, Sums::new(10));
+        folder.fold(&mut Cursor::new(0), &Record::migration(600_000, thread, 1));
+        folder.fold(&mut Cursor::new(0), &arrival);
+        folder.fold(&mut Cursor::new(1), &switch(300_000, first, 300_000, second));
+        folder.finish_pass();
+        let expected = [(first, 200_000), (second, 300_000), (third, 300_000)];
+        let details = folder.slow.pop(&(thread, 900_000)).unwrap();
+        assert_eq!(details.holders, expected.into_iter().collect());
+        assert!(folder.migrations.is_empty());
+    }
+
+    fn incoming_id(group: GroupHash) -> u64 {
+        group.0 >> 50
+    }
+}

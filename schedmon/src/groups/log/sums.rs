@@ -1,0 +1,125 @@
+//! What the log says of each group hash, since it was last collected.
+
+use rustc_hash::FxHashMap;
+use schedmon_common::culprit::Cause;
+use schedmon_common::{GroupHash, Nanos, State};
+
+use crate::groups::Counters;
+
+/// How many other groups a group's wait is divided among between two polls. One that causes more
+/// than this share of it keeps its place, whatever the others do.
+const MOST_HOLDERS: usize = 32;
+
+pub struct GroupSums {
+    pub group: GroupHash,
+    /// Only the histograms and the causes.
+    pub counters: Counters,
+    pub holders: Vec<Holder>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Holder {
+    pub group: GroupHash,
+    /// The wait for it since it got its place.
+    pub wait: Nanos,
+    /// That wait, and the claim of the holder that it replaced.
+    claim: Nanos,
+}
+
+impl GroupSums {
+    fn new(group: GroupHash) -> Self {
+        Self { group, counters: Counters::default(), holders: Vec::new() }
+    }
+
+    #[inline]
+    pub fn record(&mut self, interval: Option<(State, Nanos)>) {
+        if let Some((state, length)) = interval
+            && let Some(histogram) = self.counters.histograms.get_mut(state as usize)
+        {
+            histogram.record(length);
+        }
+    }
+
+    #[inline]
+    pub fn blame(&mut self, holder: GroupHash, wait: Nanos) {
+        let cause = holder.cause_for(self.group);
+        self.counters.causes[cause as usize] += u128::from(wait);
+        if holder != self.group && matches!(cause, Cause::Own | Cause::Neighbor) {
+            self.name(holder, wait);
+        }
+    }
+
+    /// This is the Space-Saving algorithm: a newcomer takes over the weakest claim.
+    fn name(&mut self, group: GroupHash, wait: Nanos) {
+        if let Some(known) = self.holders.iter_mut().find(|known| known.group == group) {
+            known.wait += wait;
+            known.claim += wait;
+        } else if self.holders.len() < MOST_HOLDERS {
+            self.holders.push(Holder { group, wait, claim: wait });
+        } else if let Some(weakest) = self.holders.iter_mut().min_by_key(|known| known.claim) {
+            *weakest = Holder { group, wait, claim: weakest.claim + wait };
+        }
+    }
+}
+
+pub struct Sums {
+    /// The first is for the threads that have no slot, and for the hashes past `most`.
+    groups: Vec<GroupSums>,
+    places: FxHashMap<GroupHash, usize>,
+    most: usize,
+}
+
+impl Sums {
+    pub fn new(most: usize) -> Self {
+        let places = [(GroupHash::UNKNOWN, 0), (GroupHash::IDLE, 0)].into_iter().collect();
+        Self { groups: vec![GroupSums::new(GroupHash::UNKNOWN)], places, most }
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.groups.len() > self.most / 2
+    }
+
+    #[inline]
+    pub fn place_of(&mut self, group: GroupHash) -> usize {
+        self.places.get(&group).copied().unwrap_or_else(|| self.add(group))
+    }
+
+    #[cold]
+    fn add(&mut self, group: GroupHash) -> usize {
+        if self.groups.len() > self.most {
+            return 0;
+        }
+        self.places.insert(group, self.groups.len());
+        self.groups.push(GroupSums::new(group));
+        self.groups.len() - 1
+    }
+
+    #[inline]
+    pub fn at(&mut self, place: usize) -> &mut GroupSums {
+        &mut self.groups[place]
+    }
+
+    pub fn into_groups(self) -> Vec<GroupSums> {
+        self.groups
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hog_that_comes_after_a_thousand_small_neighbors_is_counted_whole() {
+        let neighbor = |number: u64| GroupHash(1 << 50 | number);
+        let mut sums = GroupSums::new(GroupHash(1 << 51));
+        for number in 1..=2000 {
+            sums.blame(neighbor(number), 10);
+            if number > 1000 {
+                sums.blame(neighbor(0), 5);
+            }
+        }
+        let hog = sums.holders.iter().find(|holder| holder.group == neighbor(0)).unwrap();
+        assert!(hog.wait >= 4950 && sums.holders.len() == MOST_HOLDERS, "{}", hog.wait);
+        assert_eq!(sums.counters.causes[Cause::Neighbor as usize], 25_000);
+    }
+}

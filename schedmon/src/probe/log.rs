@@ -1,0 +1,129 @@
+//! The reader's side of each CPU's log, which is mapped. [`schedmon_common::log`] has the protocol.
+
+use std::mem::offset_of;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use anyhow::{Context, Result, bail};
+use aya::maps::{Map, MapData};
+use memmap2::{MmapOptions, MmapRaw};
+use schedmon_common::log::{Cpu, Record};
+
+use super::object::Object;
+
+/// The online CPUs share 32 MiB, and each has between 256 KiB and 8 MiB.
+const TOTAL_RECORDS: usize = (32 << 20) / size_of::<Record>();
+const CAPACITY_LOG2: (u32, u32) = (12, 17);
+/// Virtual machines often list a hundred CPUs that they will never have, so each gets only 32 KiB.
+const OFFLINE_CAPACITY_LOG2: u32 = 9;
+
+/// Each possible CPU's number of records, as a power of two.
+pub(super) fn capacities_log2(possible: u32, online: &[u32]) -> Vec<u32> {
+    let share = (TOTAL_RECORDS / online.len()).ilog2().clamp(CAPACITY_LOG2.0, CAPACITY_LOG2.1);
+    let of = |cpu| if online.contains(&cpu) { share } else { OFFLINE_CAPACITY_LOG2 };
+    (0..possible).map(of).collect()
+}
+
+pub(super) fn total_records(capacities_log2: &[u32]) -> u32 {
+    capacities_log2.iter().map(|log2| 1 << log2).sum()
+}
+
+struct Mapping {
+    memory: MmapRaw,
+    /// The programs refer to the map by its descriptor until they are loaded.
+    _map: MapData,
+}
+
+impl Mapping {
+    fn of(object: &mut Object, name: &str, bytes: usize) -> Result<Self> {
+        let Map::Array(map) = object.take_untyped(name)? else { bail!("{name} is no array") };
+        let mapped = MmapOptions::new().len(bytes).populate().map_raw(&map.fd().as_fd());
+        Ok(Self { memory: mapped.context("cannot map the log of switches")?, _map: map })
+    }
+
+    #[inline]
+    fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is aligned to a page, and lives as long as `self`. The kernel stores
+        // to it in whole words.
+        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / 8) }
+    }
+}
+
+pub struct CpuLog {
+    records: Arc<Mapping>,
+    cpus: Arc<Mapping>,
+    cpu: usize,
+    start: usize,
+    capacity_log2: u32,
+    /// How many records have been read.
+    position: u64,
+}
+
+impl CpuLog {
+    /// One for each possible CPU. The programs must not be attached yet.
+    pub(super) fn map_all(object: &mut Object, capacities_log2: &[u32]) -> Result<Vec<Self>> {
+        let bytes = total_records(capacities_log2) as usize * size_of::<Record>();
+        let records = Arc::new(Mapping::of(object, "LOGS", bytes)?);
+        let cpus = Arc::new(Mapping::of(object, "CPUS", capacities_log2.len() * size_of::<Cpu>())?);
+        let mut end = 0;
+        let log = |(cpu, &capacity_log2): (usize, &u32)| {
+            let (records, cpus, start) = (records.clone(), cpus.clone(), end);
+            end += 1 << capacity_log2;
+            let log = Self { records, cpus, cpu, start, capacity_log2, position: 0 };
+            let place = bytemuck::cast([start as u32, capacity_log2]);
+            log.word(offset_of!(Cpu, start)).store(place, Relaxed);
+            log
+        };
+        Ok(capacities_log2.iter().enumerate().map(log).collect())
+    }
+
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        &self.cpus.words()[(self.cpu * size_of::<Cpu>() + offset) / 8]
+    }
+
+    pub fn capacity(&self) -> u64 {
+        1 << self.capacity_log2
+    }
+
+    /// About how many records wait to be read.
+    pub fn backlog(&self) -> u64 {
+        self.word(offset_of!(Cpu, written)).load(Relaxed).saturating_sub(self.position)
+    }
+
+    /// The record that lies `ahead` of the next one, if all of it has arrived.
+    #[inline]
+    pub fn peek(&self, ahead: u64) -> Option<Record> {
+        let position = self.position + ahead;
+        let index = self.start + (position & (self.capacity() - 1)) as usize;
+        let words = &self.records.words().as_chunks::<8>().0[index];
+        let record = Record(words.each_ref().map(|word| word.load(Relaxed)));
+        record.is_of_lap(Record::lap(position, self.capacity_log2)).then_some(record)
+    }
+
+    #[inline]
+    pub fn advance(&mut self) {
+        self.position += 1;
+    }
+
+    /// Lets the kernel write over what has been read.
+    pub fn release(&self) {
+        self.word(offset_of!(Cpu, read)).store(self.position, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_logs_keep_to_their_stated_total() {
+        let mebibytes = |possible, online| {
+            let capacities = capacities_log2(possible, &Vec::from_iter(0..online));
+            f64::from(total_records(&capacities)) * 64.0 / f64::from(1 << 20)
+        };
+        let machines = [(2, 2), (4, 4), (48, 48), (128, 128), (256, 256), (132, 4)];
+        assert_eq!(machines.map(|it| mebibytes(it.0, it.1)), [16.0, 32.0, 24.0, 32.0, 64.0, 36.0]);
+    }
+}
