@@ -12,12 +12,14 @@ pub mod layout;
 pub mod ledger;
 pub mod log;
 pub mod loss;
+pub mod reason;
 pub mod slot;
 mod state;
 pub mod waits;
 pub mod wakeup;
 
 pub use identity::{GroupHash, GroupHasher, ThreadId, ThreadIdentity};
+pub use reason::{PerReason, Reason};
 pub use state::{PerState, State};
 
 /// A length of time, or an instant on the monotonic clock.
