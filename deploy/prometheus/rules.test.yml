@@ -73,6 +73,124 @@ tests:
               description: shop/web/app on a spends 25% of its runnable time waiting behind backup.service.
               runbook: docs/runbook.md#schedmonnoisyneighbor
 
+  - name: brief waits beside spare CPUs, and work that asked to come last, are let be
+    interval: 1m
+    input_series:
+      - {series: 'schedmon_state_seconds_total{node="a", unit="db", state="running"}', values: 0+30x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="db", state="preempted"}', values: 0+20x20}
+      - {series: 'schedmon_neighbor_wait_seconds_total{node="a", unit="db", culprit_unit="client"}', values: 0+15x20}
+      - {series: 'schedmon_harmless_wait_seconds_total{node="a", unit="db", reason="brief"}', values: 0+19x20}
+      - {series: 'schedmon_harmless_wait_seconds_total{node="a", unit="db", reason="low_priority"}', values: 0+0x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="batch", state="running"}', values: 0+3x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="batch", state="preempted"}', values: 0+57x20}
+      - {series: 'schedmon_neighbor_wait_seconds_total{node="a", unit="batch", culprit_unit="web"}', values: 0+57x20}
+      - {series: 'schedmon_harmless_wait_seconds_total{node="a", unit="batch", reason="brief"}', values: 0+0x20}
+      - {series: 'schedmon_harmless_wait_seconds_total{node="a", unit="batch", reason="low_priority"}', values: 0+57x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="web", state="running"}', values: 0+57x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="web", state="preempted"}', values: 0+3x20}
+      - {series: 'schedmon_neighbor_wait_seconds_total{node="a", unit="web", culprit_unit="batch"}', values: 0+3x20}
+      - {series: 'schedmon_harmless_wait_seconds_total{node="a", unit="web", reason="brief"}', values: 0+0x20}
+      - {series: 'schedmon_harmless_wait_seconds_total{node="a", unit="web", reason="low_priority"}', values: 0+0x20}
+    alert_rule_test:
+      - {alertname: SchedmonCpuContention, eval_time: 15m}
+      - {alertname: SchedmonNoisyNeighbor, eval_time: 15m}
+
+  - name: the victim alerts and the hog does not, though the hog waits for more seconds
+    interval: 1m
+    input_series:
+      - {series: 'schedmon_state_seconds_total{node="a", unit="hog", state="running"}', values: 0+42x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="hog", state="preempted"}', values: 0+18x20}
+      - {series: 'schedmon_neighbor_wait_seconds_total{node="a", unit="hog", culprit_unit="web"}', values: 0+18x20}
+      - {series: 'schedmon_harmless_wait_seconds_total{node="a", unit="hog", reason="brief"}', values: 0+0x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="web", state="running"}', values: 0+15x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="web", state="preempted"}', values: 0+15x20}
+      - {series: 'schedmon_neighbor_wait_seconds_total{node="a", unit="web", culprit_unit="hog"}', values: 0+15x20}
+      - {series: 'schedmon_harmless_wait_seconds_total{node="a", unit="web", reason="brief"}', values: 0+0x20}
+      # Equals are both victims.
+      - {series: 'schedmon_state_seconds_total{node="a", unit="one", state="running"}', values: 0+30x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="one", state="preempted"}', values: 0+30x20}
+      - {series: 'schedmon_neighbor_wait_seconds_total{node="a", unit="one", culprit_unit="two"}', values: 0+30x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="two", state="running"}', values: 0+30x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="two", state="preempted"}', values: 0+30x20}
+      - {series: 'schedmon_neighbor_wait_seconds_total{node="a", unit="two", culprit_unit="one"}', values: 0+30x20}
+      # A nice level counts only within a cgroup, so this batch job does harm.
+      - {series: 'schedmon_state_seconds_total{node="a", unit="nice", state="running"}', values: 0+18x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="nice", state="preempted"}', values: 0+42x20}
+      - {series: 'schedmon_neighbor_wait_seconds_total{node="a", unit="nice", culprit_unit="api"}', values: 0+42x20}
+      - {series: 'schedmon_harmless_wait_seconds_total{node="a", unit="nice", reason="low_priority"}', values: 0+42x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="api", state="running"}', values: 0+42x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="api", state="preempted"}', values: 0+18x20}
+      - {series: 'schedmon_neighbor_wait_seconds_total{node="a", unit="api", culprit_unit="nice"}', values: 0+18x20}
+    alert_rule_test:
+      - alertname: SchedmonCpuContention
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, unit: web}
+            exp_annotations:
+              summary: A workload waits for a CPU.
+              description: web on a spends 50% of its runnable time in a run queue. Its CPU limit is not the cause.
+              runbook: docs/runbook.md#schedmoncpucontention
+          - exp_labels: {severity: warning, node: a, unit: one}
+            exp_annotations:
+              summary: A workload waits for a CPU.
+              description: one on a spends 50% of its runnable time in a run queue. Its CPU limit is not the cause.
+              runbook: docs/runbook.md#schedmoncpucontention
+          - exp_labels: {severity: warning, node: a, unit: two}
+            exp_annotations:
+              summary: A workload waits for a CPU.
+              description: two on a spends 50% of its runnable time in a run queue. Its CPU limit is not the cause.
+              runbook: docs/runbook.md#schedmoncpucontention
+          - exp_labels: {severity: warning, node: a, unit: api}
+            exp_annotations:
+              summary: A workload waits for a CPU.
+              description: api on a spends 30% of its runnable time in a run queue. Its CPU limit is not the cause.
+              runbook: docs/runbook.md#schedmoncpucontention
+      - alertname: SchedmonNoisyNeighbor
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, unit: web, culprit_unit: hog}
+            exp_annotations:
+              summary: One workload keeps another from the CPU.
+              description: web on a spends 50% of its runnable time waiting behind hog.
+              runbook: docs/runbook.md#schedmonnoisyneighbor
+          - exp_labels: {severity: warning, node: a, unit: one, culprit_unit: two}
+            exp_annotations:
+              summary: One workload keeps another from the CPU.
+              description: one on a spends 50% of its runnable time waiting behind two.
+              runbook: docs/runbook.md#schedmonnoisyneighbor
+          - exp_labels: {severity: warning, node: a, unit: two, culprit_unit: one}
+            exp_annotations:
+              summary: One workload keeps another from the CPU.
+              description: two on a spends 50% of its runnable time waiting behind one.
+              runbook: docs/runbook.md#schedmonnoisyneighbor
+          - exp_labels: {severity: warning, node: a, unit: api, culprit_unit: nice}
+            exp_annotations:
+              summary: One workload keeps another from the CPU.
+              description: api on a spends 30% of its runnable time waiting behind nice.
+              runbook: docs/runbook.md#schedmonnoisyneighbor
+
+  - name: the group (other) raises its own alert and no workload's
+    interval: 1m
+    input_series:
+      - {series: 'schedmon_state_seconds_total{node="a", unit="(other)", state="running"}', values: 0+10x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="(other)", state="preempted"}', values: 0+60x20}
+      - {series: 'schedmon_neighbor_wait_seconds_total{node="a", unit="(other)", culprit_unit="hog"}', values: 0+60x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="(other)", state="throttled"}', values: 0+60x20}
+      - {series: 'schedmon_overflow_seconds_total{node="a"}', values: 0+12000x20}
+      - {series: 'schedmon_overflow_seconds_total{node="b"}', values: 0+1x20}
+    alert_rule_test:
+      - {alertname: SchedmonCpuContention, eval_time: 15m}
+      - {alertname: SchedmonNoisyNeighbor, eval_time: 15m}
+      - {alertname: SchedmonCpuThrottling, eval_time: 15m}
+      - alertname: SchedmonGroupsOverflow
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: Some workloads have no group of their own.
+              description: On a, 200 threads are summed under (other), as --max-groups is reached. No alert can name their workloads.
+              runbook: docs/runbook.md#schedmongroupsoverflow
+
   - name: only a wait in D that goes on and on is stuck
     interval: 1m
     input_series:
@@ -90,13 +208,18 @@ tests:
               description: /nfs on a has a task that has been in the state iowait for 5m 0s.
               runbook: docs/runbook.md#schedmontaskstuck
 
-  - name: steady losses alert, and one burst or a rate limit does not
+  - name: steady losses alert, and one burst, a small share or a rate limit does not
     interval: 1m
     input_series:
       - {series: 'schedmon_lost_events_total{node="a", reason="exit_ring_full"}', values: 0+600x30}
       - {series: 'schedmon_lost_events_total{node="b", reason="exit_ring_full"}', values: 0+0x15 9000+0x15}
       - {series: 'schedmon_lost_events_total{node="b", reason="slow_wait_limit"}', values: 0+600x30}
       - {series: 'schedmon_lost_events_total{node="b", reason="slow_wait_kernel_limit"}', values: 0+600x30}
+      - {series: 'schedmon_node_state_duration_seconds_count{node="a", state="running"}', values: 0+30000x30}
+      # Here 8 of 100,000 switches a second are missed, and the log has stalled.
+      - {series: 'schedmon_node_state_duration_seconds_count{node="c", state="running"}', values: 0+6000000x30}
+      - {series: 'schedmon_lost_events_total{node="c", reason="missed_event"}', values: 0+480x30}
+      - {series: 'schedmon_lost_events_total{node="c", reason="slow_wait_log"}', values: 0+300x30}
       - {series: 'schedmon_unattributed_seconds_total{node="a"}', values: 0+120x30}
       - {series: 'schedmon_unattributed_seconds_total{node="b"}', values: 0+0x15 900+0x15}
     alert_rule_test:
@@ -107,6 +230,11 @@ tests:
             exp_annotations:
               summary: schedmon is losing events.
               description: schedmon on a loses 10 events a second (exit_ring_full).
+              runbook: docs/runbook.md#schedmonlosingevents
+          - exp_labels: {severity: warning, node: c, reason: slow_wait_log}
+            exp_annotations:
+              summary: schedmon is losing events.
+              description: schedmon on c loses 5 events a second (slow_wait_log).
               runbook: docs/runbook.md#schedmonlosingevents
       - alertname: SchedmonTimeUnattributed
         eval_time: 18m

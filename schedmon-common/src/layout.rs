@@ -31,6 +31,8 @@ pub struct Layout {
     pub task_preempt_count: u32,
     pub task_signal: u32,
     pub task_prio: u32,
+    pub task_policy: u32,
+    pub task_cpus_mask: u32,
     pub task_last_arrival: u32,
     pub task_pid: u32,
     pub task_tgid: u32,
@@ -67,6 +69,9 @@ pub struct Layout {
     pub cfs_rq_throttled_since: u32,
     /// The task group's array of a `cfs_rq` per CPU. `ABSENT` where they are per-CPU data instead.
     pub tg_cfs_rqs: u32,
+    /// `ABSENT` where cgroups have no `cpu.idle`.
+    pub tg_idle: u32,
+    pub tg_parent: u32,
     pub rq_cpu: u32,
     pub rq_clock: u32,
     pub rq_throttle_clock: u32,

@@ -6,6 +6,7 @@
 pub mod buckets;
 pub mod cgroup;
 pub mod clock;
+pub mod cpus;
 pub mod culprit;
 mod identity;
 pub mod layout;

@@ -5,6 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::cpus::CpuSet;
 use crate::ledger::{Interval, Ledger};
 use crate::log::{Flag, Length, Record};
 use crate::wakeup::{WakeKind, Wakeup};
@@ -110,7 +111,10 @@ pub struct Slot {
     pub reported: u8,
     /// It is 1 once the thread has begun to exit. It then leaves its cgroup, so its identity stays.
     pub exiting: u8,
-    padding: [u64; 5],
+    /// It is 1 when the thread had asked to come last, at its birth, its last poll or its exit.
+    pub low_priority: u8,
+    padding: [u8; 7],
+    unused: [u64; 4],
 }
 
 const _: () = {
@@ -215,6 +219,14 @@ pub struct Report {
     pub flags: u32,
 }
 
+/// What a poll gives for each thread.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Listed {
+    pub report: Report,
+    pub cpus: CpuSet,
+}
+
 impl Report {
     /// User space has had a report of this thread before.
     pub const REPORTED: u32 = 1;
@@ -225,6 +237,8 @@ impl Report {
     pub const DEAD: u32 = 8;
     /// Its place in the table was taken, so its slot is in task storage.
     pub const COLLIDED: u32 = 16;
+    /// It has asked to come last, by `SCHED_IDLE`, nice 19 or `cpu.idle`.
+    pub const LOW_PRIORITY: u32 = 32;
 
     pub const fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0

@@ -6,6 +6,7 @@
 //! - `web`: HTTP routes, access and the page
 //! - `reports`: writers of text and JSON, and the loop over intervals
 //! - `metrics`: from groups to Prometheus
+//! - `explain`: from groups to findings
 //! - `groups`: from threads to a bounded set of groups
 //! - `schedule`: from switches and wakeups to intervals
 //! - `probe`: the eBPF programs and their maps
@@ -20,6 +21,7 @@
 mod cli;
 mod duration;
 mod events;
+mod explain;
 mod groups;
 mod identity;
 mod metrics;

@@ -31,6 +31,11 @@ pub fn for_tests() -> Result<()> {
     apt(TEST_PACKAGES)
 }
 
+/// Installs the real services that the slow tier watches.
+pub fn for_services() -> Result<()> {
+    apt(&["default-jre-headless", "postgresql", "redis-server"])
+}
+
 /// Installs the emulator, the guests' kernels, and the programs that only guests run.
 pub fn for_guests() -> Result<()> {
     apt(&["busybox-static", "cpio", "qemu-system-x86", "redis-tools", "trace-cmd", "xz-utils"])?;

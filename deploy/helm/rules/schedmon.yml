@@ -19,12 +19,49 @@ groups:
         expr: |
           sum without (process, thread, pid, tid, culprit_process, culprit_thread, culprit_pid, culprit_tid) (
             rate(schedmon_neighbor_wait_seconds_total[5m]))
+      # The share of its runnable time in which a workload waited to its harm. That leaves out brief
+      # waits beside spare CPUs, and the waits of threads that asked to come last.
+      - record: workload:schedmon_harmful_wait:ratio5m
+        expr: |
+          (workload:schedmon_runqueue_seconds:rate5m
+            - sum without (reason, process, thread, pid, tid) (rate(schedmon_harmless_wait_seconds_total[5m]))
+            or workload:schedmon_runqueue_seconds:rate5m)
+          / (workload:schedmon_runnable_seconds:rate5m > 0)
+      # The part of that share for which each neighbor answers.
+      - record: workload_culprit:schedmon_harmful_wait:ratio5m
+        expr: |
+          workload_culprit:schedmon_neighbor_wait_seconds:rate5m
+          * ignoring (culprit_cgroup, culprit_namespace, culprit_pod, culprit_container, culprit_unit) group_left ()
+          (workload:schedmon_harmful_wait:ratio5m / (workload:schedmon_runqueue_seconds:rate5m > 0))
+      # A hog waits for its victims too. These are the pairs in which the culprit loses a much larger
+      # share than the workload does. `pair` names the two, in the opposite order on the right.
+      - record: workload_culprit:schedmon_wait_for_victim:ratio5m
+        expr: |
+          max without (pair) (
+            label_join(workload_culprit:schedmon_harmful_wait:ratio5m, "pair", "\n",
+              "cgroup", "namespace", "pod", "container", "unit",
+              "culprit_cgroup", "culprit_namespace", "culprit_pod", "culprit_container", "culprit_unit")
+            < ignoring (cgroup, namespace, pod, container, unit,
+              culprit_cgroup, culprit_namespace, culprit_pod, culprit_container, culprit_unit) group_left ()
+            label_join(workload_culprit:schedmon_harmful_wait:ratio5m, "pair", "\n",
+              "culprit_cgroup", "culprit_namespace", "culprit_pod", "culprit_container", "culprit_unit",
+              "cgroup", "namespace", "pod", "container", "unit") / 1.5)
+      - record: workload:schedmon_contention:ratio5m
+        expr: |
+          workload:schedmon_harmful_wait:ratio5m
+            - sum without (culprit_cgroup, culprit_namespace, culprit_pod, culprit_container, culprit_unit) (
+              workload_culprit:schedmon_wait_for_victim:ratio5m)
+          or workload:schedmon_harmful_wait:ratio5m
       - record: namespace_state:schedmon_state_seconds:rate5m
         expr: |
           sum without (node, instance, cgroup, pod, container, unit, process, thread, pid, tid) (
             rate(schedmon_state_seconds_total[5m]))
       - record: node_state:schedmon_node_state_seconds:rate5m
         expr: rate(schedmon_node_state_seconds_total[5m])
+      - record: node:schedmon_switches:rate5m
+        expr: |
+          sum without (state) (histogram_count(rate(schedmon_node_state_duration_seconds{state="running"}[5m])))
+          or sum without (state) (rate(schedmon_node_state_duration_seconds_count{state="running"}[5m]))
       - record: node:schedmon_runqueue_duration_seconds:p99_5m
         expr: |
           histogram_quantile(0.99, sum without (state) (
@@ -33,10 +70,11 @@ groups:
             rate(schedmon_node_state_duration_seconds_bucket{state=~"woken|preempted"}[5m])))
 
       # These are in the same group so that they see the rates above from the same instant.
+      # The group (other) is no workload, and has an alert of its own.
       - alert: SchedmonCpuContention
         expr: |
-          workload:schedmon_runqueue_seconds:rate5m / workload:schedmon_runnable_seconds:rate5m > 0.25
-          and workload:schedmon_runqueue_seconds:rate5m > 0.1
+          workload:schedmon_contention:ratio5m{cgroup!="(other)", namespace!="(other)", pod!="(other)", container!="(other)", unit!="(other)"} > 0.25
+          and workload:schedmon_contention:ratio5m * workload:schedmon_runnable_seconds:rate5m > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -51,7 +89,7 @@ groups:
       - alert: SchedmonCpuThrottling
         expr: |
           workload:schedmon_throttled_seconds:rate5m / workload:schedmon_runnable_seconds:rate5m > 0.25
-          and workload:schedmon_throttled_seconds:rate5m > 0.1
+          and workload:schedmon_throttled_seconds:rate5m{cgroup!="(other)", namespace!="(other)", pod!="(other)", container!="(other)", unit!="(other)"} > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -65,9 +103,12 @@ groups:
 
       - alert: SchedmonNoisyNeighbor
         expr: |
-          (workload_culprit:schedmon_neighbor_wait_seconds:rate5m{culprit_cgroup!="(other)", culprit_pod!="(other)", culprit_unit!="(other)"} > 0.1)
-          / ignoring (culprit_cgroup, culprit_namespace, culprit_pod, culprit_container, culprit_unit)
-          group_left workload:schedmon_runnable_seconds:rate5m > 0.2
+          workload_culprit:schedmon_harmful_wait:ratio5m{
+            cgroup!="(other)", namespace!="(other)", pod!="(other)", container!="(other)", unit!="(other)",
+            culprit_cgroup!="(other)", culprit_namespace!="(other)", culprit_pod!="(other)",
+            culprit_container!="(other)", culprit_unit!="(other)"} > 0.2
+          and workload_culprit:schedmon_neighbor_wait_seconds:rate5m > 0.1
+          unless workload_culprit:schedmon_wait_for_victim:ratio5m
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -96,9 +137,13 @@ groups:
 
   - name: schedmon.health
     rules:
-      # The slow waits' rate limits are meant to drop lines, and their time is still counted.
+      # A loss counts by its share of the node's switches. A thread with no record and a line of the
+      # log are no such events, so they count at any share. Rate limits are meant to drop lines.
       - alert: SchedmonLosingEvents
-        expr: rate(schedmon_lost_events_total{reason!~"slow_wait_(kernel_)?limit"}[5m]) > 1
+        expr: |
+          rate(schedmon_lost_events_total{reason!~"slow_wait_(kernel_)?limit"}[5m]) > 1
+          unless rate(schedmon_lost_events_total{reason!~"record_allocation|slow_wait_.*"}[5m])
+            / ignoring (reason) group_left () node:schedmon_switches:rate5m <= 0.01
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -118,6 +163,17 @@ groups:
             On {{ $labels.node }}, the time of {{ $value | humanize }} threads is in the node's
             totals but in no group.
           runbook: docs/runbook.md#schedmontimeunattributed
+
+      - alert: SchedmonGroupsOverflow
+        expr: rate(schedmon_overflow_seconds_total[5m]) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some workloads have no group of their own.
+          description: >-
+            On {{ $labels.node }}, {{ $value | humanize }} threads are summed under (other), as
+            --max-groups is reached. No alert can name their workloads.
+          runbook: docs/runbook.md#schedmongroupsoverflow
 
       - alert: SchedmonDown
         expr: up{job="schedmon"} == 0 or absent(up{job="schedmon"})

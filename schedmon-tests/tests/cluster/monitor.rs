@@ -72,7 +72,10 @@ fn config(node: &Node, job: &Value) -> String {
 
 pub fn every_rule_and_dashboard_query_has_data(prometheus: &Prometheus) {
     for line in deploy::read("prometheus/rules.yml").lines() {
-        if let Some((_, record)) = line.split_once("- record: ") {
+        // That one has data only while there is a hog, and the rivals here are equals.
+        if let Some((_, record)) = line.split_once("- record: ")
+            && !record.contains("wait_for_victim")
+        {
             prometheus.await_value(record);
         }
     }

@@ -18,8 +18,14 @@ use tempfile::TempDir;
 const TOKEN: &str = "0123456789+/abcdef;=";
 const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 const PAGE: [&str; 2] = ["/", "/main.js"];
-const API: [&str; 5] =
-    ["/api/v1/status", "/api/v1/groups", "/api/v1/tasks", "/api/v1/waits", "/api/v1/history"];
+const API: [&str; 6] = [
+    "/api/v1/status",
+    "/api/v1/findings",
+    "/api/v1/groups",
+    "/api/v1/tasks",
+    "/api/v1/waits",
+    "/api/v1/history",
+];
 
 /// A daemon whose token is [`TOKEN`], in a file as Notepad would save it.
 fn daemon(flags: &[&str]) -> Daemon {

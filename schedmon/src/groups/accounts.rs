@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use schedmon_common::cpus::CpuSet;
 use schedmon_common::culprit::Cause;
 use schedmon_common::{GroupHash, Nanos, PerState, ThreadIdentity};
 
+use super::contention::{Circumstance, CpuRoom};
 use super::counters::{Counters, Delta};
 use super::labels::Labels;
 use super::log::{GroupSums, Holder};
@@ -44,6 +46,7 @@ pub struct Accounts {
     pub node: Counters,
     pub placements: Placements,
     pub table: Table,
+    pub cpu_room: CpuRoom,
     pub other: Arc<Labels>,
     /// How many intervals in the log were of a group that no report named.
     pub unknown_intervals: u64,
@@ -55,6 +58,7 @@ pub struct Accounts {
 impl Accounts {
     pub fn new(
         placements: Placements,
+        cpu_room: CpuRoom,
         other: Labels,
         max_groups: usize,
         max_culprits: usize,
@@ -63,6 +67,7 @@ impl Accounts {
         Self {
             node: Counters::default(),
             placements,
+            cpu_room,
             table: Table::new(max_groups, other.clone()),
             other,
             unknown_intervals: 0,
@@ -80,21 +85,22 @@ impl Accounts {
         self.pending.entry(hash).or_default()
     }
 
-    /// `listed` is the thread, when this is a poll's report.
+    /// `listed` is the thread and the CPUs that it may use, when this is a poll's report.
     pub fn add_report(
         &mut self,
         identity: &ThreadIdentity,
         delta: &Delta,
-        listed: Option<&Thread>,
+        listed: Option<(&Thread, &CpuSet)>,
     ) {
         self.node.add(delta);
+        self.cpu_room.add(identity.group, delta, listed.map_or(&CpuSet::ALL, |(_, cpus)| cpus));
         self.arrivals += 1;
         let (number, pending) = (self.arrivals, self.pending(identity.group));
         if pending.identity.is_none() {
             (pending.identity, pending.number) = (Some(*identity), number);
         }
         pending.counters.add(delta);
-        if let Some(thread) = listed {
+        if let Some((thread, _)) = listed {
             let state = thread.state as usize;
             pending.threads[state] += 1;
             pending.longest_open[state] = pending.longest_open[state].max(thread.open);
@@ -121,6 +127,10 @@ impl Accounts {
             for group in self.table.iter_mut() {
                 (group.threads, group.longest_open) = ([0; _], [0; _]);
             }
+        }
+        for (hash, wait) in self.cpu_room.take_waits_on_full_cpus() {
+            self.pending(hash).counters.circumstances[Circumstance::CpusFull as usize] +=
+                u128::from(wait);
         }
         let known = self.take_known(now, poll.is_some());
         let live_hashes = known.iter().filter(|(_, pending)| pending.is_alive()).count();
@@ -210,6 +220,7 @@ impl Accounts {
     ) {
         let group = self.table.use_group(id, now);
         group.counters.merge(&pending.counters);
+        group.is_kernel &= hash.is_kernel_thread();
         for (state, count) in pending.threads.into_iter().enumerate() {
             group.threads[state] += count;
             group.longest_open[state] = group.longest_open[state].max(pending.longest_open[state]);
@@ -238,6 +249,7 @@ impl Accounts {
     pub fn end_poll(&mut self, now: Nanos, stale: Nanos) {
         self.table.end_poll(now, stale);
         for group in self.table.iter_mut() {
+            group.brief_waits.book(&mut group.counters);
             group.neighbors.balance(group.counters.causes[Cause::Neighbor as usize], stale);
             group.siblings.balance(group.counters.causes[Cause::Own as usize], stale);
         }

@@ -10,11 +10,12 @@ use anyhow::Result;
 use lru::LruCache;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use schedmon_common::loss::{Loss, Unlogged};
-use schedmon_common::slot::Report;
+use schedmon_common::slot::{Listed, Report};
 use schedmon_common::waits::slow;
 use schedmon_common::{GroupHash, GroupHasher, Nanos, ThreadId, ThreadIdentity};
 
 use super::accounts::Accounts;
+use super::contention::CpuRoom;
 use super::counters::Counters;
 use super::labels::{Dimension, Labels};
 use super::log::LogReader;
@@ -119,7 +120,13 @@ impl Aggregator {
             log: LogReader::new(logs),
             threads: Threads::default(),
             dead: LruCache::with_hasher(MOST_DEAD, FxBuildHasher),
-            accounts: Accounts::new(placements, other, options.max_groups, options.max_neighbors),
+            accounts: Accounts::new(
+                placements,
+                CpuRoom::new()?,
+                other,
+                options.max_groups,
+                options.max_neighbors,
+            ),
             unlogged: Default::default(),
             live_hashes: 0,
             expiry: options.expiry.as_nanos() as Nanos,
@@ -184,6 +191,7 @@ impl Aggregator {
         self.read_unlogged(lost(Loss::LogFull))?;
         self.threads.begin_poll(spills.iter().map(|spill| spill.exited));
         let colliding_threads = self.list_threads()?;
+        self.accounts.cpu_room.measure(now)?;
         let spilled = self.threads.end_poll(now);
         self.accounts.node.merge(&Counters { time: spilled, ..Counters::default() });
         self.unattributed += spilled.iter().sum::<u128>();
@@ -223,24 +231,25 @@ impl Aggregator {
     /// It gives the number of colliding threads.
     fn list_threads(&mut self) -> Result<u32> {
         let (mut ahead, mut colliding) = (FxHashMap::default(), 0);
-        let listed = self.probe.poll(|report| {
+        let listed = self.probe.poll(|listed| {
+            let report = &listed.report;
             colliding += u32::from(report.has(Report::COLLIDED));
             if self.threads.is_ahead(report) {
-                ahead.insert(report.identity.id, Box::new(*report));
+                ahead.insert(report.identity.id, Box::new(*listed));
             } else {
-                add_listed(&mut self.threads, &mut self.accounts, report);
+                add_listed(&mut self.threads, &mut self.accounts, listed);
             }
         });
         self.drain_reports(&mut ahead);
-        ahead.values().for_each(|report| add_listed(&mut self.threads, &mut self.accounts, report));
+        ahead.values().for_each(|listed| add_listed(&mut self.threads, &mut self.accounts, listed));
         listed.map(|()| colliding)
     }
 
     /// `ahead` has a poll's reports that must come after some of the ring's.
-    fn drain_reports(&mut self, ahead: &mut FxHashMap<ThreadId, Box<Report>>) {
+    fn drain_reports(&mut self, ahead: &mut FxHashMap<ThreadId, Box<Listed>>) {
         self.probe.drain_reports(|report| {
             let identity = &report.identity;
-            if ahead.get(&identity.id).is_some_and(|listed| listed.epoch == report.epoch)
+            if ahead.get(&identity.id).is_some_and(|listed| listed.report.epoch == report.epoch)
                 && let Some(listed) = ahead.remove(&identity.id)
             {
                 add_listed(&mut self.threads, &mut self.accounts, &listed);
@@ -289,7 +298,7 @@ impl Aggregator {
     }
 }
 
-fn add_listed(threads: &mut Threads, accounts: &mut Accounts, report: &Report) {
+fn add_listed(threads: &mut Threads, accounts: &mut Accounts, Listed { report, cpus }: &Listed) {
     let (thread, delta) = threads.observe(report);
-    accounts.add_report(&report.identity, &delta, Some(thread));
+    accounts.add_report(&report.identity, &delta, Some((thread, cpus)));
 }

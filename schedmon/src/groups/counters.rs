@@ -3,6 +3,7 @@
 use schedmon_common::culprit::Cause;
 use schedmon_common::{Nanos, PerState, State};
 
+use super::contention::Circumstance;
 use super::histogram::Histogram;
 
 /// Every state but `Other`, which comes last.
@@ -15,6 +16,14 @@ pub struct Delta {
     pub migrations: u64,
     /// The run-queue waits that the log has no record of.
     pub unlogged_wait: Nanos,
+    /// The thread has asked to come last.
+    pub is_low_priority: bool,
+}
+
+impl Delta {
+    pub fn runqueue(&self) -> Nanos {
+        self.time[State::Woken as usize] + self.time[State::Preempted as usize]
+    }
 }
 
 /// They only grow. Time is in 128 bits, because 100,000 threads fill 64 in two days.
@@ -25,6 +34,8 @@ pub struct Counters {
     /// Finished intervals, for every state but `Other`.
     pub histograms: [Histogram; HISTOGRAMS],
     pub causes: [u128; Cause::COUNT],
+    /// Parts of the time in run queues. Only groups have them all.
+    pub circumstances: [u128; Circumstance::COUNT],
     pub migrations: u64,
 }
 
@@ -32,6 +43,9 @@ impl Counters {
     pub fn add(&mut self, delta: &Delta) {
         self.time.iter_mut().zip(delta.time).for_each(|(sum, more)| *sum += u128::from(more));
         self.causes[Cause::Unattributed as usize] += u128::from(delta.unlogged_wait);
+        if delta.is_low_priority {
+            self.circumstances[Circumstance::LowPriority as usize] += u128::from(delta.runqueue());
+        }
         self.migrations += delta.migrations;
     }
 
@@ -50,9 +64,9 @@ impl Counters {
         numbers: impl Fn(u128, u128) -> u128,
         histograms: impl Fn(&mut Histogram, &Histogram),
     ) {
-        for (mine, &theirs) in
-            self.time.iter_mut().zip(&other.time).chain(self.causes.iter_mut().zip(&other.causes))
-        {
+        let mine = self.time.iter_mut().chain(&mut self.causes).chain(&mut self.circumstances);
+        let theirs = other.time.iter().chain(&other.causes).chain(&other.circumstances);
+        for (mine, &theirs) in mine.zip(theirs) {
             *mine = numbers(*mine, theirs);
         }
         for (mine, theirs) in self.histograms.iter_mut().zip(&other.histograms) {

@@ -71,6 +71,13 @@ impl Histogram {
         self.counts.iter().sum()
     }
 
+    /// The sum of the intervals from about `length` up, within 5 %.
+    pub fn sum_from(&self, length: Nanos) -> u128 {
+        let first = buckets::index(length);
+        let long = self.buckets().rev().take_while(|&(bucket, _)| bucket >= first);
+        long.map(|(bucket, count)| u128::from(buckets::middle(bucket)) * u128::from(count)).sum()
+    }
+
     /// The number of some bucket, and the counts from there on. All others are empty.
     pub fn counts(&self) -> (usize, &[u64]) {
         (self.first, &self.counts)

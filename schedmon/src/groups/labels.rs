@@ -91,7 +91,7 @@ impl Labels {
         Self::from_fn(|dimension| if group_by.contains(&dimension) { "(other)" } else { "" }.into())
     }
 
-    pub(super) fn from_fn(value: impl Fn(Dimension) -> String) -> Self {
+    pub fn from_fn(value: impl Fn(Dimension) -> String) -> Self {
         let labels = Dimension::ALL.into_iter().map(|dimension| (dimension, value(dimension)));
         Self(labels.filter(|(_, value)| !value.is_empty()).collect())
     }

@@ -7,21 +7,27 @@
 
 mod accounts;
 mod aggregator;
+mod contention;
 mod counters;
 mod culprits;
 mod histogram;
 mod labels;
 mod log;
 mod monitor;
+mod named;
 mod placement;
 pub mod slow;
 mod table;
 mod threads;
+mod usage;
 
 pub use aggregator::{Options, Snapshot};
+pub use contention::Circumstance;
 pub use counters::Counters;
 pub use histogram::Histogram;
 pub use labels::{Dimension, Labels};
 pub use monitor::Monitor;
+pub use named::Named;
 pub use table::{Group, GroupId};
 pub use threads::Thread;
+pub use usage::{NamedWait, Usage};

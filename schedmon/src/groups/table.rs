@@ -11,6 +11,7 @@ use schedmon_common::cgroup::CgroupId;
 use schedmon_common::culprit::Cause;
 use schedmon_common::{Nanos, PerState};
 
+use super::contention::BriefWaits;
 use super::counters::Counters;
 use super::culprits::Culprits;
 use super::labels::Labels;
@@ -53,6 +54,9 @@ pub struct Group {
     pub neighbors: Culprits,
     /// The groups of its own cgroup or pod that it waits for.
     pub siblings: Culprits,
+    /// It has only had kernel threads.
+    pub is_kernel: bool,
+    pub(super) brief_waits: BriefWaits,
     /// The last poll before it appeared, or zero.
     pub born_at: Nanos,
     /// The cgroup whose thread made it.
@@ -268,6 +272,8 @@ fn new_group(
         longest_open: [0; _],
         neighbors: Culprits::default(),
         siblings: Culprits::default(),
+        is_kernel: true,
+        brief_waits: BriefWaits::default(),
         born_at,
         founder,
         used_at,

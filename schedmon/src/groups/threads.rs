@@ -68,6 +68,7 @@ impl Thread {
             time: [0; _],
             migrations: raise(&mut before.migrations, totals.migrations),
             unlogged_wait: raise(&mut before.unlogged_wait, totals.unlogged_wait),
+            is_low_priority: report.has(Report::LOW_PRIORITY),
         };
         for (state, finished) in totals.states.iter().enumerate() {
             // An open wait can turn out shorter, or more throttled, than it looked. What was

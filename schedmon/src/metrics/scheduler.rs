@@ -11,7 +11,7 @@ use schedmon_common::culprit::Cause;
 
 use super::histogram::{self, Classic};
 use super::{counter, seconds};
-use crate::groups::{Group, GroupId, Labels, Snapshot};
+use crate::groups::{Circumstance, Group, GroupId, Labels, Snapshot};
 
 /// Which states get a histogram in each group. The node always has them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -24,7 +24,7 @@ pub enum GroupHistograms {
 }
 
 impl GroupHistograms {
-    /// With 3, a group has at most 55 series.
+    /// With 3, a group has at most 57 series.
     pub fn max_neighbors(self) -> usize {
         if self == Self::All { 8 } else { 3 }
     }
@@ -43,6 +43,7 @@ enum Series<'a> {
     Whole(&'a Group),
     State(&'a Group, State),
     Cause(&'a Group, Cause),
+    Reason(&'a Group, &'a str),
     Culprit(&'a Group, &'a Labels),
 }
 
@@ -52,12 +53,14 @@ impl EncodeLabelSet for Series<'_> {
         let (Self::Whole(group)
         | Self::State(group, _)
         | Self::Cause(group, _)
+        | Self::Reason(group, _)
         | Self::Culprit(group, _)) = self;
         group.labels.iter().try_for_each(|(dimension, value)| label(dimension.name(), value))?;
         match self {
             Self::Whole(_) => Ok(()),
             Self::State(_, state) => label("state", state.name()),
             Self::Cause(_, cause) => label("cause", cause.name()),
+            Self::Reason(_, reason) => label("reason", reason),
             Self::Culprit(_, culprit) => culprit
                 .iter()
                 .try_for_each(|(dimension, value)| label(dimension.culprit_name(), value)),
@@ -108,6 +111,11 @@ fn node(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {
     let help = "Groups that gave their place to another, as --max-groups was reached.";
     let mut family = encoder.encode_descriptor("schedmon_group_evictions", help, None, Counter)?;
     counter(&mut family, &snapshot.evictions)?;
+
+    let help = "Time of the threads that are in the group (other), as --max-groups was reached.";
+    let mut family = encoder.encode_descriptor("schedmon_overflow_seconds", help, None, Counter)?;
+    let overflow = snapshot.group(GroupId::OTHER).map_or(0, |it| it.counters.time.iter().sum());
+    counter(&mut family, &seconds(overflow))?;
 
     let help = "Threads whose place in the table of slots was taken. Their switches cost more.";
     let mut family = encoder.encode_descriptor("schedmon_colliding_threads", help, None, Gauge)?;
@@ -183,6 +191,16 @@ fn causes(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {
     for group in &snapshot.groups {
         for (cause, wait) in Cause::ALL.into_iter().zip(group.counters.causes) {
             counter(&mut family.encode_family(&Series::Cause(group, cause))?, &seconds(wait))?;
+        }
+    }
+
+    let help = "Run-queue waits that are no sign of trouble.";
+    let mut family =
+        encoder.encode_descriptor("schedmon_harmless_wait_seconds", help, None, Counter)?;
+    for group in &snapshot.groups {
+        for (circumstance, reason) in Circumstance::HARMLESS {
+            let wait = seconds(group.counters.circumstances[circumstance as usize]);
+            counter(&mut family.encode_family(&Series::Reason(group, reason))?, &wait)?;
         }
     }
 

@@ -8,7 +8,7 @@ use aya::maps::{MapData, PerCpuArray, RingBuf};
 use bytemuck::Zeroable;
 use schedmon_common::GroupHasher;
 use schedmon_common::loss::{Spill, Unlogged};
-use schedmon_common::slot::Report;
+use schedmon_common::slot::{Listed, Report};
 use schedmon_common::waits::slow;
 
 use super::layout::possible_cpus;
@@ -102,12 +102,12 @@ impl ThreadProbe {
     }
 
     /// Visits every live thread.
-    pub fn poll(&mut self, mut visit: impl FnMut(&Report)) -> Result<()> {
+    pub fn poll(&mut self, mut visit: impl FnMut(&Listed)) -> Result<()> {
         let mut threads = self.object.iterate("poll").context("cannot list the threads")?;
-        let mut report = Report::zeroed();
+        let mut listed = Listed::zeroed();
         while !threads.fill_buf()?.is_empty() {
-            threads.read_exact(bytemuck::bytes_of_mut(&mut report))?;
-            visit(&report);
+            threads.read_exact(bytemuck::bytes_of_mut(&mut listed))?;
+            visit(&listed);
         }
         self.object.flush_log();
         Ok(())

@@ -40,6 +40,7 @@ impl Args {
 pub fn set_up() -> Result<()> {
     tools::for_tests()?;
     tools::for_guests()?;
+    tools::for_services()?;
     deploy::install_test_tools()
 }
 
@@ -48,6 +49,7 @@ pub fn run(args: &Args) -> Result<()> {
     tools::for_tests()?;
     if args.slow {
         tools::for_guests()?;
+        tools::for_services()?;
         if args.suites.is_empty() && args.filters.is_empty() {
             ebpf::check()?;
         }

@@ -13,7 +13,7 @@ use schedmon_ebpf::kernel::{self, Task, read_once};
 use schedmon_ebpf::sync::barrier;
 use schedmon_ebpf::throttle;
 
-use crate::{identity, losses, report, slots};
+use crate::{entitlement, identity, losses, report, slots};
 
 /// In the parent, with no lock held: the place to allocate.
 #[btf_tracepoint(function = "task_newtask")]
@@ -47,6 +47,7 @@ fn sched_process_exit(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
     if let Some(slot) = slots::find(task) {
         identity::update(task, slot, Cgroup::of(task).publish(), kernel::now());
+        entitlement::note_priority(task, slot);
         slot.exiting = 1;
     }
 }
@@ -58,6 +59,7 @@ fn begin(task: Task, slot: &mut Slot, state: State, now: Nanos) {
     (slot.identity.id, slot.generation) = (ThreadId::new(task.tid(), now), identity::generation());
     throttle::begin_wait(task, &mut slot.throttle, now);
     identity::update(task, slot, Cgroup::of(task).publish(), now);
+    entitlement::note_priority(task, slot);
 }
 
 /// For a thread that predates the daemon, or got no memory at its birth.

@@ -8,6 +8,7 @@
 #![expect(clippy::needless_pass_by_value, reason = "aya passes a program its context by value")]
 #![expect(clippy::inline_always, reason = "a call on this path costs as much as its body")]
 
+mod entitlement;
 mod identity;
 mod lifetime;
 mod log;

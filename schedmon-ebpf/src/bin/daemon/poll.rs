@@ -3,17 +3,17 @@
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
 use schedmon_common::State;
-use schedmon_common::slot::Report;
+use schedmon_common::slot::Listed;
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::iter::TaskIter;
 use schedmon_ebpf::kernel::{self, Task};
 use schedmon_ebpf::waits::value;
 
-use crate::{identity, lifetime, report, slots, slow};
+use crate::{entitlement, identity, lifetime, report, slots, slow};
 
 /// A report is too large for the stack. Only one poll runs at a time.
 #[btf_map]
-static SCRATCH: Array<Report, 1> = Array::new();
+static SCRATCH: Array<Listed, 1> = Array::new();
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
@@ -34,7 +34,7 @@ fn is_alive(task: Task) -> bool {
 
 #[inline]
 fn visit(iter: &TaskIter, task: Task) {
-    let Some(report) = value(SCRATCH.get_ptr_mut(0)) else { return };
+    let Some(listed) = value(SCRATCH.get_ptr_mut(0)) else { return };
     let Some(slot) = slots::find_if_alive(task).or_else(|| lifetime::adopt(task)) else { return };
     lifetime::confirm_first_state(task, slot);
     let (owner, now) = (Cgroup::of(task).publish(), kernel::now());
@@ -43,8 +43,10 @@ fn visit(iter: &TaskIter, task: Task) {
         return;
     }
     identity::update(task, slot, owner, now);
-    report::fill(task, slot, now, report);
-    if is_alive(task) && iter.write(report) {
+    entitlement::note_priority(task, slot);
+    entitlement::allowed_cpus(task, &mut listed.cpus);
+    report::fill(task, slot, now, &mut listed.report);
+    if is_alive(task) && iter.write(listed) {
         if slot.reported == 0 {
             slot.reported = 1;
         }

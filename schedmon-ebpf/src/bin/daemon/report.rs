@@ -31,6 +31,7 @@ pub fn fill(task: Task, slot: &Slot, at: Nanos, report: &mut Report) {
     (report.epoch, report.age) = (slot.epoch, at.saturating_sub(slot.born));
     (report.state, report.open, report.open_throttled) = (open.state as u16, open.length, 0);
     report.flags = if slot.reported == 0 { 0 } else { Report::REPORTED };
+    report.flags |= u32::from(slot.low_priority) * Report::LOW_PRIORITY;
     if slots::has_collided(slot) {
         report.flags |= Report::COLLIDED;
     }

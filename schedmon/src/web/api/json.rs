@@ -1,11 +1,9 @@
-//! The API's words: lengths in seconds, objects by state, percentiles and names.
-
-use std::sync::Arc;
+//! The API's words: lengths in seconds, objects by state, and percentiles.
 
 use schedmon_common::{PerState, State, buckets};
 use serde::{Serialize, Serializer};
 
-use crate::groups::{Counters, Dimension, Histogram, Labels};
+use crate::groups::{Counters, Histogram};
 pub use crate::model::seconds;
 
 pub struct ByState<T>(pub PerState<T>);
@@ -21,10 +19,6 @@ impl<T: Serialize> Serialize for ByState<T> {
         serializer.collect_map(State::ALL.map(State::name).iter().zip(&self.0))
     }
 }
-
-/// The states in which a thread has work to do and cannot do it.
-pub const WAITING: [State; 5] =
-    [State::Woken, State::Preempted, State::Throttled, State::Blocked, State::IoWait];
 
 /// The buckets that the API lists: a factor of √2 apart, from 0.95 µs to 64 s. That is as fine as a
 /// chart can show. Its percentiles come from finer ones.
@@ -59,38 +53,5 @@ impl Intervals {
 
     pub fn runqueue(counters: &Counters, with_buckets: bool) -> Self {
         Self::new(&counters.runqueue(), with_buckets)
-    }
-}
-
-/// A group's labels, and the way that people would say them.
-#[derive(Clone, Debug, Serialize)]
-pub struct Named {
-    /// What it runs, or else where.
-    pub name: String,
-    /// Its pod, unit or cgroup, unless that is the name.
-    pub place: String,
-    pub labels: Arc<Labels>,
-}
-
-impl Named {
-    pub fn new(labels: &Arc<Labels>) -> Self {
-        use Dimension::{Cgroup, Container, Namespace, Pid, Pod, Process, Thread, Tid, Unit};
-        let joined = |dimensions: &[Dimension], separator| {
-            let values = labels.iter().filter(|(dimension, _)| dimensions.contains(dimension));
-            let mut values: Vec<_> = values.map(|(_, value)| value).collect();
-            values.dedup_by(|a, b| a == b && *a == "(other)");
-            values.join(separator)
-        };
-        let places =
-            [&[Namespace, Pod, Container][..], &[Unit], &[Cgroup]].map(|kind| joined(kind, "/"));
-        let place = places.into_iter().find(|place| !place.is_empty()).unwrap_or_default();
-        let (name, place) = match joined(&[Process, Thread, Pid, Tid], " ") {
-            name if name.is_empty() && place.is_empty() => ("(no labels)".into(), place),
-            name if name.is_empty() || name == place => (place, String::new()),
-            // The root cgroup tells nothing of a task.
-            name if place == "/" => (name, String::new()),
-            name => (name, place),
-        };
-        Self { name, place, labels: labels.clone() }
     }
 }

@@ -1,6 +1,6 @@
 //! `/api/v1`: the daemon's numbers as JSON. The page uses nothing else.
 
-mod finding;
+mod findings;
 mod groups;
 mod json;
 mod query;
@@ -8,6 +8,7 @@ mod steps;
 mod tasks;
 mod waits;
 
+use std::ops::Range;
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
@@ -23,12 +24,13 @@ use serde::Serialize;
 
 use self::json::seconds;
 use self::query::Query;
-use super::history::{self, History, Tracks};
+use super::history::{self, History, Step, Tracks};
 use super::lane::Lane;
 use super::outbox::Outbox;
 use super::refusal::Refusal;
+use crate::explain::{Subject, Window};
 use crate::groups::slow::SlowWaits;
-use crate::groups::{Monitor, Snapshot};
+use crate::groups::{Group, Monitor, Snapshot, Usage};
 use crate::model::Moment;
 use crate::text::printable;
 
@@ -58,6 +60,7 @@ pub fn routes(monitor: Arc<Monitor>, slow: Arc<SlowWaits>, with_history: bool) -
     };
     Ok(Router::new()
         .route("/status", route(status))
+        .route("/findings", route(findings::answer))
         .route("/groups", route(groups::answer))
         .route("/tasks", route(tasks::answer))
         .route("/waits", route(waits::answer))
@@ -93,6 +96,26 @@ impl Api {
 
     fn snapshot(&self) -> Result<Arc<Snapshot>> {
         self.monitor.snapshot(self.max_age())
+    }
+
+    /// What every group did in the last `length`, or since it appeared, and the time that covers.
+    fn window(&self, length: Option<Nanos>) -> Result<(Range<Nanos>, Window), Refusal> {
+        let window = |snapshot: &Snapshot, usage: &dyn Fn(&Group) -> Usage| Window {
+            subjects: snapshot.groups.iter().map(|it| Subject::new(it, usage(it))).collect(),
+            max_groups: snapshot.max_groups,
+        };
+        let Some(length) = length else {
+            let snapshot = self.snapshot()?;
+            let usage = |it: &Group| Usage::of(it, None, it.born_at.max(self.started), snapshot.at);
+            return Ok((self.started..snapshot.at, window(&snapshot, &usage)));
+        };
+        let tracks = self.tracks()?;
+        let usage = |group: &Group| {
+            Step::sum(tracks.groups.get(&group.id).map_or(&[], |track| track.last(length)))
+        };
+        let end = tracks.latest.at;
+        let start = tracks.node.last(length).first().map_or(end, |step| step.start);
+        Ok((start..end, window(&tracks.latest, &usage)))
     }
 
     fn tracks(&self) -> Result<MutexGuard<'_, Tracks>, Refusal> {

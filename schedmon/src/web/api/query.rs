@@ -6,12 +6,13 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use axum::http::Uri;
+use clap::ValueEnum;
 use schedmon_common::{Nanos, Pid, State, Tid};
 use serde::Serialize;
 
 use crate::model::Moment;
 
-use crate::groups::GroupId;
+use crate::groups::{Dimension, GroupId, Labels};
 use crate::web::history::SPAN;
 use crate::web::refusal::Refusal;
 
@@ -77,6 +78,14 @@ impl Query {
         })
     }
 
+    pub fn groups(&mut self) -> Result<GroupFilter, Refusal> {
+        let mut labels = Vec::new();
+        for &dimension in Dimension::value_variants() {
+            labels.extend(self.text(dimension.name())?.map(|value| (dimension, value)));
+        }
+        Ok(GroupFilter { labels, id: self.number("group")?.map(GroupId), search: self.search()? })
+    }
+
     pub fn tasks(&mut self) -> Result<TaskFilter, Refusal> {
         Ok(TaskFilter {
             group: self.number("group")?.map(GroupId),
@@ -117,6 +126,21 @@ impl Query {
         let Some((name, _)) = self.given.first() else { return Ok(()) };
         let known = if self.known.is_empty() { "none".into() } else { self.known.join(", ") };
         Err(Refusal::bad_request(format!("unknown parameter `{name}`; this route takes {known}")))
+    }
+}
+
+pub struct GroupFilter {
+    labels: Vec<(Dimension, String)>,
+    id: Option<GroupId>,
+    search: Search,
+}
+
+impl GroupFilter {
+    pub fn admits(&self, id: GroupId, labels: &Labels) -> bool {
+        let label = |wanted| labels.iter().find(|&(dimension, _)| dimension == wanted);
+        self.id.is_none_or(|wanted| wanted == id)
+            && self.labels.iter().all(|(key, value)| label(*key).map_or("", |it| it.1) == value)
+            && self.search.finds(labels.iter().map(|(_, value)| value))
     }
 }
 

@@ -7,9 +7,9 @@ use serde::Serialize;
 use super::Api;
 use super::json::{ByState, Intervals, seconds};
 use super::query::{Key, Page, Query};
-use crate::groups::GroupId;
+use crate::groups::{GroupId, Usage};
 use crate::model::Moment;
-use crate::web::history::{SPAN, Usage};
+use crate::web::history::{self, SPAN};
 use crate::web::refusal::Refusal;
 
 #[derive(Serialize)]
@@ -35,7 +35,7 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Page<Step>, Refusal> {
         pager.offer(Key::Number(seconds(step.start)), 0, step);
     }
     Ok(pager.page(tracks.latest.at, |step| {
-        let Usage { start, end, counters, .. } = Usage::sum(slice::from_ref(step));
+        let Usage { start, end, counters, .. } = history::Step::sum(slice::from_ref(step));
         Step {
             start: Moment::at(start),
             seconds: seconds(end - start),

@@ -4,8 +4,9 @@ use schedmon_common::{Pid, State, Tid};
 use serde::Serialize;
 
 use super::Api;
-use super::json::{ByState, WAITING, seconds};
+use super::json::{ByState, seconds};
 use super::query::{Key, Page, Query};
+use crate::explain::WAITING;
 use crate::groups::{GroupId, Thread};
 use crate::model::Moment;
 use crate::text::{printable, until_nul};

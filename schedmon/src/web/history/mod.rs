@@ -3,8 +3,8 @@
 //! History polls nothing. It keeps the differences between the snapshots that scrapes, the page
 //! and the monitor's own upkeep have caused.
 
+mod step;
 mod track;
-mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+pub use self::step::Step;
 pub use self::track::{SPAN, Track};
-pub use self::usage::Usage;
-use crate::groups::{GroupId, Monitor, Snapshot};
+use crate::groups::{GroupId, Monitor, Snapshot, Usage};
 
 /// The groups share this equally.
 const GROUPS_BYTES: usize = 6 << 20;

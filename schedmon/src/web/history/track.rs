@@ -2,7 +2,8 @@
 
 use schedmon_common::Nanos;
 
-use super::usage::{Step, Usage};
+use super::step::Step;
+use crate::groups::Usage;
 
 const SECOND: Nanos = 1_000_000_000;
 pub const SPAN: Nanos = 15 * 60 * SECOND;
@@ -22,7 +23,7 @@ impl Track {
         let continues = self.0.last().is_some_and(|last| last.end - last.start < STEP);
         // Doubling the room would waste a third of the allowance.
         self.0.reserve_exact(1);
-        self.0.push(usage.pack());
+        self.0.push(Step::pack(usage));
         if continues {
             self.merge(self.0.len() - 2);
         }
@@ -47,7 +48,7 @@ impl Track {
     }
 
     fn merge(&mut self, first: usize) {
-        self.0[first] = Usage::sum(&self.0[first..first + 2]).pack();
+        self.0[first] = Step::pack(&Step::sum(&self.0[first..first + 2]));
         self.0.remove(first + 1);
     }
 
@@ -83,7 +84,7 @@ mod tests {
     }
 
     fn seconds(track: &Track, window: Nanos) -> Nanos {
-        let sum = Usage::sum(track.last(window));
+        let sum = Step::sum(track.last(window));
         assert_eq!(sum.counters.time[0], u128::from(sum.end - sum.start));
         (sum.end - sum.start) / SECOND
     }

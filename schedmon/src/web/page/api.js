@@ -8,6 +8,8 @@ import { currentToken, forgetToken, keepToken } from "./token.js";
  * @typedef {{count: number, total: number, p50: number | null, p99: number | null, buckets?: number[]}} Intervals
  * @typedef {{name: string, place: string, labels: Record<string, string>}} Named
  * @typedef {{cause: string, group: Named | null, seconds: number, share: number}} Culprit
+ * @typedef {{kind: string, text: string, remedy: string | null, rank: number | null}} Finding
+ * @typedef {Named & {id: number, seconds: number, finding: Finding}} Troubled
  * @typedef {{total: number, count: number, longest: number, when: string | null}} Ledger
  * @typedef {{start: string, seconds: number, time: ByState, runqueue: Intervals}} Step
  * @typedef {{function: string | null, offset: number, module: string | null}} Frame
@@ -16,7 +18,7 @@ import { currentToken, forgetToken, keepToken } from "./token.js";
 /**
  * @typedef {object} Numbers
  * @property {number} id
- * @property {{kind: string, text: string}} finding
+ * @property {Finding} finding
  * @property {number} seconds
  * @property {ByState} time
  * @property {ByState} threads
@@ -63,7 +65,7 @@ import { currentToken, forgetToken, keepToken } from "./token.js";
  * @typedef {{at: string, total: number, offset: number, items: Item[]}} Page
  */
 
-/** @typedef {{status: Status, groups: Page<Group>, tasks: Page<Task>, waits: Page<Wait>, history: Page<Step>}} Routes */
+/** @typedef {{status: Status, findings: Page<Troubled> & {seconds: number}, groups: Page<Group>, tasks: Page<Task>, waits: Page<Wait>, history: Page<Step>}} Routes */
 
 const TIMEOUT_MILLIS = 15_000;
 

@@ -1,19 +1,19 @@
 // The first view: who suffers most, the machine's past, and every workload.
 
-/** @import {Group, Status} from "./api.js" */
+/** @import {Group, Page, Status, Troubled} from "./api.js" */
 /** @import {View} from "./main.js" */
 /** @import {Column} from "./parts.js" */
 import { get } from "./api.js";
 import { Timeline } from "./charts.js";
 import { fill, h } from "./dom.js";
-import { NOTHING, average, duration, percent } from "./format.js";
+import { NOTHING, average, counted, duration, percent } from "./format.js";
 import {
-  ROWS,
   WAITING,
   badge,
   covered,
   culpritName,
   panel,
+  remedy,
   share,
   stateBar,
   sum,
@@ -23,9 +23,10 @@ import {
 } from "./parts.js";
 import { changed, chosen } from "./place.js";
 
-const CARDS = 3;
-/** A workload gets a card when its threads wait for this many seconds a second. */
-const WORTH_A_CARD = 0.01;
+/** So many findings show at first, and each "more" adds so many. */
+const CARDS = { first: 3, more: 24 };
+/** The API's largest page. */
+const MOST_CARDS = 1000;
 
 /** @param {Group} group */
 const waiting = ({ time, seconds }) => sum(time, WAITING) / seconds;
@@ -90,27 +91,40 @@ function worstCulprit(group) {
   return worst && !isIdle(group) ? culpritName(worst, `culprit ${group.id}`) : NOTHING;
 }
 
-/** @param {Group[]} groups */
-function cards(groups) {
-  const suffering = groups.filter(
-    (group) => group.finding.kind !== "fine" && waiting(group) >= WORTH_A_CARD,
-  );
-  if (!suffering.length) {
-    const when = groups.length ? ` ${covered(groups[0])}` : "";
-    return [h("article", { class: "fine" }, h("p", {}, `No workload has waited much${when}.`))];
+function cardsWanted() {
+  const wanted = Math.trunc(Number(chosen("findings")));
+  return wanted > 0 ? Math.min(wanted, MOST_CARDS) : CARDS.first;
+}
+
+/**
+ * The daemon has chosen and ranked them.
+ * @param {Page<Troubled> & {seconds: number}} page
+ */
+function cards(page) {
+  if (!page.total) {
+    const text = `No workload has waited much ${covered(page)}.`;
+    return [h("article", { class: "fine" }, h("p", {}, text))];
   }
-  // The worst of each kind comes first, so that a crowd with one trouble does not hide another.
-  const rank = (/** @type {Group} */ group) =>
-    suffering.filter(({ finding }) => finding.kind === group.finding.kind).indexOf(group);
-  const shown = suffering.toSorted((a, b) => rank(a) - rank(b)).slice(0, CARDS);
-  return shown.map((group) =>
+  return page.items.map((group) =>
     h(
       "article",
       { class: group.finding.kind },
       h("h2", {}, workloadName(group, "card"), badge(group)),
       h("p", {}, group.finding.text),
+      remedy(group),
     ),
   );
+}
+
+/** @param {Page<Troubled>} page */
+function moreLinks({ total, items }) {
+  const link = (/** @type {string} */ text, /** @type {string | null} */ findings) =>
+    h("a", { href: changed({ findings }), "data-key": findings ? "more" : "fewer" }, text);
+  const rest = counted(total - items.length, "more finding");
+  return [
+    total > items.length && link(rest, String(items.length + CARDS.more)),
+    items.length > CARDS.first && link("Only the worst", null),
+  ];
 }
 
 /**
@@ -120,6 +134,7 @@ function cards(groups) {
  */
 export function machineView(status, refresh) {
   const [findings, rows, note] = [h("div", { class: "findings" }), h("div"), h("span")];
+  const more = h("p", { class: "more" });
   const timeline = new Timeline(status, "whole machine");
   const search = h("input", {
     id: "search",
@@ -138,23 +153,22 @@ export function machineView(status, refresh) {
     elements: [
       h("h1", { class: "unseen", tabindex: "-1" }, "Machine"),
       findings,
+      more,
       timeline.element,
       workloads,
     ],
     async load(window) {
-      const [worst, page, steps] = await Promise.all([
-        get("groups", { window, limit: ROWS }),
+      const [troubled, page, steps] = await Promise.all([
+        get("findings", { window, limit: cardsWanted() }),
         get("groups", { window, search: chosen("search"), ...tableQuery() }),
         timeline.fetch(null),
       ]);
       return () => {
         if (search.value !== (chosen("search") ?? "")) search.value = chosen("search") ?? "";
-        fill(findings, ...cards(worst.items));
-        fill(
-          note,
-          worst.items.length > 0 &&
-            covered(worst.items.reduce((a, b) => (b.seconds > a.seconds ? b : a))),
-        );
+        const [oldest] = page.items.toSorted((a, b) => b.seconds - a.seconds);
+        fill(findings, ...cards(troubled));
+        fill(more, ...moreLinks(troubled));
+        fill(note, oldest && covered(oldest));
         fill(rows, ...table(COLUMNS, page, "workload", isIdle));
         timeline.show(steps);
       };

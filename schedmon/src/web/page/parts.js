@@ -1,6 +1,6 @@
 // What both views are made of.
 
-/** @import {ByState, Culprit, Group, Named, Page, State} from "./api.js" */
+/** @import {ByState, Culprit, Finding, Group, Named, Page, State} from "./api.js" */
 /** @import {Child} from "./dom.js" */
 import { h } from "./dom.js";
 import { counted, duration, percent } from "./format.js";
@@ -88,9 +88,14 @@ export function culpritName({ group, cause }, key) {
   return group ? workloadName(group, key) : h("span", { class: "name" }, CAUSES[cause]);
 }
 
-/** @param {Group} group */
+/** @param {{finding: Finding}} group */
 export function badge({ finding }) {
   return h("span", { class: `badge ${finding.kind}` }, finding.kind);
+}
+
+/** @param {{finding: Finding}} group */
+export function remedy({ finding }) {
+  return finding.remedy && h("small", { class: "remedy" }, finding.remedy);
 }
 
 /**
@@ -116,8 +121,8 @@ export function aside(text) {
 }
 
 /**
- * What a group's numbers cover.
- * @param {Group} group
+ * What some numbers cover.
+ * @param {{seconds: number}} numbers
  */
 export function covered({ seconds }) {
   const grain = seconds < 120 ? 1 : 60;

@@ -17,6 +17,7 @@ import {
   culpritName,
   figure,
   panel,
+  remedy,
   share,
   stateBar,
   stateName,
@@ -99,6 +100,7 @@ function verdict(group) {
       h("small", {}, `${counted(sum(threads), "thread")}, ${covered(group)}`),
     ),
     h("p", { id: "finding" }, finding.text),
+    remedy(group),
     states.length > 0 && stateBar(time),
     h("p", { class: "legend" }, ...states.map(entry)),
     h(

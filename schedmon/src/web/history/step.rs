@@ -1,27 +1,8 @@
-//! What a group or the node did over a stretch of time, and the packed form that history keeps.
+//! The packed form in which history keeps what a group or the node did.
 
-use std::sync::Arc;
-
-use schedmon_common::culprit::Cause;
 use schedmon_common::{Nanos, buckets};
 
-use crate::groups::{Counters, Group, Labels};
-
-#[derive(Clone, Debug, Default)]
-pub struct Usage {
-    pub start: Nanos,
-    pub end: Nanos,
-    pub counters: Counters,
-    pub culprits: Vec<NamedWait>,
-}
-
-/// The run-queue wait for one other group.
-#[derive(Clone, Debug, PartialEq)]
-pub struct NamedWait {
-    pub cause: Cause,
-    pub labels: Arc<Labels>,
-    pub wait: u128,
-}
+use crate::groups::{Counters, NamedWait, Usage};
 
 /// A [`Usage`] in some tens to hundreds of bytes.
 pub struct Step {
@@ -35,30 +16,10 @@ pub struct Step {
 /// What the allocator adds to each of a step's two blocks, at most.
 const BLOCK_OVERHEAD: usize = 24;
 
-impl Usage {
-    /// What `group` did since it was `earlier`, or else since it appeared.
-    pub fn of(group: &Group, earlier: Option<&Group>, start: Nanos, end: Nanos) -> Self {
-        let mut counters = group.counters.clone();
-        if let Some(earlier) = earlier {
-            counters.subtract(&earlier.counters);
-        }
-        let culprits = [Cause::Neighbor, Cause::Own].into_iter().flat_map(|cause| {
-            group.culprits(cause).named().map(move |(labels, wait)| {
-                // A culprit that was forgotten and came back starts from zero.
-                let before = earlier.map_or(0, |earlier| earlier.culprits(cause).wait_for(labels));
-                NamedWait {
-                    cause,
-                    labels: labels.clone(),
-                    wait: wait.checked_sub(before).unwrap_or(wait),
-                }
-            })
-        });
-        Self { start, end, counters, culprits: culprits.filter(|it| it.wait > 0).collect() }
-    }
-
+impl Step {
     /// The sum of steps that follow each other.
-    pub fn sum(steps: &[Step]) -> Self {
-        let mut sum = Self::default();
+    pub fn sum(steps: &[Self]) -> Usage {
+        let mut sum = Usage::default();
         if let Some((first, last)) = steps.first().zip(steps.last()) {
             (sum.start, sum.end) = (first.start, last.end);
         }
@@ -80,23 +41,21 @@ impl Usage {
         sum
     }
 
-    pub fn pack(&self) -> Step {
+    pub fn pack(usage: &Usage) -> Self {
         let (mut bytes, mut last) = (Vec::with_capacity(1024), 0);
-        for (position, value) in numbers(&self.counters).filter(|&(_, value)| value > 0) {
+        for (position, value) in numbers(&usage.counters).filter(|&(_, value)| value > 0) {
             put(&mut bytes, (position - last) as u128);
             put(&mut bytes, value);
             last = position;
         }
-        Step {
-            start: self.start,
-            end: self.end,
+        Self {
+            start: usage.start,
+            end: usage.end,
             counters: bytes[..].into(),
-            culprits: self.culprits[..].into(),
+            culprits: usage.culprits[..].into(),
         }
     }
-}
 
-impl Step {
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.counters.len() + size_of_val(&*self.culprits) + 2 * BLOCK_OVERHEAD
     }
@@ -104,20 +63,30 @@ impl Step {
 
 /// The counters that are in use, each with the position that [`add`] takes, in ascending order.
 fn numbers(counters: &Counters) -> impl Iterator<Item = (usize, u128)> {
-    let Counters { time, histograms, causes, migrations } = counters;
-    let starts = (time.len() + causes.len() + 1..).step_by(buckets::COUNT + 1);
+    let Counters { time, histograms, causes, circumstances, migrations } = counters;
+    let starts =
+        (time.len() + causes.len() + circumstances.len() + 1..).step_by(buckets::COUNT + 1);
     let histograms = starts.zip(histograms).flat_map(|(start, histogram)| {
         let counts = histogram.buckets().map(move |(bucket, count)| (start + bucket, count.into()));
         counts.chain([(start + buckets::COUNT, histogram.sum)])
     });
-    time.iter().chain(causes).copied().chain([(*migrations).into()]).enumerate().chain(histograms)
+    time.iter()
+        .chain(causes)
+        .chain(circumstances)
+        .copied()
+        .chain([(*migrations).into()])
+        .enumerate()
+        .chain(histograms)
 }
 
 fn add(counters: &mut Counters, position: usize, value: u128) {
-    let Counters { time, histograms, causes, migrations } = counters;
+    let Counters { time, histograms, causes, circumstances, migrations } = counters;
     let Some(position) = position.checked_sub(time.len()) else { return time[position] += value };
     let Some(position) = position.checked_sub(causes.len()) else {
         return causes[position] += value;
+    };
+    let Some(position) = position.checked_sub(circumstances.len()) else {
+        return circumstances[position] += value;
     };
     let Some(position) = position.checked_sub(1) else { return *migrations += value as u64 };
     let histogram = &mut histograms[position / (buckets::COUNT + 1)];
@@ -148,6 +117,10 @@ fn take(bytes: &mut std::slice::Iter<u8>) -> Option<u128> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
+    use schedmon_common::culprit::Cause;
+
     use super::*;
 
     #[test]
@@ -163,7 +136,7 @@ mod tests {
             }
             let culprit = |wait| NamedWait { cause: Cause::Own, labels: Arc::default(), wait };
             usage.culprits.push(culprit(21));
-            let twice = Usage::sum(&[usage.pack(), usage.pack()]);
+            let twice = Step::sum(&[Step::pack(&usage), Step::pack(&usage)]);
             assert_eq!(
                 numbers(&twice.counters).filter(|it| it.1 > 0).collect::<Vec<_>>(),
                 expected

@@ -1,0 +1,42 @@
+//! Who held the CPU while a group waited for it.
+
+use schedmon_common::culprit::Cause;
+use serde::{Serialize, Serializer};
+
+use crate::groups::{Named, Usage};
+use crate::model::seconds;
+
+/// A part of the finished run-queue waits.
+#[derive(Serialize)]
+pub struct Culprit {
+    #[serde(serialize_with = "by_name")]
+    pub cause: Cause,
+    /// For another group that has a name.
+    pub group: Option<Named>,
+    pub seconds: f64,
+    pub share: f64,
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn by_name<S: Serializer>(cause: &Cause, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(cause.name())
+}
+
+/// The worst comes first.
+pub fn culprits(usage: &Usage) -> Vec<Culprit> {
+    let mut unnamed = usage.counters.causes;
+    for culprit in &usage.culprits {
+        let rest = &mut unnamed[culprit.cause as usize];
+        *rest = rest.saturating_sub(culprit.wait);
+    }
+    let named = usage.culprits.iter().map(|it| (it.cause, Some(Named::new(&it.labels)), it.wait));
+    let unnamed = Cause::ALL.into_iter().zip(unnamed).map(|(cause, wait)| (cause, None, wait));
+    let mut all: Vec<_> = named.chain(unnamed).filter(|&(.., wait)| wait > 0).collect();
+    all.sort_by_key(|&(.., wait)| std::cmp::Reverse(wait));
+    let whole = seconds(all.iter().map(|&(.., wait)| wait).sum::<u128>());
+    let describe = |(cause, group, wait): (_, _, u128)| {
+        let seconds = seconds(wait);
+        Culprit { cause, group, seconds, share: seconds / whole }
+    };
+    all.into_iter().map(describe).collect()
+}

@@ -1,0 +1,158 @@
+//! The verdict on one group, in sentences.
+
+use schedmon_common::State;
+use serde::Serialize;
+
+use super::blame::Victim;
+use super::loss::{Loss, Losses, NOTABLE};
+use super::words::{duration, list, percent};
+use crate::groups::Named;
+
+/// A group that was awake for no more of the window than this is idle.
+const IDLE: f64 = 0.001;
+/// Once there is a finding, a loss gets a sentence from this share of the time awake.
+const WORTH_A_SENTENCE: f64 = 0.03;
+const MOST_VICTIMS_NAMED: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Idle,
+    Fine,
+    Throttled,
+    Contended,
+    IoWait,
+    Blocked,
+    /// It causes more waiting than it suffers.
+    Cause,
+    /// It is the group `(other)`.
+    Overflow,
+}
+
+/// Findings are ranked in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    Victim,
+    KernelVictim,
+    Cause,
+    Notice,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub text: String,
+    pub remedy: Option<String>,
+    /// Its place among the window's findings, from 1. A group that is idle or fine has none.
+    pub rank: Option<u32>,
+    #[serde(skip)]
+    pub(super) role: Option<Role>,
+    /// It orders the findings of one role.
+    #[serde(skip)]
+    pub(super) severity: f64,
+}
+
+impl Finding {
+    pub(super) fn new(losses: &Losses, victims: &[Victim]) -> Self {
+        let subject = losses.subject;
+        if !victims.is_empty() {
+            Self::of_cause(losses, victims)
+        } else if losses.is_harmed() {
+            Self::of_victim(losses)
+        } else if losses.awake <= IDLE * subject.span() {
+            Self::unranked(Kind::Idle, "Asleep nearly all the time.".into())
+        } else {
+            Self::of_healthy(losses)
+        }
+    }
+
+    pub(super) fn unranked(kind: Kind, text: String) -> Self {
+        Self { kind, text, remedy: None, rank: None, role: None, severity: 0.0 }
+    }
+
+    fn of_victim(losses: &Losses) -> Self {
+        let named = worth_naming(losses);
+        let worst = named[0];
+        let remedy = worst.blamed.first().map_or(&worst.remedy, |blamed| &blamed.remedy);
+        // Seconds alone would favor a large workload that is hardly slowed, and the share alone a
+        // tiny one. A stall slows whatever waited for it by all of its length.
+        let stall =
+            named.iter().filter(|it| it.is_stall()).map(|it| it.longest.seconds.min(it.harm));
+        let felt = stall.fold(losses.harm().powi(2) / losses.awake, f64::max);
+        Self {
+            remedy: Some(remedy.clone()),
+            role: Some(if losses.subject.is_kernel { Role::KernelVictim } else { Role::Victim }),
+            severity: felt / losses.subject.span(),
+            ..Self::unranked(worst.kind, sentences(losses, &named))
+        }
+    }
+
+    fn of_cause(losses: &Losses, victims: &[Victim]) -> Self {
+        let subject = losses.subject;
+        let caused: f64 = victims.iter().map(|victim| victim.seconds).sum();
+        let names = victims.iter().map(|victim| Named::new(&victim.subject.labels).name);
+        let cpus = subject.time(&[State::Running]) / subject.span();
+        let mut text = format!(
+            "Made {} wait for {}, while it used {cpus:.2} CPUs.",
+            list(names.collect(), MOST_VICTIMS_NAMED),
+            duration(caused),
+        );
+        if losses.is_harmed() {
+            text = format!("{text} {}", sentences(losses, &worth_naming(losses)));
+        }
+        let remedy = "Lower its weight, give it a limit, or move it away from its victims.";
+        Self {
+            remedy: Some(remedy.into()),
+            role: Some(Role::Cause),
+            severity: victims.iter().map(|it| it.seconds / it.subject.span()).sum(),
+            ..Self::unranked(Kind::Cause, text)
+        }
+    }
+
+    /// It says why a large share of waiting is no finding.
+    fn of_healthy(losses: &Losses) -> Self {
+        let running = percent(losses.subject.time(&[State::Running]) / losses.awake);
+        let mut text = vec![format!("Ran {running} of the time that it was awake.")];
+        if losses.harm() >= NOTABLE * losses.awake {
+            text.push(format!("It lost only {} in all.", duration(losses.harm())));
+        }
+        let excused = losses.all.iter().filter(|it| it.seconds - it.harm >= NOTABLE * losses.awake);
+        text.extend(excused.filter_map(|loss| loss.excuse.map(String::from)));
+        Self::unranked(Kind::Fine, text.join(" "))
+    }
+}
+
+/// The losses of a group that is harmed, the worst first. There is at least one.
+fn worth_naming<'a>(losses: &'a Losses) -> Vec<&'a Loss> {
+    let least =
+        (WORTH_A_SENTENCE * losses.awake).min(losses.harm() / (1 + losses.all.len()) as f64);
+    let is_notable = losses.is_notable();
+    let matters = |loss: &&Loss| loss.is_stall() || is_notable && loss.harm >= least;
+    let mut named: Vec<_> = losses.all.iter().filter(matters).collect();
+    named.sort_by(|a, b| b.harm.total_cmp(&a.harm));
+    named
+}
+
+fn sentences(losses: &Losses, named: &[&Loss]) -> String {
+    let mut text = Vec::new();
+    let share = |seconds| percent(seconds / losses.awake);
+    if losses.is_notable() && named[0].harm < NOTABLE * losses.awake {
+        text.push(format!("Lost {} of the time that it was awake.", share(losses.harm())));
+    }
+    for loss in named {
+        let of = if text.is_empty() { "the time that it was awake" } else { "it" };
+        let blame = loss.blamed.first().map_or_else(String::new, |blamed| {
+            format!("; {} of that wait was {}", percent(blamed.share), blamed.phrase)
+        });
+        text.push(format!("{} {} of {of}{blame}.", loss.verb, share(loss.seconds)));
+        if loss.is_stall() {
+            let length = duration(loss.longest.seconds);
+            text.push(match loss.longest.is_open {
+                true => format!("One wait has lasted {length} so far."),
+                false => format!("One wait lasted {length}."),
+            });
+        }
+        text.extend(loss.notes.iter().cloned());
+    }
+    text.join(" ")
+}

@@ -1,0 +1,48 @@
+//! What a group or the node did over a stretch of time.
+
+use std::sync::Arc;
+
+use schedmon_common::Nanos;
+use schedmon_common::culprit::Cause;
+
+use super::counters::Counters;
+use super::labels::Labels;
+use super::table::Group;
+
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    pub start: Nanos,
+    pub end: Nanos,
+    pub counters: Counters,
+    pub culprits: Vec<NamedWait>,
+}
+
+/// The run-queue wait for one other group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedWait {
+    pub cause: Cause,
+    pub labels: Arc<Labels>,
+    pub wait: u128,
+}
+
+impl Usage {
+    /// What `group` did since it was `earlier`, or else since it appeared.
+    pub fn of(group: &Group, earlier: Option<&Group>, start: Nanos, end: Nanos) -> Self {
+        let mut counters = group.counters.clone();
+        if let Some(earlier) = earlier {
+            counters.subtract(&earlier.counters);
+        }
+        let culprits = [Cause::Neighbor, Cause::Own].into_iter().flat_map(|cause| {
+            group.culprits(cause).named().map(move |(labels, wait)| {
+                // A culprit that was forgotten and came back starts from zero.
+                let before = earlier.map_or(0, |earlier| earlier.culprits(cause).wait_for(labels));
+                NamedWait {
+                    cause,
+                    labels: labels.clone(),
+                    wait: wait.checked_sub(before).unwrap_or(wait),
+                }
+            })
+        });
+        Self { start, end, counters, culprits: culprits.filter(|it| it.wait > 0).collect() }
+    }
+}
