@@ -6,16 +6,17 @@
 //!
 //! A link's name gives a container's names by its id, and its target a pod's by its uid. No link is
 //! followed, so the logs need not be in reach. The kubelet makes a link just after its container
-//! starts, and none for a pause container. Names are kept after their link is gone.
+//! starts, and none for a pause container. Names are kept after their link is gone, and inotify
+//! tells of the links that came and went between two scans.
 
-use std::fs;
-use std::io;
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
+use std::{fs, io, iter};
 
 use lru::LruCache;
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
 use crate::text::printable;
 
@@ -37,6 +38,8 @@ pub struct PodName {
 
 pub struct Links {
     folder: PathBuf,
+    /// `None` when the folder did not exist at the start, or the user has no inotify instance left.
+    creations: Option<Inotify>,
     /// By short id.
     containers: LruCache<String, (PodName, String)>,
     /// By uid.
@@ -52,6 +55,7 @@ pub struct Links {
 impl Links {
     pub fn new(folder: PathBuf) -> Self {
         Self {
+            creations: watch(&folder),
             folder,
             containers: LruCache::new(CAPACITY),
             pods: LruCache::new(CAPACITY),
@@ -96,6 +100,7 @@ impl Links {
                 }
             };
         }
+        self.read_creations();
         let waited = now - *self.first_check.get_or_insert(now);
         if self.containers.is_empty() && waited >= EMPTY_PATIENCE {
             self.problem.get_or_insert_with(|| "has no links".into());
@@ -108,6 +113,16 @@ impl Links {
                  mount the kubelet's folder of container log links there, or name it with --kubelet-links",
                 self.folder.display()
             );
+        }
+    }
+
+    /// This comes after a scan, so a folder with too many entries cannot push out the newest.
+    fn read_creations(&mut self) {
+        let Some(creations) = &self.creations else { return };
+        let events = iter::from_fn(|| creations.read_events().ok()).flatten();
+        let names = events.filter_map(|event| parse_name(&printable(event.name?.as_bytes())));
+        for (id, names) in names {
+            self.containers.put(id, names);
         }
     }
 
@@ -129,6 +144,13 @@ impl Links {
         }
         Ok(entries)
     }
+}
+
+fn watch(folder: &Path) -> Option<Inotify> {
+    let flags = InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC;
+    let inotify = folder.is_dir().then(|| Inotify::init(flags))?.ok()?;
+    inotify.add_watch(folder, AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO).ok()?;
+    Some(inotify)
 }
 
 /// No Kubernetes name has a `_` in it.
@@ -195,14 +217,24 @@ pub mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (mut links, start) = (Links::new(folder.path().into()), Instant::now());
         for round in 0..3 {
-            link(folder.path(), "web", "1", "app", &id(round));
+            link(folder.path(), "web", &round.to_string(), "app", &id(round));
             fs::File::open(&folder).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
             links.refresh(start + CHECK_INTERVAL * round as u32);
         }
-        assert_eq!(links.containers.len(), 2);
-        link(folder.path(), "web", "1", "app", &id(3));
+        assert_eq!(links.pods.len(), 2);
+        link(folder.path(), "web", "3", "app", &id(3));
         links.refresh(start + CHECK_INTERVAL * 3);
-        assert_eq!(links.containers.len(), 4);
+        assert_eq!(links.pods.len(), 4);
+    }
+
+    #[test]
+    fn a_link_that_came_and_went_between_two_scans_names_its_container() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut links = Links::new(folder.path().into());
+        fs::remove_file(link(folder.path(), "job", "1", "task", &id(1))).unwrap();
+        links.refresh(Instant::now());
+        let pod = PodName { namespace: "shop".into(), name: "job".into() };
+        assert_eq!(links.container(&id(1)), Some((pod, "task".into())));
     }
 
     #[test]

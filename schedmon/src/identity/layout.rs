@@ -7,19 +7,31 @@
 //! kubepods-QOS-podUID.slice/RUNTIME-ID.scope   Kubernetes, systemd driver
 //! kubepods-QOS-podUID.slice:RUNTIME:ID         the same, with a runtime set to cgroupfs
 //! docker/ID, libpod-ID.scope                   a container outside Kubernetes
+//! lxc.payload.NAME, lxc/NAME                   a container of LXC, LXD, Incus or Proxmox
+//! systemd-nspawn@NAME.service                  one of systemd-nspawn, and likewise
+//! machine.slice/machine-NAME.scope/payload
 //! system.slice/NAME.service                    a systemd unit
 //! ```
 //!
-//! The outermost match wins: whatever a container or a unit nests inside itself is its own.
+//! The outermost match wins: whatever a container or a unit nests inside itself is its own. The
+//! exceptions are a pod, wherever it is, and a container with an id inside one with a name.
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Layout<'a> {
     /// `container` is the runtime's id, and is absent for the pod's own cgroup.
     Pod { uid: String, container: Option<&'a str> },
     /// Outside Kubernetes. A unit may run a container, and a cgroup may hold neither.
-    Host { unit: Option<&'a str>, container: Option<&'a str> },
+    Host { unit: Option<&'a str>, container: Option<Container<'a>> },
     /// In the kubelet's tree, but not in anything that looks like a pod.
     Unknown,
+}
+
+/// How a container outside Kubernetes is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Container<'a> {
+    Id(&'a str),
+    /// The name that its owner gave it, with any escapes of systemd's.
+    Name(&'a str),
 }
 
 /// The kinds of unit that hold processes.
@@ -47,16 +59,44 @@ impl<'a> Layout<'a> {
     }
 
     fn of_host(path: &'a str) -> Self {
-        // CRI-O keeps each container's monitor outside its pod by default. They are one workload.
-        if path.contains("/crio-conmon-") {
-            return Self::Host { unit: Some("crio-conmon"), container: None };
+        let parts: Vec<_> = path.split('/').collect();
+        let (mut unit, mut name) = (None, None);
+        for (at, &part) in parts.iter().enumerate() {
+            // CRI-O keeps each container's monitor outside its pod by default. They are one workload.
+            if name.is_none() && part.starts_with("crio-conmon-") {
+                return Self::Host { unit: Some("crio-conmon"), container: None };
+            }
+            // Podman's cgroupfs driver puts a pod's containers below the pod's own id.
+            let is_podman_pod = parts[..at].last() == Some(&"libpod_parent")
+                && parts.get(at + 1).is_some_and(|next| next.starts_with("libpod-"));
+            if let Some(id) = container_id(part).filter(|_| !is_podman_pod) {
+                return Self::Host { unit, container: Some(Container::Id(id)) };
+            }
+            if name.is_none() {
+                unit = unit.or_else(|| unit_name(part));
+                name = container_name(&parts[at..]).filter(|name| !name.is_empty());
+            }
         }
-        let mut outside_containers =
-            path.split('/').take_while(|part| container_id(part).is_none());
-        Self::Host {
-            unit: outside_containers.find_map(unit_name),
-            container: path.split('/').find_map(container_id),
+        Self::Host { unit, container: name.map(Container::Name) }
+    }
+}
+
+/// The name of the container whose cgroup these parts of a path begin with. Its monitor or
+/// supervisor counts with it.
+fn container_name<'a>(parts: &[&'a str]) -> Option<&'a str> {
+    match *parts {
+        ["lxc" | "lxc.payload" | "lxc.monitor", name, ..] => Some(name),
+        // A virtual machine's scope has no such children.
+        [scope, "payload" | "supervisor", ..] if scope.strip_suffix(".scope").is_some() => {
+            let name = scope.strip_suffix(".scope")?;
+            Some(name.strip_prefix("machine-").unwrap_or(name))
         }
+        [part, ..] => part
+            .strip_prefix("lxc.payload.")
+            .or_else(|| part.strip_prefix("lxc.monitor."))
+            .or_else(|| part.strip_suffix(".libvirt-lxc"))
+            .or_else(|| part.strip_prefix("systemd-nspawn@")?.strip_suffix(".service")),
+        [] => None,
     }
 }
 
@@ -147,6 +187,8 @@ mod tests {
                 None,
             ),
             ("/system.slice/crio-conmon-ID.scope", Some("crio-conmon"), None),
+            ("/system.slice/lxc.service", Some("lxc.service"), None),
+            ("/machine.slice/machine-vm.scope/libvirt/vcpu0", Some("machine-vm.scope"), None),
             ("/docker/ID", None, Some(ID)),
             ("/system.slice/docker-ID.scope/system.slice/cron.service", None, Some(ID)),
             ("/libpod_parent/libpod-ID", None, Some(ID)),
@@ -158,11 +200,44 @@ mod tests {
                 Some(ID),
             ),
         ] {
-            assert_eq!(
-                Layout::of(&spell(template)),
-                Layout::Host { unit, container },
-                "{template}"
-            );
+            let expected = Layout::Host { unit, container: container.map(Container::Id) };
+            assert_eq!(Layout::of(&spell(template)), expected, "{template}");
+        }
+    }
+
+    #[test]
+    fn a_nested_system_s_units_are_its_own() {
+        let (web, id) = (Container::Name("web"), Container::Id(ID));
+        let user = Some("user@7.service");
+        for (template, unit, container) in [
+            ("/lxc.payload.web", None, web),
+            ("/lxc.monitor.web", None, web),
+            ("/lxc.payload/web", None, web),
+            ("/lxc/web/ns", None, web),
+            ("/machine/web.libvirt-lxc", None, web),
+            ("/lxc.payload.web/lxc.payload.inner", None, web),
+            ("/user.slice/user@7.service/app.slice/run-1.scope/lxc.payload.web", user, web),
+            ("/machine.slice/machine-web.scope/payload", Some("machine-web.scope"), web),
+            ("/machine.slice/web.scope/payload", Some("web.scope"), web),
+            (
+                "/machine.slice/systemd-nspawn@web.service/payload",
+                Some("systemd-nspawn@web.service"),
+                web,
+            ),
+            ("/user.slice/user@7.service/user.slice/libpod-ID.scope/container", user, id),
+            ("/user@7.service/user-libpod_pod_INNER.slice/libpod-ID.scope", user, id),
+            ("/libpod_parent/INNER/libpod-ID", None, id),
+            ("/docker/ID/docker/INNER", None, id),
+            ("/system.slice/docker-ID.scope/system.slice/docker-INNER.scope", None, id),
+            ("/docker/ID/system.slice/crio-conmon-INNER.scope", None, id),
+            ("/docker/ID/lxc.payload.web", None, id),
+            ("/lxc.payload.web/system.slice/docker-ID.scope", None, id),
+        ] {
+            for inside in ["", "/init.scope", "/system.slice/cron.service"] {
+                let path = spell(template) + inside;
+                let expected = Layout::Host { unit, container: Some(container) };
+                assert_eq!(Layout::of(&path), expected, "{path}");
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use super::kubelet::{Links, PodName, SHORT_ID};
-use super::layout::Layout;
+use super::layout::{Container, Layout};
 use crate::model::Workload;
 use crate::text::printable;
 
@@ -45,7 +45,11 @@ impl Names {
             Layout::Pod { uid, container } => self.resolve_pod(raw, &uid, container, now),
             Layout::Host { unit, container } => Resolution::Named(Workload {
                 unit: unit.unwrap_or_default().into(),
-                container: short_id(container),
+                container: match container {
+                    Some(Container::Id(id)) => short_id(Some(id)),
+                    Some(Container::Name(name)) => name.replace(r"\x2d", "-"),
+                    None => String::new(),
+                },
                 ..raw
             }),
             Layout::Unknown => {
@@ -173,7 +177,7 @@ mod tests {
         #[test]
         fn any_path_is_kept_and_gives_printable_names(
             path in prop::string::bytes_regex(
-                r"(/|:|-|kubepods|pod[0-9a-f]{32}|[0-9a-f]{64}|\.slice|\.scope|\.service|é|(?s-u:.)){0,12}"
+                r"(/|:|-|kubepods|pod[0-9a-f]{32}|[0-9a-f]{64}|\.slice|\.scope|\.service|lxc|payload|é|(?s-u:.)){0,12}"
             ).unwrap()
         ) {
             let (Named(workload) | Pending(workload)) = Names::new(PathBuf::new()).resolve(&path);
