@@ -126,6 +126,22 @@ fn a_flood_is_shed_and_counted_while_the_scheduler_s_metrics_stay_exact() {
 }
 
 #[test]
+fn a_flood_of_one_metric_costs_another_no_event() {
+    require!(Root);
+    let (mut flood, flooding) = caller(&["flood"]);
+    let (mut calls, steady) = caller(&["sleep", "1000", "500"]);
+    let daemon = Daemon::start(&["-e", &format!("{flooding}/alias=flood/,{steady}/alias=steady/")]);
+    flood.go();
+    await_scrape(&daemon, "events to be shed", |scrape| lost(scrape, "custom_shed") > 0);
+    calls.go();
+    await_scrape(&daemon, "every steady call", |scrape| {
+        count(scrape, "schedmon_event_steady_total", &[]) == 1000
+    });
+    let log = daemon.log();
+    assert!(log.contains("schedmon_event_flood_total is shedding") && !log.contains("steady"));
+}
+
+#[test]
 fn without_selectors_there_is_no_thread_and_no_perf_event() {
     require!(Root);
     let costs = |flags: &[&str]| {

@@ -68,6 +68,30 @@ fn no_btf_or_a_broken_one() {
 }
 
 #[test]
+fn no_descriptors() {
+    require!(Root, Program("prlimit"));
+    for (command, limits) in [
+        ("check", &[4, 8, 16, 24][..]),
+        ("serve --web.listen-address=127.0.0.1:0", &[4, 16]),
+        ("top --duration=0.1", &[16]),
+        ("task-state --duration=0.1", &[16]),
+        ("trace -e sched:sched_switch --duration=0.1", &[5, 7]),
+    ] {
+        for limit in limits {
+            let mut limited = Command::new("prlimit");
+            limited.arg(format!("--nofile={limit}")).arg(binary("schedmon"));
+            let output = limited.args(command.split(' ')).output().unwrap();
+            let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+            assert!(said.contains("`ulimit -n`") || said.contains("`ulimit -Hn`"), "{said}");
+            assert!(
+                !["seccomp", "memory", "ulimit -l"].iter().any(|it| said.contains(it)),
+                "{said}"
+            );
+        }
+    }
+}
+
+#[test]
 fn lockdown() {
     require!(Root, Program("unshare"));
     let fake = "mount -t tmpfs none /sys/kernel/security && echo 'none integrity [confidentiality]' >/sys/kernel/security/lockdown";

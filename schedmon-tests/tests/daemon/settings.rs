@@ -59,6 +59,15 @@ fn a_bad_file_is_refused_with_the_cause_and_the_remedy() {
         (b"group-by = ['cgroup', 'proces']", "possible values: cgroup, namespace"),
         (b"group-by = 'pid'\ngroup_by = 'tid'", "set twice"),
         (b"\ngroup-by = cgroup", "line 2"),
+        (b"\n\nmax-group = 5", "line 3: unknown key"),
+        (b"group-by = [\n'pid',\n'x']", "line 3: bad value for `group-by`"),
+        ("\nmax-groups\u{a0}= 5".as_bytes(), "line 2, column 11: this is a no-break space"),
+        ("group-by = “pid”".as_bytes(), "line 1, column 12: this is a typographic quote"),
+        (b"\n[[event]]\nselector = ''", "line 2: bad value for `event`"),
+        (b"filter = [\n'sh',\n'java[']", "line 3: "),
+        (b"\nweb.token-file = '/no/such/file'", "line 2: --web.token-file /no/such/file"),
+        (format!("a = {}", "[".repeat(100_000)).as_bytes(), "line 1: cannot recurse"),
+        (format!("{}a = 1", "a.".repeat(100_000)).as_bytes(), "line 1: cannot recurse"),
         (b"\xff\xfeg\0", "saved as UTF-8"),
         (&vec![b'#'; 2 << 20], "over 1 MiB"),
     ] {
@@ -70,6 +79,16 @@ fn a_bad_file_is_refused_with_the_cause_and_the_remedy() {
             "{message}"
         );
         assert_eq!(output.status.code(), Some(2));
+    }
+}
+
+#[test]
+fn the_file_can_ask_for_more_messages() {
+    require!(Root);
+    for (text, is_verbose) in [("verbose = 1", true), ("verbose = false", false)] {
+        let config = file(text);
+        let daemon = Daemon::start(&["--config", config.path().to_str().unwrap()]);
+        assert_eq!(daemon.log().contains("DEBUG"), is_verbose, "{text}");
     }
 }
 

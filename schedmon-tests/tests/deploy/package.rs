@@ -147,6 +147,8 @@ fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
          head -c 1 /dev/random >/dev/null # The guest gathers entropy only for a reader.
          systemctl start schedmon
          until grep -q serving /log; do systemctl --quiet is-active schedmon; sleep 2; done
+         systemctl reload schedmon
+         until grep -q reloaded /log; do systemctl --quiet is-active schedmon; sleep 1; done
          grep -E '^(Uid|CapBnd|Seccomp):' /proc/$(systemctl show --value -p MainPID schedmon)/status | sed 's/^/# /'
          timeout 120 wget -q -O - http://127.0.0.1:10773/metrics",
     );

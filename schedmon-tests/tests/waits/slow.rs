@@ -4,7 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use schedmon_tests::{Cgroup, Daemon, Process, binary, eventually, pin_to, require, workload};
+use schedmon_tests::{
+    Cgroup, Daemon, Process, binary, eventually, output_of, pin_to, require, workload,
+};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -149,6 +151,28 @@ fn a_flood_is_limited_in_the_kernel_and_in_the_log_and_the_worst_wait_is_kept() 
         + over(&["woken", "preempted", "throttled", "iowait"], "0.03125");
     let accounted = in_kernel + in_log + blocked as f64;
     assert!((290.0..=slow + 10.0).contains(&accounted), "{in_kernel} {in_log} {blocked} of {slow}");
+}
+
+#[test]
+fn every_line_is_whole_after_the_log_had_no_room() {
+    require!(Root, Program("prlimit"));
+    let logging = Logging::start("", "--slow.blocked 1ms --slow.limit 1000 --filter wt-torn");
+    let limit_file = |bytes: &str| {
+        let pid = logging.daemon.process.pid().to_string();
+        output_of(Command::new("prlimit").args(["--pid", &pid, &format!("--fsize={bytes}:")]));
+    };
+    // As on a full disk, the write that crosses this limit is cut short.
+    limit_file("4000");
+    let [mut before, mut after] = ["block 30 2", "block 1 2"].map(|plan| waiter("wt-torn", plan));
+    play(&mut before);
+    eventually("a failed write", || (lost(&logging.daemon, "slow_wait_log") > 0.0).then_some(()));
+    limit_file("unlimited");
+    play(&mut after);
+    logging.await_line(&after, |_| true);
+    let log = fs::read_to_string(&logging.log).unwrap();
+    for line in log.lines() {
+        assert!(serde_json::from_str::<Value>(line).is_ok(), "{line}");
+    }
 }
 
 #[test]

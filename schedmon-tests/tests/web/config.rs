@@ -223,6 +223,8 @@ fn a_bad_file_stops_the_start_and_names_the_fault() {
         ("basic_auth_users: {ali: hunter2}".into(), "\"ali\" is not a bcrypt hash"),
         ("basic_auth_users:\n  ali:hunter2".into(), "basic_auth_users"),
         ("basic_auth_users:\n\tali: hunter2".into(), "line 2"),
+        (format!("a: {}", "[".repeat(100_000)), "line 1: brackets nest more than 64 deep"),
+        ("basic_auth_users:\n\u{a0} ali: hunter2".into(), "line 2, column 1: this is a no-break"),
         ("hunter2".into(), "expected keys such as"),
     ] {
         let message = refusal(&[&files.configure(&yaml)]);

@@ -2,11 +2,12 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
 use nix::sys::socket::{setsockopt, sockopt};
-use schedmon_tests::{Cgroup, Daemon, eventually, http, require};
+use schedmon_tests::{Cgroup, Daemon, eventually, http, output_of, require};
 
 use crate::config::USERS;
 use crate::{curl, daemon, refusals, start_in};
@@ -81,6 +82,19 @@ fn slow_and_surplus_connections_are_closed_while_scrapes_go_on() {
     for stream in crowd {
         assert_eq!(rest(stream), "");
     }
+}
+
+#[test]
+fn idle_connections_leave_descriptors_for_polls_and_scrapes() {
+    require!(Root, Program("prlimit"));
+    let daemon = Daemon::start(&[]);
+    let pid = daemon.process.pid().to_string();
+    let open = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
+    output_of(Command::new("prlimit").args(["--pid", &pid, &format!("--nofile={}", open + 30)]));
+    let _crowd: Vec<_> = (0..100).map(|_| send(&daemon, "")).collect();
+    assert!(refusals(&daemon, "connections") >= 70.0);
+    let log = daemon.log();
+    assert!(log.contains("raise `ulimit -n`") && !log.contains("ERROR"), "{log}");
 }
 
 #[test]

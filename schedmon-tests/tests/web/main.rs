@@ -4,6 +4,7 @@ mod api;
 mod config;
 mod limits;
 mod page;
+mod reload;
 mod sign_in;
 mod token;
 

@@ -3,16 +3,17 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::builder::{PossibleValue, TypedValueParser};
-use clap::{Arg, Command, Id};
-use toml::{Table, Value};
+use clap::{Arg, ArgAction, Command};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
-const MAX_BYTES: u64 = 1 << 20;
+use crate::events::language::Selector;
+use crate::metrics::custom;
+use crate::os::settings_file::{self, find_lookalike, line_at};
 
 /// `--web.listen-address` is also `SCHEDMON_WEB_LISTEN_ADDRESS`.
 pub fn with_variable(flag: Arg) -> Arg {
@@ -42,58 +43,113 @@ impl<P: TypedValueParser> TypedValueParser for Trimmed<P> {
     }
 }
 
-/// A file's values, by the id of their flag.
-type Defaults = HashMap<Id, Vec<String>>;
-
-pub fn read(path: &Path, serve: &Command) -> Result<Defaults> {
-    let mut defaults = Defaults::new();
-    parse(path)
-        .and_then(|table| collect(table, "", serve, &mut defaults))
-        .map_err(|error| super::usage(format!("{}: {error:#}", path.display())))?;
-    Ok(defaults)
+/// The file of `--config`. The default one sets nothing.
+#[derive(Default)]
+pub struct ConfigFile {
+    path: PathBuf,
+    text: String,
+    /// Each flag's values as they would be typed, by the flag's name.
+    values: HashMap<String, Vec<Spanned<String>>>,
 }
 
-pub fn apply(defaults: &Defaults, serve: Command) -> Command {
-    serve.mut_args(|flag| match defaults.get(flag.get_id()).filter(|values| !values.is_empty()) {
-        Some(values) => flag.default_values(values),
-        None => flag,
-    })
-}
+impl ConfigFile {
+    pub fn read(path: &Path, serve: &Command) -> Result<Self> {
+        let read = || {
+            let text = settings_file::read(path).map_err(|error| {
+                anyhow!("{error}. Give --config a readable TOML file, saved as UTF-8")
+            })?;
+            let mut file = Self { path: path.into(), text: text.clone(), values: HashMap::new() };
+            let table = DeTable::parse(&text).map_err(|error| syntax_error(&text, &error))?;
+            file.collect(table.get_ref(), "", serve)?;
+            anyhow::Ok(file)
+        };
+        read().map_err(|error| super::usage(format!("{}: {error:#}", path.display())))
+    }
 
-fn parse(path: &Path) -> Result<Table> {
-    let text = File::open(path)
-        .and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1)))
-        .map_err(|error| anyhow!("{error}. Give --config a readable TOML file, saved as UTF-8"))?;
-    ensure!(
-        text.len() as u64 <= MAX_BYTES,
-        "it is over 1 MiB; give --config a TOML file of settings"
-    );
-    Ok(text.parse()?)
-}
-
-fn collect(table: Table, prefix: &str, serve: &Command, defaults: &mut Defaults) -> Result<()> {
-    for (key, value) in table {
-        let key = format!("{prefix}{}", key.replace('_', "-"));
-        let section = format!("{key}.");
-        match (
-            serve.get_arguments().find(|flag| flag.get_long() == Some(&key) && is_settable(flag)),
-            value,
-        ) {
-            (None, Value::Table(inner)) if keys(serve).any(|known| known.starts_with(&section)) => {
-                collect(inner, &section, serve, defaults)?;
+    /// Makes the file's values the defaults of their flags.
+    pub fn apply(&self, serve: Command) -> Command {
+        serve.mut_args(|flag| match flag.get_long().and_then(|name| self.values.get(name)) {
+            Some(values) if !values.is_empty() => {
+                flag.default_values(values.iter().map(Spanned::get_ref))
             }
-            (None, _) => bail!("unknown key `{}`; {}", key.escape_debug(), suggest(&key, serve)),
-            (Some(flag), value) => {
-                let values =
-                    values_of(flag, value).with_context(|| format!("bad value for `{key}`"))?;
-                ensure!(
-                    defaults.insert(flag.get_id().clone(), values).is_none(),
-                    "`{key}` is set twice; keep one"
-                );
+            _ => flag,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    pub fn forget(&mut self, flag: &str) {
+        self.values.remove(flag);
+    }
+
+    /// Puts the file's name and a line before an error in one of these flags. The line is that of
+    /// the value which the error quotes, or else of the only value that the file gave them.
+    pub fn locate(&self, flags: &[&str], error: anyhow::Error) -> anyhow::Error {
+        let message = format!("{error:#}");
+        let values: Vec<_> =
+            flags.iter().filter_map(|&flag| self.values.get(flag)).flatten().collect();
+        let quoted = values.iter().filter(|value| message.contains(value.get_ref().trim()));
+        let place = match (quoted.max_by_key(|value| value.get_ref().len()), &values[..]) {
+            (Some(value), _) | (None, [value]) => format!(": {}", self.line_of(value)),
+            (None, []) => return error,
+            (None, _) => String::new(),
+        };
+        error.context(format!("{}{place}", self.path.display()))
+    }
+
+    fn line_of<T>(&self, part: &Spanned<T>) -> String {
+        format!("line {}", line_at(&self.text, part.span().start))
+    }
+
+    fn collect(&mut self, table: &DeTable, prefix: &str, serve: &Command) -> Result<()> {
+        for (written, value) in table {
+            let key = format!("{prefix}{}", written.get_ref().replace('_', "-"));
+            let (section, line) = (format!("{key}."), self.line_of(written));
+            let is_section = keys(serve).any(|known| known.starts_with(&section));
+            let mut flags = serve.get_arguments().filter(|flag| is_settable(flag));
+            match (flags.find(|flag| flag.get_long() == Some(&key)), value.get_ref()) {
+                (None, DeValue::Table(inner)) if is_section => {
+                    self.collect(inner, &section, serve)?;
+                }
+                (None, _) => {
+                    bail!("{line}: unknown key `{}`; {}", key.escape_debug(), suggest(&key, serve));
+                }
+                (Some(flag), _) => {
+                    let values = self.values_of(flag, value)?;
+                    let is_new = self.values.insert(key.clone(), values).is_none();
+                    ensure!(is_new, "{line}: `{key}` is set twice; keep one");
+                }
             }
         }
+        Ok(())
     }
-    Ok(())
+
+    /// A key's values as they would be typed, once the flag's own parser has taken them.
+    fn values_of(&self, flag: &Arg, value: &Spanned<DeValue>) -> Result<Vec<Spanned<String>>> {
+        let key = flag.get_long().unwrap_or_default();
+        let bad = |part| format!("{}: bad value for `{key}`", self.line_of(part));
+        let items = match value.get_ref() {
+            DeValue::Array(items) if flag.get_action().takes_values() => &items[..],
+            _ => std::slice::from_ref(value),
+        };
+        let is_list = matches!(flag.get_action(), ArgAction::Append);
+        ensure!(is_list || items.len() <= 1, "{}: write one value, not a list", bad(value));
+        let read = |item: &Spanned<DeValue>| {
+            anyhow::Ok(Spanned::new(item.span(), checked_text(flag, item.get_ref())?))
+        };
+        items.iter().map(|item| read(item).with_context(|| bad(item))).collect()
+    }
+}
+
+/// The parser's own rendering would print the whole line, however long that is.
+fn syntax_error(text: &str, error: &toml::de::Error) -> anyhow::Error {
+    if let Some(lookalike) = find_lookalike(text) {
+        return anyhow!(lookalike);
+    }
+    let line = error.span().map(|span| format!("line {}: ", line_at(text, span.start)));
+    anyhow!("{}{}", line.unwrap_or_default(), error.message())
 }
 
 fn is_settable(flag: &Arg) -> bool {
@@ -120,35 +176,43 @@ fn suggest(key: &str, serve: &Command) -> String {
     }
 }
 
-/// The value as it would be typed, once the flag's own parser has taken it.
-fn values_of(flag: &Arg, value: Value) -> Result<Vec<String>> {
-    if !flag.get_action().takes_values() {
-        return Ok(vec![value.as_bool().context("write true or false")?.to_string()]);
-    }
-    let values = match value {
-        Value::Array(items) => items.into_iter().map(text_of).collect::<Result<_>>()?,
-        single => vec![text_of(single)?],
+/// One value as it would be typed, if its flag takes it.
+fn checked_text(flag: &Arg, value: &DeValue) -> Result<String> {
+    let text = match (flag.get_action(), value) {
+        (ArgAction::Count, DeValue::Boolean(on)) => return Ok(u8::from(*on).to_string()),
+        (ArgAction::Count, other) => {
+            let count = text_of(other).ok().filter(|count| count.parse::<u8>().is_ok());
+            return count.context("write 0, 1 or 2");
+        }
+        (action, other) if !action.takes_values() => {
+            return Ok(other.as_bool().context("write true or false")?.to_string());
+        }
+        (_, other) => text_of(other)?,
     };
     let long = flag.get_long().unwrap_or_default();
     let trial = Command::new("").no_binary_name(true).arg(flag.clone().env(None));
-    if let Err(error) =
-        trial.try_get_matches_from(values.iter().map(|value| format!("--{long}={value}")))
-    {
+    if let Err(error) = trial.try_get_matches_from([format!("--{long}={text}")]) {
         let message = error.to_string();
         let paragraph =
             message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
         bail!(paragraph.split_whitespace().collect::<Vec<_>>().join(" "));
     }
-    Ok(values)
+    if long == "event" {
+        Selector::parse_list(&text, custom::USAGE)?;
+    }
+    Ok(text)
 }
 
-fn text_of(value: Value) -> Result<String> {
+fn text_of(value: &DeValue) -> Result<String> {
     match value {
-        Value::String(text) => Ok(text),
-        Value::Integer(_) | Value::Float(_) => Ok(value.to_string()),
-        // An [[event]] table.
-        Value::Table(table) => match table.get("selector") {
-            Some(Value::String(selector)) if table.len() == 1 => Ok(selector.clone()),
+        DeValue::String(text) => Ok(text.to_string()),
+        DeValue::Integer(whole) => {
+            Ok(i64::from_str_radix(whole.as_str(), whole.radix())?.to_string())
+        }
+        DeValue::Float(number) => Ok(number.as_str().parse::<f64>()?.to_string()),
+        // This is an [[event]] table.
+        DeValue::Table(table) => match value.get("selector").map(Spanned::get_ref) {
+            Some(DeValue::String(selector)) if table.len() == 1 => Ok(selector.to_string()),
             _ => bail!("a table here has the one key `selector`, with text in quotes"),
         },
         other => bail!("write text in quotes or a number, not this {}", other.type_str()),

@@ -20,10 +20,11 @@ mod web;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgAction, Parser, Subcommand};
 use tracing::Level;
 
 use crate::events::language::Mistake;
+use crate::os::descriptors::explain_shortage;
 
 /// Accounts for every thread's time: running, waiting for a CPU, throttled, sleeping or blocked.
 ///
@@ -79,9 +80,13 @@ fn usage(problem: impl std::fmt::Display) -> anyhow::Error {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    start_logging(cli.verbose);
-    let outcome = match cli.command.unwrap_or(Command::Serve(Box::new(cli.serve))) {
-        Command::Serve(args) => with_config_file(*args).and_then(serve::run),
+    let command = cli.command.unwrap_or(Command::Serve(Box::new(cli.serve)));
+    // The daemon's file has a say in how much it logs.
+    if !matches!(command, Command::Serve(_)) {
+        start_logging(cli.verbose);
+    }
+    let outcome = match command {
+        Command::Serve(args) => serve::run(args.config.as_deref()),
         Command::Check(args) => check::run(args),
         Command::TaskState(args) => task_state::run(args),
         Command::Stuck(args) => stuck::run(args),
@@ -97,19 +102,12 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(io::stderr(), "schedmon: {error:#}");
+            let message = format!("{error:#}");
+            let message = explain_shortage(&message).unwrap_or(message);
+            let _ = writeln!(io::stderr(), "schedmon: {message}");
             ExitCode::from(if error.is::<Usage>() || error.is::<Mistake>() { 2 } else { 1 })
         }
     }
-}
-
-/// Reads the command line again, with the file's values as defaults.
-fn with_config_file(args: serve::Args) -> anyhow::Result<serve::Args> {
-    let Some(path) = &args.config else { return Ok(args) };
-    let defaults = config::read(path, &Cli::command())?;
-    let apply = |command| config::apply(&defaults, command);
-    let matches = apply(Cli::command()).mut_subcommand("serve", apply).get_matches();
-    Ok(serve::Args::from_arg_matches(matches.subcommand_matches("serve").unwrap_or(&matches))?)
 }
 
 fn start_logging(verbose: u8) {

@@ -1,18 +1,24 @@
 //! `schedmon serve`: the daemon.
 
+mod custom;
+mod reload;
+mod settings;
 mod slow;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{config, duration, select, source, web};
-use crate::events::language::Selector;
+use self::reload::Reloadable;
+use self::settings::Settings;
+use super::{config, duration, select, web};
 use crate::groups::slow::{Destination, SlowWaits};
 use crate::groups::{Dimension, Monitor, Options};
 use crate::identity::Names;
-use crate::metrics::{Exposition, GroupHistograms, custom};
+use crate::metrics::custom::CustomMetrics;
+use crate::metrics::{Exposition, GroupHistograms};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -50,19 +56,30 @@ pub struct Args {
     web: web::Args,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(config_file: Option<&Path>) -> Result<()> {
     crate::os::memory::use_small_pages();
-    let selection = args.tasks.live()?;
-    let custom = custom_metrics(&args.event)?;
-    let web = args.web.open()?;
-    let slow_log = args.slow.log.as_deref().map(Destination::new).transpose()?;
+    crate::os::descriptors::raise_limit();
+    let signals = reload::catch_signals()?;
+    let settings = Settings::load(config_file)?;
+    super::start_logging(settings.verbose);
+    let args = &settings.args;
+    let selectors = ["pid", "tid", "filter", "cgroups", "pod", "unit"];
+    let selection = settings.locate(&selectors, args.tasks.live())?;
+    let custom = settings.locate(&["event"], custom::open(&args.event))?;
+    let web = crate::web::Options {
+        config: settings.locate(&["web.config.file"], args.web.config())?,
+        ui: settings.locate(&["web.token-file"], args.web.ui())?,
+        listener: settings.locate(&["web.listen-address"], args.web.listen())?,
+    };
+    let slow_log = args.slow.log.as_deref().map(Destination::new).transpose();
+    let slow_log = settings.locate(&["slow.log"], slow_log)?;
     let options = Options {
-        group_by: args.group_by,
+        group_by: args.group_by.clone(),
         selection,
         max_groups: args.max_groups as usize,
         max_neighbors: args.group_histograms.max_neighbors(),
         expiry: args.group_expiry,
-        kubelet_links: args.kubelet_links,
+        kubelet_links: args.kubelet_links.clone(),
         thread_slots: args.thread_slots,
     };
     let (monitor, slow_probe) = Monitor::attach_with_slow_waits(options, &args.slow.settings())?;
@@ -73,22 +90,15 @@ pub fn run(args: Args) -> Result<()> {
     })?;
     crate::os::memory::release_free();
     monitor.keep_up()?;
-    let slow = SlowWaits::start(&args.slow.settings(), slow_log, monitor.clone(), slow_probe)?;
-    let mut contributors = Vec::from_iter(custom.map(custom::Reader::start).transpose()?);
+    let slow =
+        SlowWaits::start(&args.slow.settings(), slow_log.clone(), monitor.clone(), slow_probe)?;
+    let mut contributors = Vec::from_iter(custom.map(CustomMetrics::start).transpose()?);
     contributors.push(slow.clone());
+    contributors.push(Arc::new(slow_log.clone()));
     let exposition = Exposition { histograms: args.group_histograms, contributors };
+    let token = web.ui.as_ref().map(|ui| ui.token.clone());
+    Reloadable { web_config: web.config.clone(), token, slow_log }.watch(signals, settings)?;
     let outcome = crate::web::serve(web, monitor, slow.clone(), exposition);
     slow.finish();
     outcome
-}
-
-/// Opens the events, which takes rights, and starts no thread yet.
-fn custom_metrics(texts: &[String]) -> Result<Option<custom::Reader>> {
-    let selectors = Selector::parse_all(texts, custom::USAGE)?;
-    if selectors.is_empty() {
-        return Ok(None);
-    }
-    let (source, requests) = source::live(&selectors)?;
-    let selectors: Vec<_> = requests.iter().map(|it| selectors[it.origin].clone()).collect();
-    Ok(Some(custom::Reader::new(&selectors, source)?))
 }

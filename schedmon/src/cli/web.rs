@@ -2,11 +2,11 @@
 
 use std::io::ErrorKind;
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
-use crate::web::{ConfigFile, Options, Token, Ui};
+use crate::web::{ConfigFile, Token, Ui};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -24,7 +24,7 @@ pub struct Args {
     pub config_file: Option<PathBuf>,
     /// The token for the page and the API [default: a random one, shown on a terminal]
     #[arg(long = "web.token-file", value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
     /// Serve only /metrics and the probes: no page and no API
     #[arg(long = "web.disable-ui")]
     disable_ui: bool,
@@ -34,30 +34,22 @@ pub struct Args {
 }
 
 impl Args {
-    /// Reads the files and takes the port, so that a mistake shows before anything is attached.
-    pub fn open(&self) -> Result<Options> {
-        let config = self.config_file.as_deref().map(|path| {
-            ConfigFile::read(path).map_err(|error| {
-                super::usage(format!("--web.config.file {}: {error:#}", path.display()))
-            })
-        });
-        let config = config.transpose()?.unwrap_or_default();
-        let ui = (!self.disable_ui).then(|| self.token()).transpose()?;
-        let ui = ui.map(|token| Ui { token, history: !self.disable_history });
-        Ok(Options { listener: self.listen()?, config, ui })
-    }
-
-    fn token(&self) -> Result<Token> {
-        let Some(path) = &self.token_file else { return Token::random() };
-        Token::read(path).map_err(|error| {
-            let file = path.display();
-            super::usage(format!(
-                "--web.token-file {file}: {error:#}. Make one with `openssl rand -hex 16 > FILE`"
-            ))
+    pub fn config(&self) -> Result<ConfigFile> {
+        let Some(path) = &self.config_file else { return Ok(ConfigFile::default()) };
+        ConfigFile::read(path).map_err(|error| {
+            super::usage(format!("--web.config.file {}: {error:#}", path.display()))
         })
     }
 
-    fn listen(&self) -> Result<TcpListener> {
+    pub fn ui(&self) -> Result<Option<Ui>> {
+        if self.disable_ui {
+            return Ok(None);
+        }
+        let token = self.token_file.as_deref().map_or_else(Token::random, read_token)?;
+        Ok(Some(Ui { token, history: !self.disable_history }))
+    }
+
+    pub fn listen(&self) -> Result<TcpListener> {
         let address = self.listen_address.trim();
         let whole =
             if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.into() };
@@ -69,4 +61,13 @@ impl Args {
             }
         })
     }
+}
+
+pub fn read_token(path: &Path) -> Result<Token> {
+    Token::read(path).map_err(|error| {
+        let file = path.display();
+        super::usage(format!(
+            "--web.token-file {file}: {error:#}. Make one with `openssl rand -hex 16 > FILE`"
+        ))
+    })
 }

@@ -2,7 +2,9 @@
 
 pub mod child;
 pub mod clock;
+pub mod descriptors;
 pub mod memory;
 pub mod namespace;
 pub mod privileges;
+pub mod settings_file;
 pub mod stop;

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::btf::Btf;
 use super::layout::{self, BTF_PATH};
 use super::realtime;
+use crate::os::descriptors::explain_shortage;
 use crate::os::namespace;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -36,7 +37,9 @@ impl Finding {
     }
 
     pub fn failure(check: &'static str, detail: impl Into<String>, remedy: &'static str) -> Self {
-        Self { check, verdict: Verdict::Failure, detail: detail.into(), remedy }
+        let detail = detail.into();
+        let (detail, remedy) = explain_shortage(&detail).map_or((detail, remedy), |all| (all, ""));
+        Self { check, verdict: Verdict::Failure, detail, remedy }
     }
 
     fn warning(check: &'static str, detail: impl Into<String>, remedy: &'static str) -> Self {

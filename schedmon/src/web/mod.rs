@@ -1,17 +1,17 @@
 //! The daemon's HTTP side.
 //!
 //! `server` accepts connections, `access` decides who may ask for what, and `scrape`, `api` and
-//! `page` answer. One thread serves the sockets. Whatever is slow waits its turn in a `lane`, and
-//! whatever is large leaves through an `outbox`, so no crowd of clients costs much more than one.
+//! `page` answer. One thread serves the sockets. Slow work waits in a `serial_queue`, and large
+//! answers count against a `response_budget`, so no crowd of clients costs much more than one.
 
 mod access;
 mod api;
 mod history;
-mod lane;
-mod outbox;
 mod page;
 mod refusal;
+mod response_budget;
 mod scrape;
+mod serial_queue;
 mod server;
 
 use std::io::{self, IsTerminal, Write};
@@ -27,8 +27,8 @@ use axum::{Router, middleware};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::access::{ConfigFile, Token};
-use self::lane::Lane;
 use self::refusal::{Refusal, Refusals};
+use self::serial_queue::SerialQueue;
 use crate::groups::Monitor;
 use crate::groups::slow::SlowWaits;
 use crate::metrics::Exposition;
@@ -70,9 +70,9 @@ pub fn serve(
         .layer(middleware::from_fn_with_state(config.clone(), access::enforce_config))
         // A layer covers only the routes before it.
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready).with_state((monitor, Lane::default())));
+        .route("/readyz", get(ready).with_state((monitor, SerialQueue::default())));
 
-    // One blocking thread for each lane.
+    // One blocking thread for each queue.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(4)
@@ -114,8 +114,10 @@ fn announce(mut address: SocketAddr, config: &ConfigFile, ui: Option<&Ui>) {
 }
 
 /// The daemon attaches before it serves, so it is ready for as long as its polls succeed.
-async fn ready(State((monitor, lane)): State<(Arc<Monitor>, Lane)>) -> (StatusCode, &'static str) {
-    match lane.run(move || Ok(monitor.snapshot(Duration::from_secs(30))?)).await {
+async fn ready(
+    State((monitor, queue)): State<(Arc<Monitor>, SerialQueue)>,
+) -> (StatusCode, &'static str) {
+    match queue.run(move || Ok(monitor.snapshot(Duration::from_secs(30))?)).await {
         Ok(_) => (StatusCode::OK, "ready\n"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "polls are failing; see the log\n"),
     }

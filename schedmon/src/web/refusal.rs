@@ -10,6 +10,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
 use crate::metrics::Contributor;
+use crate::os::descriptors::explain_shortage;
 
 /// A status, and its reason as `{"error": "..."}`.
 #[derive(Debug)]
@@ -31,7 +32,8 @@ impl Refusal {
 
 impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
-        Self(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+        let message = format!("{error:#}");
+        Self(StatusCode::INTERNAL_SERVER_ERROR, explain_shortage(&message).unwrap_or(message))
     }
 }
 

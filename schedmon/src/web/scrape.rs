@@ -14,13 +14,13 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tokio::sync::OnceCell;
 
-use super::lane::Lane;
-use super::outbox::{Outbox, Parcel};
 use super::refusal::Refusal;
+use super::response_budget::{ResponseBudget, SharedBody};
+use super::serial_queue::SerialQueue;
 use crate::groups::Monitor;
 use crate::metrics::{Exposition, Format};
 
-const OUTBOX_BYTES: usize = 12 << 20;
+const RESPONSE_BYTES: usize = 12 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Form {
@@ -30,19 +30,20 @@ struct Form {
 
 /// The scrapes that have not begun. All who ask for a form meanwhile share one, so a crowd costs
 /// little more than one scraper, and nobody gets numbers from before the request.
-type Pending = Vec<(Form, Weak<OnceCell<Parcel>>)>;
+type Pending = Vec<(Form, Weak<OnceCell<SharedBody>>)>;
 
 struct Scrapes {
     monitor: Arc<Monitor>,
     exposition: Exposition,
     pending: Mutex<Pending>,
-    lane: Lane,
-    outbox: Outbox,
+    queue: SerialQueue,
+    budget: ResponseBudget,
 }
 
 pub fn route(monitor: Arc<Monitor>, exposition: Exposition) -> MethodRouter {
-    let (pending, lane, outbox) = (Mutex::default(), Lane::default(), Outbox::new(OUTBOX_BYTES));
-    get(answer).with_state(Arc::new(Scrapes { monitor, exposition, pending, lane, outbox }))
+    let (pending, queue, budget) =
+        (Mutex::default(), SerialQueue::default(), ResponseBudget::new(RESPONSE_BYTES));
+    get(answer).with_state(Arc::new(Scrapes { monitor, exposition, pending, queue, budget }))
 }
 
 async fn answer(
@@ -51,13 +52,13 @@ async fn answer(
 ) -> Result<impl IntoResponse, Refusal> {
     let form = negotiate(&headers);
     let shared = scrapes.join(form);
-    let parcel = shared.get_or_try_init(|| scrapes.take(form)).await?.clone();
+    let body = shared.get_or_try_init(|| scrapes.take(form)).await?.clone();
     let headers = [(CONTENT_TYPE, form.format.content_type()), (VARY, "Accept, Accept-Encoding")];
-    Ok((headers, form.gzip.then_some([(CONTENT_ENCODING, "gzip")]), parcel.into_body()))
+    Ok((headers, form.gzip.then_some([(CONTENT_ENCODING, "gzip")]), body.into_body()))
 }
 
 impl Scrapes {
-    fn join(&self, form: Form) -> Arc<OnceCell<Parcel>> {
+    fn join(&self, form: Form) -> Arc<OnceCell<SharedBody>> {
         let mut pending = self.pending();
         let known = pending.extract_if(.., |(known, _)| *known == form).next();
         let shared = known.and_then(|(_, shared)| shared.upgrade()).unwrap_or_default();
@@ -65,11 +66,11 @@ impl Scrapes {
         shared
     }
 
-    async fn take(self: Arc<Self>, form: Form) -> Result<Parcel, Refusal> {
-        let turn = self.lane.enter().await?;
-        self.outbox.make_room().await;
+    async fn take(self: Arc<Self>, form: Form) -> Result<SharedBody, Refusal> {
+        let permit = self.queue.enter().await?;
+        self.budget.make_room().await;
         self.pending().retain(|(known, _)| *known != form);
-        turn.run(move || Ok(self.outbox.post(self.encode(form)?))).await
+        permit.run(move || Ok(self.budget.hold(self.encode(form)?))).await
     }
 
     fn pending(&self) -> MutexGuard<'_, Pending> {

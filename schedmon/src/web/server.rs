@@ -26,11 +26,13 @@ use tower::ServiceExt;
 
 use super::access::{ConfigFile, Peer, Policy};
 use super::refusal::{Reason, Refusal};
-use crate::os::clock;
+use crate::os::{clock, descriptors};
 
 /// Past this, a new connection closes the one whose last request is the oldest. Refusing the new
 /// one instead would let idle clients lock the scrapers out.
 const MAX_CONNECTIONS: usize = 256;
+/// Connections leave this many descriptors to polls, scrapes, reloads and the log.
+const SPARE_DESCRIPTORS: usize = 16;
 /// For a handshake, for a request's head, and for a client that has stopped reading.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -60,19 +62,27 @@ pub async fn run(
     socket.listen(2 * MAX_CONNECTIONS as i32)?;
     let listener = TcpListener::from_std(listener)?;
 
+    let other_files = descriptors::in_use() + SPARE_DESCRIPTORS;
+    // The limit can be changed from outside at any time.
+    let room = || descriptors::limit().saturating_sub(other_files).clamp(1, MAX_CONNECTIONS);
     let mut open: Vec<(Arc<Connection>, JoinHandle<()>)> = Vec::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors or memory, which passes.
-            tokio::time::sleep(Duration::from_millis(100)).await;
+        let accepted = listener.accept().await;
+        open.retain(|(_, task)| !task.is_finished());
+        let (room, is_short) = (room(), accepted.as_ref().is_err_and(is_out_of_descriptors));
+        while open.len() >= room {
+            warn_if_limited(room);
+            close_oldest(&mut open).await;
+        }
+        let Ok((stream, _)) = accepted else {
+            if is_short && !open.is_empty() {
+                close_oldest(&mut open).await;
+            } else {
+                // A lack of memory or of the machine's files passes.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
             continue;
         };
-        open.retain(|(_, task)| !task.is_finished());
-        if open.len() >= MAX_CONNECTIONS {
-            Reason::Connections.count();
-            open.sort_by_key(|(connection, _)| connection.asked_at.load(Relaxed));
-            open.remove(0).1.abort();
-        }
         let connection = Arc::new(Connection {
             routes: routes.clone(),
             config: config.clone(),
@@ -80,6 +90,32 @@ pub async fn run(
             asked_at: clock::monotonic().into(),
         });
         open.push((connection.clone(), tokio::spawn(connection.serve(stream))));
+    }
+}
+
+/// Returns once the socket is closed, so that a burst of clients cannot outrun the closing.
+async fn close_oldest(open: &mut Vec<(Arc<Connection>, JoinHandle<()>)>) {
+    Reason::Connections.count();
+    open.sort_by_key(|(connection, _)| connection.asked_at.load(Relaxed));
+    let (_, task) = open.remove(0);
+    task.abort();
+    let _ = task.await;
+}
+
+fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+fn warn_if_limited(room: usize) {
+    static FIRST: Once = Once::new();
+    if room < MAX_CONNECTIONS {
+        FIRST.call_once(|| {
+            tracing::warn!(
+                "the limit of {} open files leaves room for {room} connections, so the oldest are \
+                 closed; raise `ulimit -n`, or LimitNOFILE= in the unit",
+                descriptors::limit()
+            );
+        });
     }
 }
 

@@ -6,7 +6,7 @@ use schedmon_common::waits::slow::{NEVER, Settings};
 use schedmon_common::{Nanos, State};
 
 use crate::cli::duration;
-use crate::groups::slow::SlowWaits;
+use crate::groups::slow::{Destination, SlowWaits};
 use crate::metrics::Contributor;
 
 #[derive(clap::Args)]
@@ -49,6 +49,12 @@ impl Args {
 impl Contributor for SlowWaits {
     fn losses(&self) -> Vec<(&'static str, u64)> {
         vec![("slow_wait_limit", self.over_limit()), ("slow_wait_log", self.unlogged())]
+    }
+}
+
+impl Contributor for Option<Destination> {
+    fn losses(&self) -> Vec<(&'static str, u64)> {
+        vec![("slow_wait_log_reopen", self.as_ref().map_or(0, Destination::misplaced_lines))]
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-pub use self::selectors::{live, point_at, requests};
+pub use self::selectors::{point_at, requests};
 use super::{duration, select, usage};
 use crate::events::language::Selector;
 use crate::events::{
@@ -222,7 +222,7 @@ pub fn refuse_to_overwrite(input: &Path, output: &Path) -> Result<()> {
     Ok(())
 }
 
-fn resolve_live(requests: &[Request]) -> Result<(Tracefs, Vec<Request>)> {
+pub fn resolve_live(requests: &[Request]) -> Result<(Tracefs, Vec<Request>)> {
     if !namespace::has_host_pids() {
         tracing::warn!(
             "this is not the host's pid namespace: tasks outside it have the id 0, and fields hold \

@@ -1,10 +1,10 @@
 //! From selectors to a source's requests, and from its errors back to the typed text.
 
-use anyhow::{Result, anyhow};
+use anyhow::anyhow;
 
 use crate::cli::usage;
 use crate::events::language::{Attribute, Selector};
-use crate::events::{Live, Options, RefusedFilter, Request, UnknownEvent};
+use crate::events::{RefusedFilter, Request, UnknownEvent};
 
 /// A place with no more events than this has them listed in an error.
 const FEW_EVENTS: usize = 24;
@@ -23,17 +23,6 @@ pub fn requests(selectors: &[Selector]) -> Vec<Request> {
         }
     };
     selectors.iter().enumerate().map(request).collect()
-}
-
-/// Opens the whole machine's events for the daemon, with no limits, signals or warnings.
-/// Also gives the request of each format.
-pub fn live(selectors: &[Selector]) -> Result<(Live, Vec<Request>)> {
-    let open = |(tracefs, requests): (_, Vec<_>)| {
-        Ok((Live::open(&tracefs, &requests, &Options::default())?, requests))
-    };
-    super::resolve_live(&requests(selectors))
-        .and_then(open)
-        .map_err(|error| point_at(error, selectors))
 }
 
 /// Makes an unknown event or a refused filter a usage error with a mark under its place.

@@ -67,7 +67,8 @@ impl Live {
         let formats = requests.iter().map(format).collect::<Result<_>>()?;
         let online = host::online_cpus()?;
         let stacks = requests.iter().any(|request| request.max_stack > 0);
-        let mut live = Self::new(&online, formats, stacks)?;
+        let task_cpus = if options.without_tasks { &[] } else { &online[..] };
+        let mut live = Self::new(&online, task_cpus, formats, stacks)?;
         live.cpus = open::tracepoints(tracefs, requests, options, &online, &mut live.decoder)?;
         live.machine.learn_strings(&tracefs.printk_formats());
         live.starts_at_exec = matches!(options.target, Target::Command(_));
@@ -80,17 +81,23 @@ impl Live {
 
     /// Opens a source of only names, forks, exits and new code, from now on. It needs no tracefs.
     pub fn task_records() -> Result<Self> {
-        let mut live = Self::new(&host::online_cpus()?, Vec::new(), true)?;
+        let online = host::online_cpus()?;
+        let mut live = Self::new(&online, &online, Vec::new(), true)?;
         live.task_rings.iter().try_for_each(|ring| ring.owner.set_enabled(true))?;
         live.phase = Phase::Tracing;
         Ok(live)
     }
 
-    fn new(online: &[u32], formats: Vec<Arc<Format>>, maps: bool) -> Result<Self> {
+    fn new(
+        online: &[u32],
+        task_cpus: &[u32],
+        formats: Vec<Arc<Format>>,
+        maps: bool,
+    ) -> Result<Self> {
         let mut decoder = Decoder::new(Endian::NATIVE, formats);
         Ok(Self {
             machine: host::machine(online)?,
-            task_rings: open::task_rings(online, maps, &mut decoder)?,
+            task_rings: open::task_rings(task_cpus, maps, &mut decoder)?,
             decoder,
             cpus: Vec::new(),
             starts_at_exec: false,
@@ -116,7 +123,9 @@ impl Live {
     fn start(&mut self) -> Result<()> {
         // These come first, so that a task that is renamed during the scan is not missed.
         self.task_rings.iter().try_for_each(|ring| ring.owner.set_enabled(true))?;
-        host::describe_tasks(|name| inject(&mut self.decoder, name));
+        if !self.task_rings.is_empty() {
+            host::describe_tasks(|name| inject(&mut self.decoder, name));
+        }
         self.decoder.queue.release_all();
         self.next_round = monotonic();
         self.tick = Some(self.next_round);

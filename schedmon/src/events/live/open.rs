@@ -4,7 +4,6 @@ use std::ffi::CString;
 use std::io;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::counter::{self, Counter, Subject};
 use super::cpu::Cpu;
@@ -30,6 +29,8 @@ pub struct Options {
     pub inherit: bool,
     /// Pages in each CPU's ring, rounded up to a power of two.
     pub pages: Option<usize>,
+    /// Leaves out the records of names, forks and exits, for a reader that wants only events.
+    pub without_tasks: bool,
 }
 
 /// Whose events to take.
@@ -54,9 +55,7 @@ pub fn task_rings(online: &[u32], maps: bool, decoder: &mut Decoder) -> Result<V
     attribute.set_mmap2(maps.into());
     // It comes first, so it also describes the records whose id is not known.
     decoder.describe(counter::layout(&attribute), None, &[]);
-    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    }
+    crate::os::descriptors::raise_limit();
     let ring = |&cpu| {
         let owner = Counter::open(&mut attribute, Subject::Everybody, cpu).map_err(refusal)?;
         Ring::new(owner, pages_for(TASK_RING_SIZE)).map_err(no_memory)

@@ -7,6 +7,7 @@ use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder};
 use prometheus_client::metrics::MetricType;
 use rustc_hash::FxHashMap;
 
+use super::contenders::Contenders;
 use super::histogram::Histogram;
 use super::names::{self, Names};
 use crate::events::language::{Attribute, Faults, Key, KeyReader, Mistake, Numeric, Selector};
@@ -17,6 +18,13 @@ use crate::symbols::Kernel;
 const MAX_SERIES: usize = 256;
 /// At the cap, a series that has had no event for this long gives up its place.
 const EXPIRY_NANOS: u64 = 300_000_000_000;
+/// This often, the busiest keys in `(other)` take the places of the quietest series.
+const REVIEW_NANOS: u64 = 10_000_000_000;
+/// To do so, a key needs this many events since the last review, and twice those of that series.
+const MIN_EVENTS: u64 = 4;
+/// A displaced series stays this long without growing, so that its last value is scraped.
+const LINGER_NANOS: u64 = 120_000_000_000;
+const MAX_DISPLACED: usize = 32;
 const LABELS: [Attribute; 2] = [Attribute::Key, Attribute::Comm];
 
 /// A value for each of [`LABELS`].
@@ -27,9 +35,13 @@ pub struct Accumulator {
     labels: [Option<KeyReader>; 2],
     sums: Vec<Numeric>,
     values: Option<Numeric>,
-    /// The current event's, for their buffers.
+    /// The current event's labels. They are kept so that their buffers are reused.
     current: Labels,
-    /// A counter cannot go down.
+    contenders: Contenders<Labels>,
+    reviewed_at: u64,
+    /// How many of the series have been displaced.
+    displaced: usize,
+    /// How many values were left out because a counter cannot go down.
     negative: u64,
     has_warned: bool,
     pub family: Family,
@@ -52,11 +64,15 @@ struct Series {
     sums: Vec<u128>,
     histogram: Option<Histogram>,
     last_event: u64,
+    /// Its events, halved at each review.
+    activity: u64,
+    displaced_at: Option<u64>,
 }
 
 impl Series {
     fn new(sums: usize) -> Self {
-        Self { count: 0, sums: vec![0; sums], histogram: None, last_event: 0 }
+        let sums = vec![0; sums];
+        Self { count: 0, sums, histogram: None, last_event: 0, activity: 0, displaced_at: None }
     }
 }
 
@@ -76,6 +92,9 @@ impl Accumulator {
             sums: names::sums(selector).map(numeric).collect::<Result<_, _>>()?,
             values: selector.get(Attribute::Num).map(numeric).transpose()?,
             current: Labels::default(),
+            contenders: Contenders::default(),
+            reviewed_at: 0,
+            displaced: 0,
             negative: 0,
             has_warned: false,
             family: Family { event, names, labelled, series: FxHashMap::default(), rest },
@@ -90,17 +109,19 @@ impl Accumulator {
                 && label.text != Key::OTHER
         });
         let Family { series: all, rest, labelled, .. } = &mut self.family;
-        let has_room = all.len() < MAX_SERIES;
+        let has_room = all.len() - self.displaced < MAX_SERIES;
         let series = if !own_labels || *labelled == [false; 2] {
             rest
         } else if let Some(series) = all.get_mut(&self.current) {
-            series
+            if series.displaced_at.is_some() { rest } else { series }
         } else if has_room {
             all.entry(self.current.clone()).or_insert_with(|| Series::new(self.sums.len()))
         } else {
+            self.contenders.add(&self.current);
             rest
         };
         series.count += 1;
+        series.activity += 1;
         series.last_event = event.time;
         for (sum, expression) in series.sums.iter_mut().zip(&mut self.sums) {
             match expression.evaluate(event).map(u128::try_from) {
@@ -114,9 +135,45 @@ impl Accumulator {
         }
     }
 
-    pub fn expire(&mut self, now: u64) {
-        if self.family.series.len() == MAX_SERIES {
-            self.family.series.retain(|_, series| now < series.last_event + EXPIRY_NANOS);
+    /// Frees the places of idle series, and gives those of quiet ones to busier keys.
+    pub fn review(&mut self, now: u64) {
+        if now < self.reviewed_at + REVIEW_NANOS {
+            return;
+        }
+        let is_first = std::mem::replace(&mut self.reviewed_at, now) == 0;
+        if is_first {
+            return;
+        }
+        let all = &mut self.family.series;
+        let is_full = all.len() - self.displaced == MAX_SERIES;
+        all.retain(|_, series| match series.displaced_at {
+            Some(then) => now < then + LINGER_NANOS,
+            None => !is_full || now < series.last_event + EXPIRY_NANOS,
+        });
+        let length = all.len();
+        let mut placed: Vec<_> = all.values_mut().filter(|it| it.displaced_at.is_none()).collect();
+        self.displaced = length - placed.len();
+        let mut free = MAX_SERIES - placed.len();
+        placed.sort_by_key(|series| series.activity);
+        let (mut quietest, mut admitted) = (placed.into_iter(), Vec::new());
+        for (labels, count) in self.contenders.take() {
+            let is_outdone = |series: &&mut Series| count >= MIN_EVENTS.max(2 * series.activity);
+            if free > 0 {
+                free -= 1;
+            } else if self.displaced < MAX_DISPLACED
+                && let Some(series) = quietest.next().filter(is_outdone)
+            {
+                series.displaced_at = Some(now);
+                self.displaced += 1;
+            } else {
+                break;
+            }
+            let empty = Series::new(self.sums.len());
+            admitted.push((labels, Series { last_event: now, activity: count, ..empty }));
+        }
+        all.extend(admitted);
+        for series in all.values_mut() {
+            series.activity /= 2;
         }
     }
 
@@ -146,6 +203,10 @@ impl Accumulator {
 }
 
 impl Family {
+    pub fn name(&self) -> String {
+        format!("{}_total", self.names.count)
+    }
+
     pub fn encode(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let Self { event, names, .. } = self;
         let help = format!("Events of {event}");
@@ -216,21 +277,44 @@ mod tests {
         .unwrap()
     }
 
-    #[test]
-    fn keys_past_the_cap_are_other_until_idle_ones_expire() {
+    /// Adds an event of each key in this second, and gives the series and the count of `(other)`.
+    fn add(
+        counted: &mut Accumulator,
+        keys: impl IntoIterator<Item = i128>,
+        second: u64,
+    ) -> (usize, u64) {
         let (mut sample, kernel) = (Sample::typical(), Kernel::from_kallsyms(b""));
-        let mut counted = accumulator("a:b//key=s32/", &sample);
-        let mut add = |counted: &mut Accumulator, key, time| {
+        let time = (100 + second) * 1_000_000_000;
+        for key in keys {
             sample.set("s32", key);
             counted.add(&Event { time, ..sample.event() }, &kernel);
-            counted.expire(time);
-            (counted.family.series.len(), counted.family.rest.count)
-        };
-        let filled = (0..300).map(|key| add(&mut counted, key, 1)).last();
-        assert_eq!(filled, Some((256, 44)));
-        assert_eq!(add(&mut counted, 7, EXPIRY_NANOS), (256, 44));
-        assert_eq!(add(&mut counted, 299, EXPIRY_NANOS + 1), (1, 45));
-        assert_eq!(add(&mut counted, 299, EXPIRY_NANOS + 2), (2, 45));
+        }
+        counted.review(time);
+        (counted.family.series.len(), counted.family.rest.count)
+    }
+
+    #[test]
+    fn keys_past_the_cap_are_other_until_idle_ones_expire() {
+        let counted = &mut accumulator("a:b//key=s32/", &Sample::typical());
+        assert_eq!(add(counted, 0..300, 0), (256, 44));
+        assert_eq!(add(counted, [7], 290), (256, 44));
+        assert_eq!(add(counted, [299], 300), (2, 45));
+        assert_eq!(add(counted, [299, 300], 301), (3, 45));
+    }
+
+    #[test]
+    fn a_busy_key_displaces_a_quiet_one_amid_churn_and_the_series_stay_bounded() {
+        let counted = &mut accumulator("a:b//key=s32/", &Sample::typical());
+        add(counted, 0..256, 0);
+        for round in 1..=20 {
+            // The first keys stay alive, a thousand others come and go, and one is busy.
+            let churn = (0..1000).map(|key| round * 1000 + key);
+            let keys = (0..256).chain(churn.flat_map(|key| [key, -1]));
+            let (series, _) = add(counted, keys, round as u64 * 10);
+            assert_eq!(series, if round <= 12 { 257 } else { 256 }, "round {round}");
+        }
+        let busiest = counted.family.series.values().map(|series| series.count).max();
+        assert_eq!(busiest, Some(19 * 1000));
     }
 
     #[test]

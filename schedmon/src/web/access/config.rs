@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::http::{HeaderMap, HeaderName};
-use regex_lite::Regex;
 use serde::Deserialize;
 use tokio_rustls::rustls::ServerConfig;
 
 use super::users::Users;
-use super::{or_default, read_text, tls};
+use super::{or_default, tls, yaml};
+use crate::os::settings_file;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const HEADERS: [&str; 5] = [
@@ -83,6 +83,13 @@ impl ConfigFile {
         Ok(self)
     }
 
+    /// Takes up a change now, where the watching thread would take a second or two.
+    pub fn reload(&self) -> Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
+        let renewed = Settings::read(path).and_then(|settings| self.renew(settings));
+        renewed.with_context(|| path.display().to_string())
+    }
+
     /// A change counts once two looks agree on it, since a renewal writes several files, and a
     /// half-written file may lack its users.
     fn follow(&self, path: &Path) {
@@ -106,7 +113,11 @@ impl ConfigFile {
     }
 
     fn renew(&self, settings: Settings) -> Result<()> {
-        let (mut policy, old) = (Policy::new(settings)?, self.policy());
+        let old = self.policy();
+        if settings == old.source {
+            return Ok(());
+        }
+        let mut policy = Policy::new(settings)?;
         ensure!(policy.tls.is_some() == old.tls.is_some(), "turning TLS on or off takes a restart");
         if let Some(key) = policy.source.protection_lost_since(&old.source) {
             bail!(
@@ -125,9 +136,9 @@ impl ConfigFile {
 
 impl Settings {
     fn read(path: &Path) -> Result<Self> {
-        let text =
-            read_text(path).map_err(|error| anyhow!("{error}; give a readable YAML file"))?;
-        let mut settings = Self::parse(&text)?;
+        let text = settings_file::read(path)
+            .map_err(|error| anyhow!("{error}; give a readable YAML file"))?;
+        let mut settings: Self = yaml::parse(&text)?;
         settings.tls_server_config.read_files(path.parent().unwrap_or(path))?;
         Ok(settings)
     }
@@ -142,18 +153,6 @@ impl Settings {
     fn protections(&self) -> impl Iterator<Item = &'static str> {
         let users = (!self.basic_auth_users.is_empty()).then_some("basic_auth_users");
         users.into_iter().chain(self.tls_server_config.protections())
-    }
-
-    fn parse(text: &str) -> Result<Self> {
-        // A file with no settings is a document of `null`.
-        let error = match serde_norway::from_str::<Option<Self>>(text) {
-            Ok(settings) => return Ok(settings.unwrap_or_default()),
-            Err(error) => error.to_string(),
-        };
-        // The parser quotes text that is out of place, which may be a key or a password.
-        let error = Regex::new(r#"string ".*", expected"#)?.replace(&error, "text, expected");
-        let error = error.replace("unknown field", "unsupported key");
-        bail!(error.replace("unknown variant", "unsupported value"))
     }
 }
 
@@ -199,9 +198,9 @@ mod tests {
         let mut lost = Vec::new();
         // Each line in turn is the last one of the file.
         for (end, _) in whole.match_indices('\n').skip(3).chain([(whole.len(), "")]) {
-            let old = Settings::parse(&whole[..end]).unwrap();
+            let old = yaml::parse::<Settings>(&whole[..end]).unwrap();
             assert_eq!(old.protection_lost_since(&old), None);
-            let cuts = (0..end).filter_map(|length| Settings::parse(&whole[..length]).ok());
+            let cuts = (0..end).filter_map(|length| yaml::parse::<Settings>(&whole[..length]).ok());
             let keys: Vec<_> = cuts.map(|cut| cut.protection_lost_since(&old).unwrap()).collect();
             lost.extend(keys.last().copied());
         }

@@ -8,10 +8,7 @@ mod config;
 mod tls;
 mod token;
 mod users;
-
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
+mod yaml;
 
 use axum::Extension;
 use axum::extract::{Request, State};
@@ -61,14 +58,6 @@ fn challenge(scheme: &str, body: impl IntoResponse) -> Response {
     Reason::Credentials.count();
     let header = [(WWW_AUTHENTICATE, format!("{scheme} realm=\"schedmon\""))];
     (StatusCode::UNAUTHORIZED, header, body).into_response()
-}
-
-/// A small text file, without the byte order mark that some editors add.
-fn read_text(path: &Path) -> anyhow::Result<String> {
-    const MAX_BYTES: usize = 1 << 20;
-    let text = io::read_to_string(File::open(path)?.take(MAX_BYTES as u64 + 1))?;
-    anyhow::ensure!(text.len() <= MAX_BYTES, "it is over 1 MiB");
-    Ok(text.trim_start_matches('\u{feff}').into())
 }
 
 /// As in the exporter toolkit, `null` is a value that was not given.

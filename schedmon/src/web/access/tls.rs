@@ -12,7 +12,8 @@ use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::{self, RootCertStore, ServerConfig, version};
 
-use super::{or_default, read_text};
+use super::or_default;
+use crate::os::settings_file;
 
 /// As in the exporter toolkit, an empty value is one that was not given.
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -80,7 +81,7 @@ impl Settings {
             if !file.as_os_str().is_empty() {
                 ensure!(text.is_empty(), "both {key} and {key}_file are given; keep one");
                 let path = folder.join(file);
-                *text = read_text(&path).map_err(|error| {
+                *text = settings_file::read(&path).map_err(|error| {
                     anyhow!("{key}_file {}: {error}; give a readable PEM file", path.display())
                 })?;
             }

@@ -10,11 +10,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
 use crate::os::clock;
-use crate::web::lane::Lane;
 use crate::web::refusal::Refusal;
+use crate::web::serial_queue::SerialQueue;
 
-/// After a wrong password the lane rests this many times as long as it worked, so guessers get a
-/// fifth of a CPU at most.
+/// After a wrong password the queue pauses this many times as long as it worked, so guessers get
+/// a fifth of a CPU at most.
 const REST: u64 = 4;
 /// Those that bcrypt defines.
 const COSTS: std::ops::RangeInclusive<u32> = 4..=31;
@@ -23,12 +23,12 @@ pub struct Users {
     by_name: BTreeMap<Vec<u8>, Arc<User>>,
     /// Checked for an unknown name, so that it takes as long to refuse as a known one.
     decoy: String,
-    lane: Lane,
+    queue: SerialQueue,
 }
 
 struct User {
     hash: String,
-    /// A password that has passed. Its requests skip bcrypt, and the lane.
+    /// A password that has passed. Its requests skip bcrypt, and the queue.
     accepted: OnceLock<Vec<u8>>,
 }
 
@@ -45,7 +45,7 @@ impl Users {
             by_name.insert(name.clone().into(), Arc::new(User { hash, accepted: OnceLock::new() }));
         }
         let decoy = by_name.values().next().map(|user| user.hash.clone());
-        Ok(decoy.map(|decoy| Self { by_name, decoy, lane: Lane::default() }))
+        Ok(decoy.map(|decoy| Self { by_name, decoy, queue: SerialQueue::default() }))
     }
 
     /// `credentials` are what follows `Basic` in the header.
@@ -59,22 +59,23 @@ impl Users {
         if is_accepted() {
             return Ok(true);
         }
-        let turn = self.lane.enter().await?;
+        let permit = self.queue.enter().await?;
         if is_accepted() {
             return Ok(true);
         }
         let hash = user.as_ref().map_or(&self.decoy, |user| &user.hash).clone();
-        turn.run(move || {
-            let before = clock::thread_cpu_time();
-            let matches = bcrypt::verify(&password, &hash).unwrap_or(false);
-            let Some(user) = user.filter(|_| matches) else {
-                thread::sleep(Duration::from_nanos((clock::thread_cpu_time() - before) * REST));
-                return Ok(false);
-            };
-            user.accepted.get_or_init(|| password);
-            Ok(true)
-        })
-        .await
+        permit
+            .run(move || {
+                let before = clock::thread_cpu_time();
+                let matches = bcrypt::verify(&password, &hash).unwrap_or(false);
+                let Some(user) = user.filter(|_| matches) else {
+                    thread::sleep(Duration::from_nanos((clock::thread_cpu_time() - before) * REST));
+                    return Ok(false);
+                };
+                user.accepted.get_or_init(|| password);
+                Ok(true)
+            })
+            .await
     }
 }
 

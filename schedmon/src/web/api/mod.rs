@@ -25,16 +25,16 @@ use serde::Serialize;
 use self::json::seconds;
 use self::query::Query;
 use super::history::{self, History, Step, Tracks};
-use super::lane::Lane;
-use super::outbox::Outbox;
 use super::refusal::Refusal;
+use super::response_budget::ResponseBudget;
+use super::serial_queue::SerialQueue;
 use crate::explain::{Subject, Window};
 use crate::groups::slow::SlowWaits;
 use crate::groups::{Group, Monitor, Snapshot, Usage};
 use crate::model::Moment;
 use crate::text::printable;
 
-const OUTBOX_BYTES: usize = 4 << 20;
+const RESPONSE_BYTES: usize = 4 << 20;
 /// An answer may be as old as this many times the cost of a poll, within these bounds. However
 /// many pages are open, their polls then take a hundredth of a CPU at most.
 const AGE_PER_COST: u32 = 100;
@@ -45,8 +45,8 @@ struct Api {
     slow: Arc<SlowWaits>,
     history: Option<Arc<History>>,
     started: Nanos,
-    lane: Lane,
-    outbox: Outbox,
+    queue: SerialQueue,
+    budget: ResponseBudget,
 }
 
 pub fn routes(monitor: Arc<Monitor>, slow: Arc<SlowWaits>, with_history: bool) -> Result<Router> {
@@ -55,8 +55,8 @@ pub fn routes(monitor: Arc<Monitor>, slow: Arc<SlowWaits>, with_history: bool) -
         history: with_history.then(|| History::start(monitor.clone())).transpose()?,
         monitor,
         slow,
-        lane: Lane::default(),
-        outbox: Outbox::new(OUTBOX_BYTES),
+        queue: SerialQueue::default(),
+        budget: ResponseBudget::new(RESPONSE_BYTES),
     };
     Ok(Router::new()
         .route("/status", route(status))
@@ -73,19 +73,19 @@ fn route<T: Serialize + 'static>(
 ) -> MethodRouter<Arc<Api>> {
     get(async move |State(api): State<Arc<Api>>, uri: Uri| {
         let query = Query::of(&uri)?;
-        let turn = api.lane.enter().await?;
-        api.outbox.make_room().await;
+        let permit = api.queue.enter().await?;
+        api.budget.make_room().await;
         let encode = move || {
             let mut text = serde_json::to_vec(&answer(&api, query)?).context("no JSON")?;
             text.push(b'\n');
-            Ok(api.outbox.post(text))
+            Ok(api.budget.hold(text))
         };
         let headers = [
             (CONTENT_TYPE, "application/json"),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (CACHE_CONTROL, "no-store"),
         ];
-        Ok::<_, Refusal>((headers, turn.run(encode).await?.into_body()))
+        Ok::<_, Refusal>((headers, permit.run(encode).await?.into_body()))
     })
 }
 

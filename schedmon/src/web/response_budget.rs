@@ -1,7 +1,7 @@
 //! Bounds the memory of the answers that clients are still reading.
 //!
-//! A connection copies its answer out in small pieces, so the outbox can take an answer back from
-//! clients that do not read when it needs the room.
+//! A connection copies its answer out in small pieces, so an answer can be taken back from
+//! clients that do not read when the room is needed.
 
 use std::io;
 use std::pin::Pin;
@@ -20,13 +20,13 @@ const PIECE: usize = 32 << 10;
 
 type Content = Mutex<Option<Vec<u8>>>;
 
-pub struct Outbox {
+pub struct ResponseBudget {
     capacity: usize,
     /// Oldest first.
-    posted: Mutex<Vec<Posted>>,
+    held: Mutex<Vec<Held>>,
 }
 
-struct Posted {
+struct Held {
     content: Weak<Content>,
     length: usize,
     at: Instant,
@@ -34,18 +34,18 @@ struct Posted {
 
 /// An answer. Its clones share the memory, which is freed with the last of them.
 #[derive(Clone)]
-pub struct Parcel {
+pub struct SharedBody {
     content: Arc<Content>,
     length: usize,
     sent: usize,
 }
 
-impl Outbox {
+impl ResponseBudget {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, posted: Mutex::default() }
+        Self { capacity, held: Mutex::default() }
     }
 
-    /// Waits until one more answer may be posted, which takes [`GRACE`] at most.
+    /// Waits until one more answer may be held, which takes [`GRACE`] at most.
     pub async fn make_room(&self) {
         while !self.has_room(Instant::now()) {
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -53,13 +53,13 @@ impl Outbox {
     }
 
     fn has_room(&self, now: Instant) -> bool {
-        let mut posted = self.posted.lock().unwrap_or_else(PoisonError::into_inner);
-        posted.retain(|answer| answer.content.strong_count() > 0);
-        while posted.iter().map(|answer| answer.length).sum::<usize>() > self.capacity {
-            if now - posted[0].at < GRACE {
+        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        held.retain(|answer| answer.content.strong_count() > 0);
+        while held.iter().map(|answer| answer.length).sum::<usize>() > self.capacity {
+            if now - held[0].at < GRACE {
                 return false;
             }
-            if let Some(content) = posted.remove(0).content.upgrade() {
+            if let Some(content) = held.remove(0).content.upgrade() {
                 Reason::SlowReader.count();
                 *content.lock().unwrap_or_else(PoisonError::into_inner) = None;
             }
@@ -67,16 +67,16 @@ impl Outbox {
         true
     }
 
-    pub fn post(&self, mut answer: Vec<u8>) -> Parcel {
+    pub fn hold(&self, mut answer: Vec<u8>) -> SharedBody {
         answer.shrink_to_fit();
         let (length, content) = (answer.len(), Arc::new(Mutex::new(Some(answer))));
-        let posted = Posted { content: Arc::downgrade(&content), length, at: Instant::now() };
-        self.posted.lock().unwrap_or_else(PoisonError::into_inner).push(posted);
-        Parcel { content, length, sent: 0 }
+        let held = Held { content: Arc::downgrade(&content), length, at: Instant::now() };
+        self.held.lock().unwrap_or_else(PoisonError::into_inner).push(held);
+        SharedBody { content, length, sent: 0 }
     }
 }
 
-impl Parcel {
+impl SharedBody {
     pub fn into_body(self) -> Body {
         Body::new(self)
     }
@@ -90,7 +90,7 @@ impl Parcel {
     }
 }
 
-impl HttpBody for Parcel {
+impl HttpBody for SharedBody {
     type Data = Bytes;
     type Error = io::Error;
 
@@ -116,16 +116,16 @@ mod tests {
 
     #[test]
     fn only_the_oldest_answers_are_taken_back_and_only_when_room_is_short() {
-        let outbox = Outbox::new(250);
+        let budget = ResponseBudget::new(250);
         let later = || Instant::now() + GRACE;
-        let (mut old, mut middle) = (outbox.post(vec![1; 100]), outbox.post(vec![2; 100]));
-        drop(outbox.post(vec![0; 1000]));
-        assert!(outbox.has_room(later()));
+        let (mut old, mut middle) = (budget.hold(vec![1; 100]), budget.hold(vec![2; 100]));
+        drop(budget.hold(vec![0; 1000]));
+        assert!(budget.has_room(later()));
 
         let before = Instant::now().checked_sub(GRACE).unwrap();
-        let mut new = outbox.post(vec![3; 100]);
-        assert!(!outbox.has_room(before));
-        assert!(outbox.has_room(later()));
+        let mut new = budget.hold(vec![3; 100]);
+        assert!(!budget.has_room(before));
+        assert!(budget.has_room(later()));
         assert!(old.next_piece().is_err());
         assert_eq!(middle.next_piece().unwrap(), vec![2; 100]);
         assert_eq!(new.next_piece().unwrap(), vec![3; 100]);
