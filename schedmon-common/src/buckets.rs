@@ -63,11 +63,28 @@ static FIRST_BUCKET: [u16; 64 << STEP_BITS] = {
     table
 };
 
+/// Counting leading zeros is slow on some x86 CPUs, and a float's exponent is the same number.
+#[cfg(not(target_arch = "bpf"))]
+#[inline]
+fn step(length: Nanos) -> usize {
+    let float = length.clamp(1 << STEP_BITS, 1 << 53) as i64 as f64;
+    (float.to_bits() >> (52 - STEP_BITS)) as usize - ((1022 + STEP_BITS as usize) << STEP_BITS)
+}
+
+#[cfg(target_arch = "bpf")]
+use integer_step as step;
+
+#[cfg(any(target_arch = "bpf", test))]
+#[inline]
+fn integer_step(length: Nanos) -> usize {
+    let shift = (length | 1 << STEP_BITS).ilog2() - STEP_BITS;
+    ((shift as usize) << STEP_BITS) + (length >> shift) as usize
+}
+
 /// The bucket of `length`, exactly.
 #[inline]
 pub fn index(length: Nanos) -> usize {
-    let shift = (length | 1 << STEP_BITS).ilog2() - STEP_BITS;
-    let step = ((shift as usize) << STEP_BITS) + (length >> shift) as usize;
+    let step = step(length);
     let first = usize::from(FIRST_BUCKET[step % FIRST_BUCKET.len()]) % LONGEST.len();
     first + usize::from(length > LONGEST[first])
 }
@@ -108,6 +125,7 @@ mod tests {
             let length = mantissa >> shift;
             let (seconds, bucket) = (length as f64 / 1e9, index(length));
             prop_assert!(seconds <= bound(bucket));
+            prop_assert_eq!(FIRST_BUCKET[step(length)], FIRST_BUCKET[integer_step(length)]);
             prop_assert!(bucket == 0 || seconds > bound(bucket - 1));
         }
     }

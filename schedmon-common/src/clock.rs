@@ -15,15 +15,15 @@ use crate::Nanos;
 
 /// NTP slews by at most 500 ppm, so the distance holds to half a microsecond for this long.
 const WINDOW: Nanos = 1_000_000;
-const EXACT_READINGS: u64 = 16;
+const EXACT_READINGS: u64 = 3;
 
-/// One CPU's. Its run-queue lock guards it.
+/// One CPU's clock. That CPU's run-queue lock guards it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Clock {
     last_seen: Nanos,
     window_start: Nanos,
-    /// The least in this window: the scheduler's reading is always the earlier of the two.
+    /// It is the least that was seen in this window, as the scheduler's reading is always the earlier of the two.
     distance: i64,
     readings: u64,
 }
@@ -96,6 +96,6 @@ mod tests {
             }
             exact / 100
         };
-        assert_eq!((exact_share(100_000), exact_share(2000)), (100, 3));
+        assert_eq!((exact_share(400_000), exact_share(20_000)), (100, 6));
     }
 }

@@ -9,6 +9,10 @@ use bytemuck::{Pod, Zeroable};
 /// The offset of a field that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
 
+/// The programs call `bpf_rdonly_cast` as the helper with this number, which no kernel has. aya
+/// cannot call a kernel function, so the loader rewrites those calls where the kernel has it.
+pub const CAST_PLACEHOLDER: u32 = 0x0ca5_7ca5;
+
 /// Offsets in bytes, unless a field says otherwise.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -20,7 +24,13 @@ pub struct Layout {
     /// The kernel stacks of two threads lie at least 2 to this power apart.
     pub stack_spacing_log2: u32,
 
+    /// The BTF ids of `bpf_rdonly_cast`, which is `ABSENT` before Linux 6.2, and of a structure
+    /// that starts with a 64-bit integer.
+    pub cast_function: u32,
+    pub word_type: u32,
+
     pub task_stack: u32,
+    pub task_cpu: u32,
     pub task_state: u32,
     pub task_flags: u32,
     pub task_on_cpu: u32,
@@ -72,7 +82,6 @@ pub struct Layout {
     /// `ABSENT` where cgroups have no `cpu.idle`.
     pub tg_idle: u32,
     pub tg_parent: u32,
-    pub rq_cpu: u32,
     pub rq_clock: u32,
     pub rq_throttle_clock: u32,
     /// What to subtract from that clock, or `ABSENT`.

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::cpus::CpuSet;
 use crate::ledger::{Interval, Ledger};
 use crate::log::{Flag, Length, Record};
-use crate::wakeup::{WakeKind, Wakeup};
+use crate::wakeup::Wakeup;
 use crate::{GroupHash, Nanos, PerState, State, ThreadIdentity};
 
 /// One state's finished intervals.
@@ -91,9 +91,11 @@ pub struct Slot {
     pub generation: u32,
     slept: Length,
     /// It is 1 when the open wait has migrated.
-    pub migrated: u16,
+    pub migrated: u8,
     /// It is 1 when its group has changed since its last switch-out.
-    pub regrouped: u16,
+    pub regrouped: u8,
+    /// Nothing reads it. A store here starts to fetch the slot into the cache.
+    pub touched: u16,
     pub throttle: ThrottleMark,
     pub totals: Totals,
 
@@ -129,6 +131,16 @@ impl Slot {
     pub fn note_waking(&mut self, wakeup: &Wakeup) {
         self.waker = Record::pack_waker(wakeup.waker, wakeup.cpu);
         (self.waking_time, self.wake_kind) = (wakeup.time, wakeup.kind as u8);
+    }
+
+    #[inline]
+    pub const fn has_waker(&self) -> bool {
+        self.waking_time != 0
+    }
+
+    #[inline]
+    pub fn forget_waker(&mut self) {
+        self.waking_time = 0;
     }
 
     /// Books the sleep that a wakeup ends. It reaches the log with the switch-in.
@@ -172,12 +184,12 @@ impl Slot {
         if self.slept_in != State::Running as u8 {
             record.set_sleep(State::from_index(self.slept_in), self.slept);
         }
-        if self.waking_time != 0 {
+        if self.has_waker() {
             let delay = Length::new(woken_at.saturating_sub(self.waking_time));
             record.set_waker(self.waker, self.wake_kind, delay);
         }
-        (self.slept_in, self.waking_time) = (State::Running as u8, 0);
-        self.wake_kind = WakeKind::Unknown as u8;
+        self.slept_in = State::Running as u8;
+        self.forget_waker();
     }
 
     /// Books the run that ends at the record's time, and fills in the record's outgoing half.
@@ -259,6 +271,7 @@ impl Report {
 mod tests {
     use super::*;
     use crate::ThreadId;
+    use crate::wakeup::WakeKind;
 
     #[test]
     fn a_cycle_s_records_carry_its_intervals_and_its_waker() {

@@ -101,6 +101,12 @@ impl State {
         bits & (NEW | DEAD) == 0
     }
 
+    /// Whether they are those of a thread that a waker is finding a CPU for.
+    #[inline]
+    pub const fn is_waking(bits: u32) -> bool {
+        bits == WAKING
+    }
+
     /// The state of a thread that is off its CPU with these raw `__state` bits, or `None` when it
     /// is dead. The bits cannot tell `IoWait` from `Blocked`.
     #[inline]

@@ -3,11 +3,12 @@
 use core::ptr::NonNull;
 
 use aya_ebpf::bindings::task_struct;
+use aya_ebpf::helpers::bpf_probe_read_kernel;
 use aya_ebpf::helpers::generated::{
     bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_ktime_get_ns,
 };
 use aya_ebpf::programs::BtfTracePointContext;
-use schedmon_common::layout::{ABSENT, Layout};
+use schedmon_common::layout::{ABSENT, CAST_PLACEHOLDER, Layout};
 use schedmon_common::{Comm, Nanos, Pid, State, Tid};
 
 #[unsafe(no_mangle)]
@@ -28,6 +29,22 @@ macro_rules! layout {
 pub fn read_once<T: Copy>(place: &T) -> T {
     // SAFETY: a reference is valid and aligned.
     unsafe { core::ptr::read_volatile(place) }
+}
+
+/// The word at any kernel address, or zero if there is none.
+///
+/// From Linux 6.2 this is a plain load, as the verifier removes the cast. Before that it is a
+/// helper's call, which costs up to 40 ns on a CPU whose returns are guarded against speculation.
+#[inline]
+pub fn read_word(address: u64) -> u64 {
+    if layout!(cast_function) == ABSENT {
+        // SAFETY: the helper fails on a bad address, and any bits are a `u64`.
+        return unsafe { bpf_probe_read_kernel(address as *const u64) }.unwrap_or(0);
+    }
+    // SAFETY: the loader makes this a call of `bpf_rdonly_cast`, which has this signature.
+    let cast: extern "C" fn(u64, u32) -> Object =
+        unsafe { core::mem::transmute(CAST_PLACEHOLDER as usize) };
+    cast(address, layout!(word_type)).field(0)
 }
 
 /// A pointer to a kernel structure whose type the verifier knows. A load through it cannot fault.
@@ -157,9 +174,10 @@ impl Task {
         (cfs_rq != ABSENT).then(|| self.field::<Object>(cfs_rq).field(layout!(cfs_rq_rq)))
     }
 
+    /// The CPU that it is on, or was on last.
     #[inline]
-    pub fn cpu(self) -> Option<u32> {
-        self.run_queue().map(|run_queue| run_queue.field(layout!(rq_cpu)))
+    pub fn cpu(self) -> u32 {
+        self.field(layout!(task_cpu))
     }
 
     /// When a thread that leaves its CPU `now` got it, by the kernel's own statistics.

@@ -8,13 +8,12 @@
 //! and each thread finds that note when its wait is next measured.
 
 use aya_ebpf::btf_maps::Array;
-use aya_ebpf::helpers::bpf_probe_read_kernel;
 use aya_ebpf::macros::btf_map;
 use schedmon_common::Nanos;
 use schedmon_common::layout::ABSENT;
 use schedmon_common::slot::ThrottleMark;
 
-use crate::kernel::{Object, Task};
+use crate::kernel::{Object, Task, read_word};
 use crate::layout;
 use crate::waits::value;
 
@@ -65,16 +64,14 @@ impl Fields for Object {
     }
 }
 
-/// A structure that the verifier has lost track of. Each read is a call, so it is for rare paths.
+/// A structure that the verifier has lost track of.
 #[derive(Clone, Copy)]
 struct Address(u64);
 
 impl Fields for Address {
     #[inline]
     fn word(self, offset: u32) -> u64 {
-        // SAFETY: the helper fails on a bad address, and any bits are a `u64`.
-        unsafe { bpf_probe_read_kernel(self.0.wrapping_add(offset.into()) as *const u64) }
-            .unwrap_or(0)
+        read_word(self.0.wrapping_add(offset.into()))
     }
     #[inline]
     fn int(self, offset: u32) -> u32 {
@@ -197,9 +194,11 @@ pub fn is_throttled(task: Task) -> bool {
 /// At `cgroup_attach_task`. Its other threads may be waiting on any CPU.
 #[inline]
 pub fn note_move(task: Task, now: Nanos) {
-    let Some(own) = task.cpu().filter(|_| has_quotas()) else { return };
+    if !has_quotas() {
+        return;
+    }
     let cfs_rqs = PerCpu::of(task);
-    note_move_on(&cfs_rqs, own, now);
+    note_move_on(&cfs_rqs, task.cpu(), now);
     if task.has_siblings() {
         for cpu in 0..layout!(possible_cpus).min(MAX_CPUS) {
             note_move_on(&cfs_rqs, cpu, now);
@@ -262,7 +261,7 @@ impl PerCpu {
 #[inline]
 pub fn note_run_queue(task: Task) {
     if let Some(run_queue) = task.run_queue()
-        && let Some(address) = value(RUN_QUEUES.get_ptr_mut(run_queue.field(layout!(rq_cpu))))
+        && let Some(address) = value(RUN_QUEUES.get_ptr_mut(task.cpu()))
     {
         *address = run_queue.address();
     }

@@ -3,17 +3,16 @@
 //! Only `preempt_count` knows. The stack in use does not: on x86, an interrupt of user mode runs on
 //! the task's own.
 
-use aya_ebpf::helpers::bpf_probe_read_kernel;
 use schedmon_common::layout::ABSENT;
 use schedmon_common::wakeup::WakeKind;
 
-use crate::kernel::Task;
+use crate::kernel::{Task, read_word};
 use crate::layout;
 
 /// The bit of `preempt_count` that is set while a softirq runs, and not while they are just off.
 const SERVING_SOFTIRQ: u32 = 0x100;
 
-/// At `sched_waking`.
+/// While the kernel is waking a thread.
 #[inline]
 pub fn kind(current: Task) -> WakeKind {
     match preempt_count(current) {
@@ -32,6 +31,5 @@ fn preempt_count(current: Task) -> Option<u32> {
     }
     let run_queue = current.run_queue().filter(|_| from_run_queue != ABSENT)?;
     let address = run_queue.address().wrapping_add_signed((from_run_queue as i32).into());
-    // SAFETY: the helper fails on a bad address, and any bits are a `u32`.
-    unsafe { bpf_probe_read_kernel(address as *const u32) }.ok()
+    Some(read_word(address) as u32)
 }

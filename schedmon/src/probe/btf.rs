@@ -22,6 +22,7 @@ mod kind {
     pub const VOLATILE: u32 = 9;
     pub const CONST: u32 = 10;
     pub const RESTRICT: u32 = 11;
+    pub const FUNCTION: u32 = 12;
     pub const PROTOTYPE: u32 = 13;
     pub const VARIABLE: u32 = 14;
     pub const SECTION: u32 = 15;
@@ -167,6 +168,19 @@ impl<'a> Btf<'a> {
     pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {
         let mut items = self.find(kind::ENUM, enumeration)?.items(2);
         items.find(|&item| self.is_named(item, name)).map(|item| item.word(1))
+    }
+
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        self.id(kind::FUNCTION, name)
+    }
+
+    pub fn structure_id(&self, name: &str) -> Option<u32> {
+        self.id(kind::STRUCT, name)
+    }
+
+    fn id(&self, kind: u32, name: &str) -> Option<u32> {
+        let is_it = |&found: &Type| found.kind() == kind && self.is_named(found, name);
+        self.types.iter().position(is_it).map(|index| index as u32 + 1)
     }
 
     /// Where a per-CPU variable lies in each CPU's data.

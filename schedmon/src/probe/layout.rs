@@ -61,7 +61,11 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         possible_cpus: possible_cpus()?,
         stack_spacing_log2: stack_spacing_log2(btf),
 
+        cast_function: btf.function_id("bpf_rdonly_cast").unwrap_or(ABSENT),
+        word_type: btf.structure_id("timespec64").context("it has no struct timespec64")?,
+
         task_stack: task.offset("stack")?,
+        task_cpu: task.required(&["thread_info.cpu", "cpu"])?.byte_offset(),
         task_state: task.required(&["__state", "state"])?.byte_offset(),
         task_flags: task.offset("flags")?,
         task_on_cpu: task.offset("on_cpu")?,
@@ -105,7 +109,6 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         tg_cfs_rqs: cfs_rqs.map_or(ABSENT, Member::byte_offset),
         tg_idle: structure("task_group").optional("idle"),
         tg_parent: structure("task_group").optional("parent"),
-        rq_cpu: rq.offset("cpu")?,
         rq_clock: rq.offset("clock")?,
         rq_throttle_clock: rq.optional(clock),
         rq_throttle_clock_lag: rq.optional(lag),

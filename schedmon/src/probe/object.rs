@@ -9,6 +9,7 @@ use aya::maps::{Map, MapError};
 use aya::programs::{BtfTracePoint, FExit, Iter, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
+use schedmon_common::layout::{ABSENT, CAST_PLACEHOLDER};
 use tracing::Level;
 
 use super::host;
@@ -54,6 +55,8 @@ impl Object {
         for &(name, entries) in sizes {
             loader.map_max_entries(name, entries);
         }
+        let words = with_casts(bytes, layout.cast_function);
+        let bytes = &bytemuck::cast_slice(&words)[..bytes.len()];
         let mut ebpf =
             loader.load(bytes).map_err(|error| refused("the eBPF maps", &anyhow!(error)))?;
         // An object that never logs has no map for it.
@@ -121,6 +124,21 @@ impl Object {
             logger.flush();
         }
     }
+}
+
+/// The object as aligned words, with each placeholder turned into a call of the kernel's
+/// `bpf_rdonly_cast`. Without that function they stay, in code that the verifier finds dead.
+fn with_casts(object: &[u8], function: u32) -> Vec<u64> {
+    const CALL: u64 = 0x85;
+    /// The source register that marks the callee as a kernel function.
+    const OF_KERNEL_FUNCTION: u64 = 2 << 12;
+    let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(object);
+    for instruction in words.iter_mut().filter(|_| function != ABSENT) {
+        if *instruction == CALL | u64::from(CAST_PLACEHOLDER) << 32 {
+            *instruction = CALL | OF_KERNEL_FUNCTION | u64::from(function) << 32;
+        }
+    }
+    words
 }
 
 fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>

@@ -29,26 +29,34 @@ use schedmon_ebpf::kernel::{self, Switch, Task};
 use schedmon_ebpf::{layout, throttle, wakeup};
 
 /// In the waker, or in an interrupt. The wakee may still be leaving another CPU.
+///
+/// A wakeup on another CPU may be handed over to that CPU, so its waker must be noted here. One on
+/// this CPU goes straight on to `sched_wakeup`, which can do that without a reading of the clock.
 #[btf_tracepoint(function = "sched_waking")]
 fn sched_waking(context: BtfTracePointContext) {
-    let (wakee, current) = (Task::argument(&context, 0), kernel::current());
-    let Some(slot) = slots::find(wakee) else { return };
-    let (waker, kind, time) = (id_of(current), wakeup::kind(current), kernel::now());
-    slot.note_waking(&Wakeup { waker, cpu: kernel::this_cpu(), kind, time });
-    slow::on_waking(&context, wakee, slot, time);
+    let wakee = Task::argument(&context, 0);
+    if wakee.cpu() == kernel::this_cpu() {
+        slots::prefetch(wakee);
+    } else if let Some(slot) = slots::find(wakee) {
+        note_waker(slot, kernel::now());
+    }
+    slow::on_waking(&context, wakee);
 }
 
-/// Under the lock of the run queue that the thread joins. The current task is often not the waker.
+/// Under the lock of the run queue that the thread joins.
 #[btf_tracepoint(function = "sched_wakeup")]
 fn sched_wakeup(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
-    // A thread that wakes itself holds no lock, but it is not asleep either.
-    let is_asleep = |slot: &&mut Slot| {
-        slot.ledger.state().is_asleep() || slot.present_ledger().state().is_asleep()
-    };
-    let Some(slot) = slots::find(task).filter(is_asleep) else { return };
+    let Some(slot) = slots::find(task) else { return };
+    if !slot.ledger.state().is_asleep() && !slot.present_ledger().state().is_asleep() {
+        // It never left the CPU or its queue. If it is waking itself, it holds no lock either.
+        return slot.forget_waker();
+    }
     let now = now_on_queue_of(task);
     catch_up(task, slot, now);
+    if !slot.has_waker() {
+        note_waker(slot, now);
+    }
     if let Some(sleep) = slot.wake(now) {
         throttle::begin_wait(task, &mut slot.throttle, sleep.end());
         slow::on_wakeup(task, slot, &sleep);
@@ -75,14 +83,18 @@ fn sched_switch(context: BtfTracePointContext) {
     }
 }
 
-/// Before the move. For a queued thread, the lock of the run queue that it leaves is held.
+/// Before the move: of a thread that is being woken, in its waker, or of a queued one, under the
+/// lock of the run queue that it leaves.
 #[btf_tracepoint(function = "sched_migrate_task")]
 fn sched_migrate_task(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
-    if task.is_queued()
-        && let Some(slot) = slots::find(task)
+    let Some(slot) = slots::find(task) else { return };
+    if State::is_waking(task.state_bits()) {
+        if !slot.has_waker() {
+            note_waker(slot, kernel::now());
+        }
+    } else if task.is_queued()
         && slot.present_ledger().state().is_runqueue()
-        && let Some(from) = task.cpu()
         && let Some(cpu) = log::cpu(kernel::this_cpu())
     {
         let now = kernel::now();
@@ -90,8 +102,15 @@ fn sched_migrate_task(context: BtfTracePointContext) {
         let start = slot.ledger.open(now).start;
         throttle::follow_to_cpu(task, &mut slot.throttle, context.arg(1), start, now);
         slot.migrated = 1;
-        log::append(cpu, Record::migration(now, slot.identity.id, from));
+        log::append(cpu, Record::migration(now, slot.identity.id, task.cpu()));
     }
+}
+
+#[inline(always)]
+fn note_waker(slot: &mut Slot, time: Nanos) {
+    let current = kernel::current();
+    let (waker, kind) = (id_of(current), wakeup::kind(current));
+    slot.note_waking(&Wakeup { waker, cpu: kernel::this_cpu(), kind, time });
 }
 
 #[inline(always)]
@@ -175,13 +194,7 @@ fn group_without_slot(task: Task) -> GroupHash {
 /// The time by the clock of the run queue that `task` is on, whose lock the caller holds.
 #[inline(always)]
 fn now_on_queue_of(task: Task) -> Nanos {
-    if let Some(run_queue) = task.run_queue()
-        && let Some(cpu) = log::cpu(run_queue.field(layout!(rq_cpu)))
-    {
-        cpu.clock.now(run_queue.field(layout!(rq_clock)), kernel::now)
-    } else {
-        kernel::now()
-    }
+    log::cpu(task.cpu()).map_or_else(kernel::now, |cpu| now_on(cpu, task))
 }
 
 /// The same where that CPU is known.

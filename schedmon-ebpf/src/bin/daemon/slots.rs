@@ -12,7 +12,7 @@ use schedmon_common::slot::Slot;
 use schedmon_ebpf::kernel::{Task, read_once};
 use schedmon_ebpf::layout;
 use schedmon_ebpf::storage::TaskStorage;
-use schedmon_ebpf::sync::{atomic_add, barrier};
+use schedmon_ebpf::sync::{atomic_add, barrier, write_once};
 use schedmon_ebpf::waits::{copy, value};
 
 /// The number of entries that user space gives `SLOTS`.
@@ -46,7 +46,16 @@ pub fn find(task: Task) -> Option<&'static mut Slot> {
     COLLIDED.get(task).filter(|slot| slot.stack == stack)
 }
 
-/// The same for a task that may have died since it was looked up. A stack of zero fits a free slot.
+/// Starts to fetch a slot that the next event needs. A load would wait for memory, and a store does
+/// not. It may hit another thread's slot, where it does no harm.
+#[inline]
+pub fn prefetch(task: Task) {
+    if let Some(slot) = place(task.stack()) {
+        write_once(&mut slot.touched, 0);
+    }
+}
+
+/// [`find`] for a task that may have died since it was looked up. A stack of zero fits a free slot.
 #[inline]
 pub fn find_if_alive(task: Task) -> Option<&'static mut Slot> {
     find(task).filter(|slot| slot.stack != 0)

@@ -15,7 +15,7 @@ use schedmon_common::{Nanos, State, Tid};
 use schedmon_ebpf::kernel::{self, Task, read_once};
 use schedmon_ebpf::waits::{self, value};
 
-use crate::losses;
+use crate::{losses, slots};
 
 const RING_BYTES: usize = 512 << 10;
 const LIMITS: usize = 2048;
@@ -107,10 +107,9 @@ pub fn on_end_of_poll() {
 
 /// In the waker, whose stack explains a long wait in D. Nearly every wakee is in S.
 #[inline]
-pub fn on_waking(context: &BtfTracePointContext, wakee: Task, slot: &Slot, now: Nanos) {
-    if !is_in_d(wakee) {
-        return;
-    }
+pub fn on_waking(context: &BtfTracePointContext, wakee: Task) {
+    let Some(slot) = is_in_d(wakee).then(|| slots::find(wakee)).flatten() else { return };
+    let now = kernel::now();
     let wait = slot.present_ledger().open(now);
     if Waking::is_wanted(wait.length, threshold(wait.state))
         && rate_limit(slot, wait.state, wait.length, now).is_some()
