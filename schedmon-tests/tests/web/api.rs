@@ -84,6 +84,40 @@ fn windows_and_history_add_up_to_the_totals_and_to_cpu_stat() {
 }
 
 #[test]
+fn a_search_finds_the_same_workload_on_every_route() {
+    require!(Root);
+    let parent = Cgroup::new("search");
+    let [shop, other] = ["Checkout.service", "other"].map(|name| parent.child(name));
+    // Neither the cgroup's path nor the process's name is a label, and the pid is only a label.
+    let daemon = daemon(&["--cgroups", &parent.path, "--group-by=unit,pid", "--slow.blocked=5ms"]);
+    let tasks = [(&shop, "cashier"), (&other, "bystander")]
+        .map(|(cgroup, name)| start_in(cgroup, name, &["vfork", "20000"]));
+    let pid = tasks[0].pid().to_string();
+    let group_of = |route: &str| {
+        let mut ids: Vec<_> = items(&daemon, route).iter().map(|it| it["group"].clone()).collect();
+        ids.dedup();
+        ids
+    };
+    let group = eventually("the waits", || {
+        let ids = group_of(&format!("waits?pid={pid}&state=blocked"));
+        (ids.len() == 1 && items(&daemon, &format!("groups?pid={pid}")).len() == 1).then_some(ids)
+    });
+    for words in ["checkout", "search/check", "CASHIER", "cashier+checkout"] {
+        let words = format!("search={words}+{pid}");
+        assert_eq!(group_of(&format!("tasks?{words}")), group, "{words}");
+        assert_eq!(group_of(&format!("waits?{words}")), group, "{words}");
+        let groups = items(&daemon, &format!("groups?{words}"));
+        assert_eq!(groups.iter().map(|it| it["id"].clone()).collect::<Vec<_>>(), group, "{words}");
+    }
+    for route in ["groups", "tasks", "waits"] {
+        assert!(
+            items(&daemon, &format!("{route}?search=bystander+checkout")).is_empty(),
+            "{route}"
+        );
+    }
+}
+
+#[test]
 fn lists_are_filtered_sorted_and_paged() {
     require!(Root);
     let cgroup = Cgroup::new("lists");

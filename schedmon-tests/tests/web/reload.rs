@@ -87,6 +87,20 @@ fn a_new_token_is_taken_up_and_a_bad_file_changes_nothing() {
 }
 
 #[test]
+fn a_higher_limit_gives_a_group_its_own_name() {
+    require!(Root);
+    let _tasks = ["reload-one", "reload-two"].map(|name| workload(name, &["spin"]));
+    let running = Running::start("max-groups = 1");
+    let is_named = |name| {
+        running.daemon.scrape().select("schedmon_threads", &[("process", name)]).next().is_some()
+    };
+    assert!(is_named("(other)"));
+    configure(&running.folder, "max-groups = 100", "slow.jsonl");
+    assert!(!running.reload("reloaded").contains("restart"));
+    assert!(is_named("reload-one") && is_named("reload-two"));
+}
+
+#[test]
 fn the_log_is_reopened_and_a_failure_is_logged_once_counted_and_retried() {
     require!(Root);
     let running = Running::start("");

@@ -97,7 +97,9 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
     contributors.push(Arc::new(slow_log.clone()));
     let exposition = Exposition { histograms: args.group_histograms, contributors };
     let token = web.ui.as_ref().map(|ui| ui.token.clone());
-    Reloadable { web_config: web.config.clone(), token, slow_log }.watch(signals, settings)?;
+    let web_config = web.config.clone();
+    Reloadable { monitor: monitor.clone(), web_config, token, slow_log }
+        .watch(signals, settings)?;
     let outcome = crate::web::serve(web, monitor, slow.clone(), exposition);
     slow.finish();
     outcome

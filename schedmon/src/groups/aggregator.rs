@@ -142,14 +142,18 @@ impl Aggregator {
     }
 
     /// The live threads that are in a group.
-    pub fn threads(&mut self) -> impl Iterator<Item = &Thread> {
+    pub fn threads(&mut self) -> impl Iterator<Item = (&Thread, &Workload)> {
         let mut groups = FxHashMap::default();
         let accounts = &self.accounts;
         self.threads.live().filter_map(move |thread| {
             let hash = thread.identity.group;
             thread.group = *groups.entry(hash).or_insert_with(|| accounts.group_of(hash));
-            thread.group.map(|_| &*thread)
+            thread.group.and(Some((&*thread, &*accounts.placements.of_hash(hash)?.workload)))
         })
+    }
+
+    pub fn set_limits(&mut self, max_groups: usize, expiry: Duration) {
+        (self.accounts.table.most, self.expiry) = (max_groups, expiry.as_nanos() as Nanos);
     }
 
     /// A thread that has reported, and is alive or died lately.

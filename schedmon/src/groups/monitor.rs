@@ -13,6 +13,7 @@ use schedmon_common::waits::slow::Settings;
 use super::aggregator::{Aggregator, Options, Snapshot};
 use super::log::LogReader;
 use super::threads::Thread;
+use crate::model::Workload;
 use crate::os::clock;
 use crate::probe::waits::SlowProbe;
 
@@ -84,10 +85,22 @@ impl Monitor {
     }
 
     /// Visits every selected live thread as of the snapshot that it returns. Polls wait meanwhile.
-    pub fn threads(&self, max_age: Duration, visit: impl FnMut(&Thread)) -> Result<Arc<Snapshot>> {
+    pub fn threads(
+        &self,
+        max_age: Duration,
+        mut visit: impl FnMut(&Thread, &Workload, &Snapshot),
+    ) -> Result<Arc<Snapshot>> {
         let mut state = self.refreshed(max_age)?;
-        state.aggregator.threads().for_each(visit);
-        Ok(state.latest.clone())
+        let snapshot = state.latest.clone();
+        for (thread, workload) in state.aggregator.threads() {
+            visit(thread, workload, &snapshot);
+        }
+        Ok(snapshot)
+    }
+
+    /// Groups that are past a lower `max_groups` keep their places until they expire.
+    pub fn set_limits(&self, max_groups: usize, expiry: Duration) {
+        self.lock().aggregator.set_limits(max_groups, expiry);
     }
 
     pub(super) fn with_aggregator<T>(&self, look: impl FnOnce(&mut Aggregator) -> T) -> T {

@@ -23,6 +23,7 @@ const NAME_PATIENCE: Nanos = 30_000_000_000;
 pub struct Placement {
     pub labels: Arc<Labels>,
     pub cgroup: CgroupId,
+    pub workload: Arc<Workload>,
     pub selected: bool,
     /// The workload that `labels` are from, while a better name may yet come.
     provisional: Option<Arc<Workload>>,
@@ -97,7 +98,7 @@ impl Placements {
                 let labels = Arc::new(Labels::of(identity, &workload, &self.group_by));
                 self.hashes.put(
                     identity.group,
-                    Placement { labels, cgroup: identity.cgroup, selected, provisional },
+                    Placement { labels, cgroup: identity.cgroup, workload, selected, provisional },
                 );
             }
         }

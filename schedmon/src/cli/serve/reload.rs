@@ -2,6 +2,7 @@
 //!
 //! The parts are independent, so a mistake in one file does not keep a rotated log open.
 
+use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Result, ensure};
@@ -10,11 +11,13 @@ use signal_hook::iterator::Signals;
 
 use super::settings::Settings;
 use crate::cli::web::read_token;
+use crate::groups::Monitor;
 use crate::groups::slow::Destination;
 use crate::web::{ConfigFile, Token};
 
 /// The parts of a running daemon that a reload changes.
 pub struct Reloadable {
+    pub monitor: Arc<Monitor>,
     pub web_config: ConfigFile,
     pub token: Option<Token>,
     pub slow_log: Option<Destination>,
@@ -45,6 +48,7 @@ impl Reloadable {
 
     /// Returns whether every part succeeded.
     fn apply(&self, Settings { args, .. }: &Settings) -> bool {
+        self.monitor.set_limits(args.max_groups as usize, args.group_expiry);
         let mut succeeded = report(self.web_config.reload());
         if let Some((token, path)) = self.token.as_ref().zip(args.web.token_file.as_deref()) {
             succeeded &= report(read_token(path).map(|new| token.replace(&new)));
@@ -77,6 +81,7 @@ fn reread(started: &Settings) -> Result<Settings> {
     let takes_restart = |flag: &&str| match *flag {
         "slow.log" => was.slow.log.is_none() || is.slow.log.is_none(),
         "web.token-file" => is.web.token_file.is_none(),
+        "max-groups" | "group-expiry" => false,
         _ => true,
     };
     let pending: Vec<_> = started.differences(&new).filter(takes_restart).collect();

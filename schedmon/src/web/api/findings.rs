@@ -27,7 +27,7 @@ struct Troubled {
 }
 
 pub fn answer(api: &Api, mut query: Query) -> Result<Findings, Refusal> {
-    let (filter, length) = (query.groups()?, query.window()?);
+    let (filter, length) = (query.groups(api)?, query.window()?);
     let mut pager = query.finish_paged(true)?;
     let (span, window) = api.window(length)?;
     for (subject, finding) in window.subjects.iter().zip(explain::findings(&window)) {

@@ -50,7 +50,7 @@ pub struct Summary {
 }
 
 pub fn answer(api: &Api, mut query: Query) -> Result<Page<Summary>, Refusal> {
-    let (filter, length) = (query.groups()?, query.window()?);
+    let (filter, length) = (query.groups(api)?, query.window()?);
     let histograms = query.choice("histograms", &[("true", true), ("false", false)])?;
     let sort = query.choice("sort", &SORTS)?.unwrap_or(Sort::Waiting);
     let mut pager = query.finish_paged(sort == Sort::Name)?;

@@ -4,6 +4,7 @@ mod findings;
 mod groups;
 mod json;
 mod query;
+mod search;
 mod steps;
 mod tasks;
 mod waits;

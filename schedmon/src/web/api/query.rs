@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use axum::http::Uri;
 use clap::ValueEnum;
+use rustc_hash::FxHashSet;
 use schedmon_common::{Nanos, Pid, State, Tid};
 use serde::Serialize;
 
 use crate::model::Moment;
 
+use super::Api;
+use super::search::Search;
 use crate::groups::{Dimension, GroupId, Labels};
 use crate::web::history::SPAN;
 use crate::web::refusal::Refusal;
@@ -78,12 +81,13 @@ impl Query {
         })
     }
 
-    pub fn groups(&mut self) -> Result<GroupFilter, Refusal> {
+    pub fn groups(&mut self, api: &Api) -> Result<GroupFilter, Refusal> {
         let mut labels = Vec::new();
         for &dimension in Dimension::value_variants() {
             labels.extend(self.text(dimension.name())?.map(|value| (dimension, value)));
         }
-        Ok(GroupFilter { labels, id: self.number("group")?.map(GroupId), search: self.search()? })
+        let (id, search) = (self.number("group")?.map(GroupId), self.search()?);
+        Ok(GroupFilter { labels, id, found_by_thread: search.groups_of_threads(api)?, search })
     }
 
     pub fn tasks(&mut self) -> Result<TaskFilter, Refusal> {
@@ -104,8 +108,7 @@ impl Query {
     }
 
     pub fn search(&mut self) -> Result<Search, Refusal> {
-        let text = self.text("search")?.unwrap_or_default().to_lowercase();
-        Ok(Search(text.split_whitespace().map(String::from).collect()))
+        Ok(Search::new(&self.text("search")?.unwrap_or_default()))
     }
 
     /// Takes the parameters of paging, and refuses any that nobody has taken.
@@ -133,6 +136,7 @@ pub struct GroupFilter {
     labels: Vec<(Dimension, String)>,
     id: Option<GroupId>,
     search: Search,
+    found_by_thread: FxHashSet<GroupId>,
 }
 
 impl GroupFilter {
@@ -140,7 +144,7 @@ impl GroupFilter {
         let label = |wanted| labels.iter().find(|&(dimension, _)| dimension == wanted);
         self.id.is_none_or(|wanted| wanted == id)
             && self.labels.iter().all(|(key, value)| label(*key).map_or("", |it| it.1) == value)
-            && self.search.finds(labels.iter().map(|(_, value)| value))
+            && (self.found_by_thread.contains(&id) || self.search.finds_labels(labels))
     }
 }
 
@@ -158,19 +162,6 @@ impl TaskFilter {
             && self.pid.is_none_or(|wanted| wanted == pid)
             && self.tid.is_none_or(|wanted| wanted == tid)
             && self.state.is_none_or(|wanted| wanted == state)
-    }
-}
-
-/// Words that must all occur, in any case.
-pub struct Search(Vec<String>);
-
-impl Search {
-    pub fn finds<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> bool {
-        if self.0.is_empty() {
-            return true;
-        }
-        let texts: Vec<String> = texts.into_iter().map(str::to_lowercase).collect();
-        self.0.iter().all(|word| texts.iter().any(|text| text.contains(word)))
     }
 }
 

@@ -57,15 +57,15 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Page<Task>, Refusal> {
     let sort = query.choice("sort", &sorts)?.unwrap_or(Sort::Waiting);
     let mut pager = query.finish_paged(matches!(sort, Sort::Tid | Sort::Name))?;
 
-    let snapshot = api.monitor.threads(api.max_age(), |thread| {
+    let snapshot = api.monitor.threads(api.max_age(), |thread, workload, snapshot| {
         let identity = &thread.identity;
-        if filter.admits(thread.group, identity.pid, identity.tid, thread.state) {
-            let (name, process) =
-                (printable(until_nul(&identity.thread)), printable(until_nul(&identity.process)));
-            if filter.search.finds([&*name, &*process]) {
-                let task = describe(thread, name.into(), process.into());
-                pager.offer(sort.key(&task), identity.id.0, (task, thread.state, thread.open));
-            }
+        if filter.admits(thread.group, identity.pid, identity.tid, thread.state)
+            && filter.search.finds_thread(thread, workload, snapshot)
+        {
+            let [name, process] =
+                [&identity.thread, &identity.process].map(|name| printable(until_nul(name)).into());
+            let task = describe(thread, name, process);
+            pager.offer(sort.key(&task), identity.id.0, (task, thread.state, thread.open));
         }
     })?;
     // Only now is the time of the poll known, and with it the start of the open interval.

@@ -14,11 +14,11 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Page<Arc<Wait>>, Refusal> {
     let (tasks, window) = (query.tasks()?, query.window()?);
     let by_duration = query.choice("sort", &[("time", false), ("duration", true)])?;
     let mut pager = query.finish_paged(false)?;
-    let now = clock::monotonic();
+    let (now, snapshot) = (clock::monotonic(), api.monitor.latest());
     for (id, wait) in (0..).zip(api.slow.recent()) {
         let (task, end) = (&wait.task, wait.end().monotonic);
         if tasks.admits(wait.group.map(GroupId), task.pid.unwrap_or(0), task.tid, wait.state)
-            && tasks.search.finds(wait.names())
+            && tasks.search.finds_wait(&wait, &snapshot)
             && window.is_none_or(|window| end + window >= now)
         {
             let key = if by_duration == Some(true) { wait.length } else { end };
