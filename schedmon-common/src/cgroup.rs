@@ -8,7 +8,10 @@ use bytemuck::{Pod, Zeroable};
 /// Levels below the root that are named. A deeper cgroup's path loses its first components.
 pub const MAX_DEPTH: usize = 24;
 
-/// The hierarchy and the inode number, which is never reused within it. Never zero.
+/// A name this long may hold a container's id.
+pub const CONTAINER_ID_DIGITS: usize = 64;
+
+/// A cgroup at one path, so that whatever is cached under an id stays true. It is never zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct CgroupId(pub u64);
@@ -16,10 +19,26 @@ pub struct CgroupId(pub u64);
 impl CgroupId {
     pub const NONE: Self = Self(0);
 
+    /// An inode number is never reused within its hierarchy. Only a v1 cgroup can be renamed, so
+    /// only there does `path_hash` need to be other than zero.
     #[inline]
-    pub const fn new(hierarchy: u32, inode: u64) -> Self {
-        Self((hierarchy as u64 + 1) << 48 ^ inode)
+    pub const fn new(hierarchy: u32, inode: u64, path_hash: u32) -> Self {
+        Self((hierarchy as u64 + 1) << 48 ^ inode ^ (path_hash as u64).wrapping_mul(SPREAD) >> 16)
     }
+}
+
+/// An odd constant that spreads a hash over all bits.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// Whether a name with this length and these last eight bytes is one that systemd gives its own
+/// slices, services and scopes. The scope of a container, with the id in its name, is not.
+#[inline]
+pub fn is_plain_unit(length: usize, ending: [u8; 8]) -> bool {
+    let (ending, word) = (u64::from_le_bytes(ending), |text: &[u8; 8]| u64::from_le_bytes(*text));
+    length < CONTAINER_ID_DIGITS
+        && (ending == word(b".service")
+            || ending >> 16 == word(b".scope\0\0")
+            || ending >> 16 == word(b".slice\0\0"))
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -67,6 +67,7 @@ pub struct Layout {
     pub root_hierarchy_id: u32,
     pub kn_id: u32,
     pub kn_name: u32,
+    pub kn_hash: u32,
     pub kn_parent: u32,
 
     pub cfs_rq_rq: u32,

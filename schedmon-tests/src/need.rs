@@ -14,6 +14,8 @@ pub enum Need {
     Program(&'static str),
     /// QEMU, BusyBox and Debian's kernels.
     Vm,
+    /// The v1 `cpu` and `pids` hierarchies, beside the v2 one.
+    HybridCgroups,
 }
 
 impl Need {
@@ -34,6 +36,9 @@ impl Need {
                 nix::unistd::geteuid().is_root() && Path::new("/sys/kernel/btf/vmlinux").exists()
             }
             Self::Program(name) => find_program(name).is_some(),
+            Self::HybridCgroups => ["cpu", "pids", "unified"]
+                .iter()
+                .all(|it| Path::new("/sys/fs/cgroup").join(it).is_dir()),
             Self::Vm => {
                 [crate::vm::QEMU, "busybox", "cpio"].map(find_program).iter().all(Option::is_some)
                     && Kernel::ALL.iter().all(|kernel| kernel.image().exists())

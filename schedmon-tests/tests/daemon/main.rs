@@ -8,6 +8,7 @@ mod clock;
 mod culprits;
 mod faults;
 mod groups;
+mod hierarchies;
 mod kernels;
 mod lifetimes;
 mod machine;

@@ -16,6 +16,8 @@
 //! The outermost match wins: whatever a container or a unit nests inside itself is its own. The
 //! exceptions are a pod, wherever it is, and a container with an id inside one with a name.
 
+use schedmon_common::cgroup::CONTAINER_ID_DIGITS;
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Layout<'a> {
     /// `container` is the runtime's id, and is absent for the pod's own cgroup.
@@ -36,7 +38,6 @@ pub enum Container<'a> {
 
 /// The kinds of unit that hold processes.
 const UNIT_SUFFIXES: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
-const CONTAINER_ID_DIGITS: usize = 64;
 
 impl<'a> Layout<'a> {
     pub fn of(path: &'a str) -> Self {

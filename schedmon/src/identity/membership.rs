@@ -13,7 +13,7 @@ use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 use schedmon_common::{Pid, Tid};
 
-use super::{Names, Resolution, Selection};
+use super::{Names, Resolution, Selection, hierarchies};
 
 /// What falls out of these caches is worked out again.
 const MAX_THREADS: NonZeroUsize = NonZeroUsize::new(131_072).unwrap();
@@ -21,7 +21,7 @@ const MAX_PATHS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// A container whose names had not appeared is looked up again after this long.
 pub const RETRY_AFTER: Duration = Duration::from_millis(200);
 
-/// A thread's cgroups in the v2, `cpu` and `pids` hierarchies, each after its hierarchy's id.
+/// A thread's cgroups in the v2, `pids` and `cpu` hierarchies, each after its hierarchy's id.
 type Cgroups = [Option<(u32, Rc<[u8]>)>; 3];
 
 pub struct Membership {
@@ -38,6 +38,12 @@ struct Thread {
     cgroups: Cgroups,
 }
 
+impl Thread {
+    fn path(&self) -> Option<Rc<[u8]>> {
+        hierarchies::choose(self.cgroups.iter().flatten().map(|(_, path)| path)).cloned()
+    }
+}
+
 impl Membership {
     pub fn new(selection: Selection, proc: PathBuf) -> Self {
         // These grow on demand. A capacity given up front would be allocated at once.
@@ -50,11 +56,7 @@ impl Membership {
 
     /// Whether the thread is in a selected workload now. One that is not known is looked up.
     pub fn contains(&mut self, pid: Pid, tid: Tid) -> bool {
-        // The eBPF programs also go by the deepest of the three, and by the first of equals.
-        let depth =
-            |path: &[u8]| path.split(|&byte| byte == b'/').filter(|it| !it.is_empty()).count();
-        let paths = self.thread(pid, tid).cgroups.iter().flatten().map(|(_, path)| path);
-        let Some(path) = paths.rev().max_by_key(|path| depth(path)).cloned() else { return false };
+        let Some(path) = self.thread(pid, tid).path() else { return false };
         if let Some(&(verdict, expiry)) = self.verdicts.get(&path)
             && expiry.is_none_or(|expiry| Instant::now() < expiry)
         {
@@ -125,7 +127,7 @@ impl Membership {
                 controllers.any(|it| it == controller).then_some((id, fields.next()?.into()))
             })
         };
-        Some(array::from_fn(|at| find(["", "cpu", "pids"][at])))
+        Some(array::from_fn(|at| find(["", "pids", "cpu"][at])))
     }
 }
 
@@ -156,8 +158,8 @@ mod tests {
         show(1, "/jobs/a", "/other");
         members.on_move(1, 3, b"/jobs/a");
         assert_eq!(selected(&mut members), [true, false, true]);
-        members.on_move(3, 3, b"/jobs");
-        assert_eq!(selected(&mut members), [true, false, false], "v2 wins at equal depth");
+        members.on_move(3, 3, b"/");
+        assert_eq!(selected(&mut members), [true, false, false]);
 
         members.on_fork((9, 9), (1, 2));
         show(9, "/", "/jobs/b");

@@ -1,5 +1,6 @@
 //! Who a task is: its cgroup, unit, pod and container, and whether the user selected it.
 
+mod hierarchies;
 mod kubelet;
 mod layout;
 mod membership;

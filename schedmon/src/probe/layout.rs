@@ -99,6 +99,7 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         root_hierarchy_id: structure("cgroup_root").offset("hierarchy_id")?,
         kn_id: kn.offset("id")?,
         kn_name: kn.offset("name")?,
+        kn_hash: kn.offset("hash")?,
         kn_parent: kn.required(&["__parent", "parent"])?.byte_offset(),
 
         cfs_rq_rq: cfs_rq.optional("rq"),

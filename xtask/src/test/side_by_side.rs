@@ -33,6 +33,7 @@ const QUICK: &[&str] = &[
     "daemon faults::every_thread",
     "daemon faults::nothing_stays",
     "daemon groups::a_",
+    "daemon hierarchies::",
     "daemon groups::kernel_threads",
     "daemon groups::one_cgroup",
     "daemon groups::short_lived_cgroups",
