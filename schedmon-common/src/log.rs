@@ -67,10 +67,12 @@ pub struct Cpu {
     /// both before anything is attached.
     pub start: u32,
     pub capacity_log2: u32,
+    /// The stack of a thread that this CPU is waking onto itself, until `sched_wakeup`.
+    pub local_wakee: u64,
     /// The run-queue lock guards this, as wakeups from other CPUs use it too.
     pub clock: Clock,
     /// Keeps the next CPU's entry out of this one's pair of cache lines.
-    padding: [u64; 8],
+    padding: [u64; 7],
 }
 
 /// A place in a [`Record`].

@@ -58,6 +58,31 @@ pub struct ThrottleMark {
     pub clock_offset: Nanos,
 }
 
+/// A [`Wakeup`] in two words.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct WakerNote {
+    waker: u64,
+    time_and_kind: u64,
+}
+
+impl WakerNote {
+    pub const NONE: Self = Self { waker: 0, time_and_kind: 0 };
+    /// The waker ran on another CPU, and has left its note elsewhere.
+    pub const POSTED: Self = Self { waker: 0, time_and_kind: 1 };
+
+    #[inline]
+    pub const fn new(wakeup: &Wakeup) -> Self {
+        let waker = Record::pack_waker(wakeup.waker, wakeup.cpu);
+        Self { waker, time_and_kind: wakeup.time << 3 | wakeup.kind as u64 }
+    }
+
+    #[inline]
+    pub const fn is_posted(&self) -> bool {
+        self.time_and_kind == Self::POSTED.time_and_kind
+    }
+}
+
 /// The group that a thread had before its present one.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -79,10 +104,10 @@ pub struct Slot {
     /// The address of the thread's kernel stack, or zero while the slot is not in use.
     pub stack: u64,
     pub ledger: Ledger,
-    // A waker writes these three without the run-queue lock, and nothing else.
-    waker: u64,
-    waking_time: Nanos,
-    wake_kind: u8,
+    /// Who began the open wait.
+    pub waker: WakerNote,
+    /// Nothing reads it. A store here starts to fetch this line into the cache.
+    pub touched: u8,
     /// The state of the sleep that the open wait follows, or `Running` for none.
     slept_in: u8,
     /// One more than the CPU that it last ran on, or 0 before it has run.
@@ -94,8 +119,8 @@ pub struct Slot {
     pub migrated: u8,
     /// It is 1 when its group has changed since its last switch-out.
     pub regrouped: u8,
-    /// Nothing reads it. A store here starts to fetch the slot into the cache.
-    pub touched: u16,
+    /// The same as `touched`, for the next line.
+    pub also_touched: u16,
     pub throttle: ThrottleMark,
     pub totals: Totals,
 
@@ -127,22 +152,6 @@ const _: () = {
 };
 
 impl Slot {
-    #[inline]
-    pub fn note_waking(&mut self, wakeup: &Wakeup) {
-        self.waker = Record::pack_waker(wakeup.waker, wakeup.cpu);
-        (self.waking_time, self.wake_kind) = (wakeup.time, wakeup.kind as u8);
-    }
-
-    #[inline]
-    pub const fn has_waker(&self) -> bool {
-        self.waking_time != 0
-    }
-
-    #[inline]
-    pub fn forget_waker(&mut self) {
-        self.waking_time = 0;
-    }
-
     /// Books the sleep that a wakeup ends. It reaches the log with the switch-in.
     #[inline]
     pub fn wake(&mut self, now: Nanos) -> Option<Interval> {
@@ -178,18 +187,18 @@ impl Slot {
         whole
     }
 
-    /// Nothing wakes a thread again before it has run, so the waker's fields hold still here.
     #[inline]
     fn describe_wakeup(&mut self, woken_at: Nanos, record: &mut Record) {
         if self.slept_in != State::Running as u8 {
             record.set_sleep(State::from_index(self.slept_in), self.slept);
         }
-        if self.has_waker() {
-            let delay = Length::new(woken_at.saturating_sub(self.waking_time));
-            record.set_waker(self.waker, self.wake_kind, delay);
+        let WakerNote { waker, time_and_kind } =
+            core::mem::replace(&mut self.waker, WakerNote::NONE);
+        if time_and_kind != 0 {
+            let delay = Length::new(woken_at.saturating_sub(time_and_kind >> 3));
+            record.set_waker(waker, time_and_kind as u8 & 7, delay);
         }
         self.slept_in = State::Running as u8;
-        self.forget_waker();
     }
 
     /// Books the run that ends at the record's time, and fills in the record's outgoing half.
@@ -280,7 +289,7 @@ mod tests {
         slot.switch_out(Some(State::IoWait), &mut leaving);
         let wakeup =
             Wakeup { waker: ThreadId(77), cpu: 4095, kind: WakeKind::Softirq, time: 5_000_000_100 };
-        slot.note_waking(&wakeup);
+        slot.waker = WakerNote::new(&wakeup);
         slot.wake(5_000_000_130);
         slot.switch_in(0, 500, &mut arriving);
 

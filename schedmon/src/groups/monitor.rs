@@ -18,9 +18,9 @@ use crate::os::clock;
 use crate::probe::waits::SlowProbe;
 
 /// Polls that nobody asks for feed the history and find stuck threads. They are spaced to use at
-/// most 0.1 % of a CPU, within these bounds.
+/// most 0.05 % of a CPU, within these bounds.
 const POLL_EVERY: (Nanos, Nanos) = (1_000_000_000, 20_000_000_000);
-const POLL_COST_FACTOR: Nanos = 1000;
+const POLL_COST_FACTOR: Nanos = 2000;
 const CHECK_EVERY_MILLIS: u16 = 1000;
 
 /// Keeps the ledger of every thread for as long as it lives. Its methods block.

@@ -6,14 +6,14 @@ use aya_log_ebpf::debug;
 use schedmon_common::ledger::Ledger;
 use schedmon_common::loss::Loss;
 use schedmon_common::slot::Slot;
-use schedmon_common::wakeup::{WakeKind, Wakeup};
+use schedmon_common::wakeup::WakeKind;
 use schedmon_common::{Nanos, State, ThreadId};
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::kernel::{self, Task, read_once};
 use schedmon_ebpf::sync::barrier;
 use schedmon_ebpf::throttle;
 
-use crate::{entitlement, identity, losses, report, slots};
+use crate::{entitlement, identity, log, losses, report, slots, wakers};
 
 /// In the parent, with no lock held: the place to allocate.
 #[btf_tracepoint(function = "task_newtask")]
@@ -33,11 +33,10 @@ fn task_newtask(context: BtfTracePointContext) {
 fn sched_wakeup_new(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
     let Some(slot) = slots::find(task) else { return };
-    let now = crate::now_on_queue_of(task);
+    let now = log::cpu(task.cpu()).map_or_else(kernel::now, |cpu| crate::now_on(cpu, task));
     (slot.born, slot.ledger) = (now, Ledger::new(State::Woken, now));
     throttle::begin_wait(task, &mut slot.throttle, now);
-    let waker = crate::id_of(kernel::current());
-    slot.note_waking(&Wakeup { waker, cpu: kernel::this_cpu(), kind: WakeKind::Fork, time: now });
+    slot.waker = wakers::describe_current(Some(WakeKind::Fork), now);
 }
 
 /// The thread can still run and sleep after this, but its leader and its cgroup may be gone by

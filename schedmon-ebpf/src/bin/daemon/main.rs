@@ -17,29 +17,22 @@ mod poll;
 mod report;
 mod slots;
 mod slow;
+mod wakers;
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use schedmon_common::log::{Cpu, Length, Record};
 use schedmon_common::loss::Loss;
 use schedmon_common::slot::Slot;
-use schedmon_common::wakeup::Wakeup;
 use schedmon_common::{GroupHash, Nanos, State, ThreadId};
 use schedmon_ebpf::kernel::{self, Switch, Task};
-use schedmon_ebpf::{layout, throttle, wakeup};
+use schedmon_ebpf::{layout, throttle};
 
 /// In the waker, or in an interrupt. The wakee may still be leaving another CPU.
-///
-/// A wakeup on another CPU may be handed over to that CPU, so its waker must be noted here. One on
-/// this CPU goes straight on to `sched_wakeup`, which can do that without a reading of the clock.
 #[btf_tracepoint(function = "sched_waking")]
 fn sched_waking(context: BtfTracePointContext) {
     let wakee = Task::argument(&context, 0);
-    if wakee.cpu() == kernel::this_cpu() {
-        slots::prefetch(wakee);
-    } else if let Some(slot) = slots::find(wakee) {
-        note_waker(slot, kernel::now());
-    }
+    wakers::on_waking(wakee);
     slow::on_waking(&context, wakee);
 }
 
@@ -47,16 +40,18 @@ fn sched_waking(context: BtfTracePointContext) {
 #[btf_tracepoint(function = "sched_wakeup")]
 fn sched_wakeup(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
+    let Some(cpu) = log::cpu(task.cpu()) else { return };
+    let is_local = wakers::is_local(task, cpu);
     let Some(slot) = slots::find(task) else { return };
+    // Which sum grows depends on the ledger. Guessing it lets both cache misses overlap.
+    kernel::read_once(&slot.totals.states[State::Sleeping as usize].sum);
+    // A thread that wakes itself holds no lock, but it is not asleep either.
     if !slot.ledger.state().is_asleep() && !slot.present_ledger().state().is_asleep() {
-        // It never left the CPU or its queue. If it is waking itself, it holds no lock either.
-        return slot.forget_waker();
+        return;
     }
-    let now = now_on_queue_of(task);
+    let now = now_on(cpu, task);
     catch_up(task, slot, now);
-    if !slot.has_waker() {
-        note_waker(slot, now);
-    }
+    wakers::on_wakeup(task, slot, is_local, now);
     if let Some(sleep) = slot.wake(now) {
         throttle::begin_wait(task, &mut slot.throttle, sleep.end());
         slow::on_wakeup(task, slot, &sleep);
@@ -88,12 +83,10 @@ fn sched_switch(context: BtfTracePointContext) {
 #[btf_tracepoint(function = "sched_migrate_task")]
 fn sched_migrate_task(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
-    let Some(slot) = slots::find(task) else { return };
     if State::is_waking(task.state_bits()) {
-        if !slot.has_waker() {
-            note_waker(slot, kernel::now());
-        }
+        wakers::on_migration(task);
     } else if task.is_queued()
+        && let Some(slot) = slots::find(task)
         && slot.present_ledger().state().is_runqueue()
         && let Some(cpu) = log::cpu(kernel::this_cpu())
     {
@@ -104,13 +97,6 @@ fn sched_migrate_task(context: BtfTracePointContext) {
         slot.migrated = 1;
         log::append(cpu, Record::migration(now, slot.identity.id, task.cpu()));
     }
-}
-
-#[inline(always)]
-fn note_waker(slot: &mut Slot, time: Nanos) {
-    let current = kernel::current();
-    let (waker, kind) = (id_of(current), wakeup::kind(current));
-    slot.note_waking(&Wakeup { waker, cpu: kernel::this_cpu(), kind, time });
 }
 
 #[inline(always)]
@@ -137,6 +123,7 @@ fn switch_in(task: Task, slot: &mut Slot, (number, cpu): (u32, &mut Cpu), mut re
         losses::count(Loss::MissedEvent);
         0
     };
+    wakers::on_switch_in(task, slot);
     let wait = slot.switch_in(number, throttled, &mut record);
     if !wait.missed_event {
         slow::on_switch_in(task, slot, wait.length, &mut record);
@@ -182,22 +169,11 @@ fn catch_up(task: Task, slot: &mut Slot, now: Nanos) {
 }
 
 #[inline(always)]
-fn id_of(task: Task) -> ThreadId {
-    slots::find(task).map_or(ThreadId::NONE, |slot| slot.identity.id)
-}
-
-#[inline(always)]
 fn group_without_slot(task: Task) -> GroupHash {
     if task.tid() == 0 { GroupHash::IDLE } else { GroupHash::UNKNOWN }
 }
 
-/// The time by the clock of the run queue that `task` is on, whose lock the caller holds.
-#[inline(always)]
-fn now_on_queue_of(task: Task) -> Nanos {
-    log::cpu(task.cpu()).map_or_else(kernel::now, |cpu| now_on(cpu, task))
-}
-
-/// The same where that CPU is known.
+/// The time by the clock of the CPU that `task` is on, whose run-queue lock the caller holds.
 #[inline(always)]
 fn now_on(cpu: &mut Cpu, task: Task) -> Nanos {
     match task.run_queue() {

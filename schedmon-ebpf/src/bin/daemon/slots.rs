@@ -27,9 +27,13 @@ static SLOTS: Array<Slot, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
 static COLLIDED: TaskStorage<Slot> = TaskStorage::new();
 
 #[inline]
+pub fn index(stack: u64) -> Option<u32> {
+    ((stack >> layout!(stack_spacing_log2)) as u32).checked_rem(read_once(&SLOT_COUNT))
+}
+
+#[inline]
 fn place(stack: u64) -> Option<&'static mut Slot> {
-    let number = (stack >> layout!(stack_spacing_log2)) as u32;
-    value(SLOTS.get_ptr_mut(number.checked_rem(read_once(&SLOT_COUNT))?))
+    value(SLOTS.get_ptr_mut(index(stack)?))
 }
 
 #[inline]
@@ -52,6 +56,7 @@ pub fn find(task: Task) -> Option<&'static mut Slot> {
 pub fn prefetch(task: Task) {
     if let Some(slot) = place(task.stack()) {
         write_once(&mut slot.touched, 0);
+        write_once(&mut slot.also_touched, 0);
     }
 }
 
