@@ -1,13 +1,17 @@
 //! Where the running kernel keeps the fields that the programs read.
 //!
-//! User space fills this in from BTF and passes it as a read-only global. The verifier treats its
-//! fields as constants, so the programs load kernel memory directly, and a branch on a field that
-//! this kernel lacks is removed before it could be refused.
+//! User space fills this in from BTF, and writes each value into the instructions that ask for it.
+//! The programs therefore load kernel memory directly, and the verifier removes a branch on a field
+//! that this kernel lacks before it could be refused. A read-only global would do that too, but it
+//! takes twice the code, and a switch often runs with cold caches.
 
 use bytemuck::{Pod, Zeroable};
 
 /// The offset of a field that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
+
+/// An instruction that sets a register to this number plus a field's offset asks for that field.
+pub const FIELD_PLACEHOLDER: u32 = 0x1a70_0000;
 
 /// The programs call `bpf_rdonly_cast` as the helper with this number, which no kernel has. aya
 /// cannot call a kernel function, so the loader rewrites those calls where the kernel has it.
@@ -21,6 +25,8 @@ pub struct Layout {
     pub switch_has_prev_state: u32,
 
     pub possible_cpus: u32,
+    /// The size of the daemon's table of slots.
+    pub slot_count: u32,
     /// The kernel stacks of two threads lie at least 2 to this power apart.
     pub stack_spacing_log2: u32,
 

@@ -8,19 +8,32 @@ use aya_ebpf::helpers::generated::{
     bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_ktime_get_ns,
 };
 use aya_ebpf::programs::BtfTracePointContext;
-use schedmon_common::layout::{ABSENT, CAST_PLACEHOLDER, Layout};
+use schedmon_common::layout::{ABSENT, CAST_PLACEHOLDER, FIELD_PLACEHOLDER};
 use schedmon_common::{Comm, Nanos, Pid, State, Tid};
 
-#[unsafe(no_mangle)]
-// SAFETY: it is all integers.
-pub static LAYOUT: Layout = unsafe { core::mem::zeroed() };
+pub use schedmon_common::layout::Layout;
 
 /// A field of the [`Layout`].
 #[macro_export]
 macro_rules! layout {
     ($field:ident) => {
-        $crate::kernel::read_once(&$crate::kernel::LAYOUT.$field)
+        $crate::kernel::layout_at::<{ core::mem::offset_of!($crate::kernel::Layout, $field) }>()
     };
+}
+
+#[inline]
+pub fn layout_at<const OFFSET: usize>() -> u32 {
+    let value;
+    // SAFETY: it only sets a register.
+    unsafe {
+        core::arch::asm!(
+            "{value} = {placeholder}",
+            value = out(wreg) value,
+            placeholder = const FIELD_PLACEHOLDER + OFFSET as u32,
+            options(nomem, nostack),
+        );
+    }
+    value
 }
 
 /// A load that the compiler cannot fold: of a global that user space overrides, or of a word that
@@ -136,6 +149,13 @@ impl Task {
     pub fn is_kernel_thread(self) -> bool {
         const PF_KTHREAD: u32 = 0x0020_0000;
         self.field::<u32>(layout!(task_flags)) & PF_KTHREAD != 0
+    }
+
+    /// A CPU's idle task. A thread that injects idle time has the flag too, but also a tid.
+    #[inline]
+    pub fn is_idle(self) -> bool {
+        const PF_IDLE: u32 = 0x2;
+        self.field::<u32>(layout!(task_flags)) & PF_IDLE != 0 && self.tid() == 0
     }
 
     /// Real-time and deadline tasks are not subject to CPU quotas.

@@ -59,6 +59,7 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         switch_has_prev_state: (switch_arguments > 3).into(),
 
         possible_cpus: possible_cpus()?,
+        slot_count: 0,
         stack_spacing_log2: stack_spacing_log2(btf),
 
         cast_function: btf.function_id("bpf_rdonly_cast").unwrap_or(ABSENT),

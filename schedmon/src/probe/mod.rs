@@ -6,6 +6,7 @@ pub mod host;
 mod layout;
 mod log;
 mod object;
+mod placeholders;
 mod realtime;
 mod threads;
 pub mod waits;

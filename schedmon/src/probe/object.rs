@@ -9,10 +9,10 @@ use aya::maps::{Map, MapError};
 use aya::programs::{BtfTracePoint, FExit, Iter, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use schedmon_common::layout::{ABSENT, CAST_PLACEHOLDER};
+use schedmon_common::layout::Layout;
 use tracing::Level;
 
-use super::host;
+use super::{host, placeholders};
 
 /// A `bytemuck` type as a map's key or value.
 #[derive(Clone, Copy)]
@@ -33,7 +33,8 @@ impl Object {
     /// Checks the host and creates the maps. `globals` overrides read-only statics, and `sizes`
     /// the number of entries in maps.
     pub fn open(bytes: &[u8], globals: &[(&str, &[u8])], sizes: &[(&str, u32)]) -> Result<Self> {
-        let layout = host::require()?;
+        let slots = sizes.iter().find(|(name, _)| *name == "SLOTS");
+        let layout = Layout { slot_count: slots.map_or(0, |slots| slots.1), ..host::require()? };
         let log_level = if tracing::enabled!(Level::DEBUG) {
             aya_log::Level::Debug
         } else {
@@ -43,7 +44,6 @@ impl Object {
         loader
             .btf(None)
             .allow_unsupported_maps()
-            .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("RUN_QUEUES", layout.possible_cpus)
             // A cgroup's node is read soon after it is published, so the map need not hold them
@@ -55,7 +55,7 @@ impl Object {
         for &(name, entries) in sizes {
             loader.map_max_entries(name, entries);
         }
-        let words = with_casts(bytes, layout.cast_function);
+        let words = placeholders::fill_in(bytes, &layout);
         let bytes = &bytemuck::cast_slice(&words)[..bytes.len()];
         let mut ebpf =
             loader.load(bytes).map_err(|error| refused("the eBPF maps", &anyhow!(error)))?;
@@ -124,21 +124,6 @@ impl Object {
             logger.flush();
         }
     }
-}
-
-/// The object as aligned words, with each placeholder turned into a call of the kernel's
-/// `bpf_rdonly_cast`. Without that function they stay, in code that the verifier finds dead.
-fn with_casts(object: &[u8], function: u32) -> Vec<u64> {
-    const CALL: u64 = 0x85;
-    /// The source register that marks the callee as a kernel function.
-    const OF_KERNEL_FUNCTION: u64 = 2 << 12;
-    let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(object);
-    for instruction in words.iter_mut().filter(|_| function != ABSENT) {
-        if *instruction == CALL | u64::from(CAST_PLACEHOLDER) << 32 {
-            *instruction = CALL | OF_KERNEL_FUNCTION | u64::from(function) << 32;
-        }
-    }
-    words
 }
 
 fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>

@@ -81,7 +81,6 @@ impl ThreadProbe {
             &[
                 ("HASHER", bytemuck::bytes_of(&settings.hasher)),
                 ("SLOW", bytemuck::bytes_of(&settings.slow)),
-                ("SLOT_COUNT", bytemuck::bytes_of(&slots)),
             ],
             &[
                 ("SLOTS", slots),

@@ -170,7 +170,7 @@ fn catch_up(task: Task, slot: &mut Slot, now: Nanos) {
 
 #[inline(always)]
 fn group_without_slot(task: Task) -> GroupHash {
-    if task.tid() == 0 { GroupHash::IDLE } else { GroupHash::UNKNOWN }
+    if task.is_idle() { GroupHash::IDLE } else { GroupHash::UNKNOWN }
 }
 
 /// The time by the clock of the CPU that `task` is on, whose run-queue lock the caller holds.

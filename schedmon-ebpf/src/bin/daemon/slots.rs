@@ -15,10 +15,6 @@ use schedmon_ebpf::storage::TaskStorage;
 use schedmon_ebpf::sync::{atomic_add, barrier, write_once};
 use schedmon_ebpf::waits::{copy, value};
 
-/// The number of entries that user space gives `SLOTS`.
-#[unsafe(no_mangle)]
-static SLOT_COUNT: u32 = 1;
-
 /// Nothing maps it. The flag starts its values on a page, so that each starts on a cache line.
 #[btf_map]
 static SLOTS: Array<Slot, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
@@ -28,7 +24,7 @@ static COLLIDED: TaskStorage<Slot> = TaskStorage::new();
 
 #[inline]
 pub fn index(stack: u64) -> Option<u32> {
-    ((stack >> layout!(stack_spacing_log2)) as u32).checked_rem(read_once(&SLOT_COUNT))
+    ((stack >> layout!(stack_spacing_log2)) as u32).checked_rem(layout!(slot_count))
 }
 
 #[inline]
@@ -38,14 +34,14 @@ fn place(stack: u64) -> Option<&'static mut Slot> {
 
 #[inline]
 pub fn find(task: Task) -> Option<&'static mut Slot> {
+    // Nothing ever gives an idle task a slot.
+    if task.is_idle() {
+        return None;
+    }
     let stack = task.stack();
     let slot = place(stack)?;
     if slot.stack == stack {
         return Some(slot);
-    }
-    // Nothing ever gives an idle task a slot.
-    if task.tid() == 0 {
-        return None;
     }
     COLLIDED.get(task).filter(|slot| slot.stack == stack)
 }
