@@ -59,6 +59,15 @@ fn a_command_s_children_are_followed_and_keep_their_names_after_exit() {
 }
 
 #[test]
+fn a_command_s_output_stays_out_of_the_json() {
+    require!(Root);
+    let output = schedmon().args("task-state --json -- echo spoken".split(' ')).output().unwrap();
+    assert!(String::from_utf8(output.stderr).unwrap().contains("spoken\n"));
+    let lines = json_lines(&String::from_utf8(output.stdout).unwrap());
+    assert_eq!(lines.last().unwrap()["type"], "statistics");
+}
+
+#[test]
 fn a_short_command_gets_a_table() {
     require!(Root, Program("ip"));
     let text = output_of(schedmon().args("task-state -- ip link show lo".split(' ')));

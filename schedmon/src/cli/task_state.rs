@@ -58,7 +58,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let selection = args.tasks.live()?;
     let flame_graph = args.flame_graph.as_deref().map(FlameGraph::new).transpose()?;
-    let command = Child::hold(&args.command, false)?;
+    let command = Child::hold(&args.command, args.json)?;
     let plan = Plan {
         states: args.states(),
         threshold: args.than.unwrap_or_default(),
