@@ -18,6 +18,7 @@ const ON_EACH_KERNEL: &[&str] = &[
     "lifetimes::a_thread_that_execs",
     "lifetimes::a_zombie",
     "lifetimes::threads_that_predate",
+    "machine::a_cpu_that_comes_online",
     "machine::a_frozen_cgroup",
     "machine::a_real_time_hog",
     "machine::cpu_hotplug",

@@ -2,7 +2,7 @@
 //! may.
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use schedmon_tests::{
@@ -45,6 +45,47 @@ fn cpu_hotplug() {
             }
         }
     });
+}
+
+#[test]
+#[ignore = "only in a virtual machine"]
+fn a_cpu_that_comes_online_is_traced() {
+    assert!(vm::is_guest(), "this test is only for a virtual machine");
+    let set_online = |online| fs::write("/sys/devices/system/cpu/cpu1/online", online).unwrap();
+    // The CPU is either offline at the start, or goes offline during the run.
+    for starts_offline in [true, false] {
+        set_online(if starts_offline { "0" } else { "1" });
+        let mut task = workload("yielder", &["yield", "30"]);
+        let tracers = [["--filter", "yielder"], ["-p", &task.pid().to_string()]].map(|selector| {
+            let output = tempfile::NamedTempFile::new().unwrap();
+            let mut trace = schedmon_tests::schedmon();
+            trace.args(["trace", "-e", "syscalls:sys_enter_sched_yield", "-a", "-o"]);
+            trace.arg(output.path()).args(selector).args(["--", "sh", "-c", "echo; cat"]);
+            let mut trace = Process::spawn(trace.stdin(Stdio::piped()).stdout(Stdio::piped()));
+            trace.read_line();
+            (trace, output)
+        });
+        set_online("0");
+        pause(1000);
+        set_online("1");
+        let count = |output: &tempfile::NamedTempFile, text| {
+            fs::read_to_string(output).unwrap().matches(text).count()
+        };
+        // A tracer that had its thread's counter there all along has nothing to say.
+        for (_, output) in &tracers[..if starts_offline { 2 } else { 1 }] {
+            eventually("the gap", || {
+                (count(output, "lost some events on cpu 1") > 0).then_some(())
+            });
+        }
+        schedmon_tests::pin_to(task.pid(), 1);
+        task.go();
+        assert_eq!(task.read_line(), "done");
+        for (mut trace, output) in tracers {
+            drop(trace.child.stdin.take());
+            assert!(trace.wait().success());
+            assert_eq!(count(&output, "sys_enter_sched_yield"), 30, "{starts_offline}");
+        }
+    }
 }
 
 #[test]

@@ -118,7 +118,8 @@ fn a_task_whose_switch_out_is_missing_is_not_blamed_for_the_gap() {
         100  0 waking b:2 c:3
         9000 0 switch a:1 S c:3";
     let wait = run("analyze --json -t 3", trace(script).path()).json("wait").remove(0);
-    assert_eq!((&wait["duration_seconds"], wait.get("culprits")), (&0.0089.into(), None));
+    let nobody = serde_json::json!([{"cause": "unattributed", "seconds": 0.0089}]);
+    assert_eq!((&wait["duration_seconds"], &wait["culprits"]), (&0.0089.into(), &nobody));
 }
 
 #[test]
@@ -146,6 +147,30 @@ fn lost_events_discard_what_they_could_have_touched() {
     assert!(
         run("analyze", trace(script).path()).text().contains("Lost events: at least 7, in 1 gap")
     );
+}
+
+#[test]
+fn a_wait_that_ends_on_another_cpu_during_a_gap_is_not_stretched() {
+    // a may have run on CPU 0 at any time from 100 on. c has had nothing to do with that CPU.
+    let script = "
+        0    0 switch idle:0 R a:1
+        0    1 switch idle:0 R c:3
+        100  0 switch a:1 R b:2
+        5000 1 switch c:3 R a:1
+        5100 1 switch a:1 Z c:3
+        9000 0 lost 7
+        9000 0 switch b:2 Z idle:0";
+    let (trace_dat, perf_data) = (trace(script), tempfile::NamedTempFile::new().unwrap());
+    let mut record = schedmon_tests::schedmon();
+    record.args(["record", "-o", "-", "--input"]).arg(trace_dat.path());
+    assert!(record.stdout(perf_data.reopen().unwrap()).status().unwrap().success());
+    for file in [trace_dat.path(), perf_data.path()] {
+        let waits = run("analyze --json", file).json("wait");
+        let waits: Vec<_> = waits.iter().map(|it| (&it["name"], &it["duration_seconds"])).collect();
+        assert_eq!(waits, [(&"c".into(), &0.0001.into())]);
+        let last = run("timehist --json -t 1", file).json("switch").pop().unwrap();
+        assert!(last["delay_ns"].is_null() && last["run_ns"] == 100_000, "{last}");
+    }
 }
 
 #[test]

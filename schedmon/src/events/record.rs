@@ -17,6 +17,12 @@ pub enum Record<'a> {
         cpu: u32,
         count: u64,
     },
+    /// This CPU's events are missing from here to its next `Lost`. A source finds this by looking
+    /// ahead, and it is never stored or sent.
+    GapBegins {
+        time: u64,
+        cpu: u32,
+    },
     /// A task has this name from now on. After an `exec` its process's old maps are gone.
     Name {
         time: u64,
@@ -53,6 +59,7 @@ impl Record<'_> {
         match *self {
             Self::Event(Event { time, .. })
             | Self::Lost { time, .. }
+            | Self::GapBegins { time, .. }
             | Self::Name { time, .. }
             | Self::Fork { time, .. }
             | Self::Exit { time, .. }
@@ -66,6 +73,7 @@ impl Record<'_> {
     pub fn at(mut self, new_time: u64) -> Self {
         let (Self::Event(Event { time, .. })
         | Self::Lost { time, .. }
+        | Self::GapBegins { time, .. }
         | Self::Name { time, .. }
         | Self::Fork { time, .. }
         | Self::Exit { time, .. }
@@ -90,8 +98,8 @@ pub struct Event<'a> {
     /// The fields, from `common_type` on.
     pub payload: &'a [u8],
     pub stack: Stack<'a>,
-    /// Whether it was pulled from another machine, whose addresses mean nothing here.
-    pub guest: bool,
+    /// The endpoint that it was pulled from, counting from 1. It is 0 if it was not pulled.
+    pub sender: u16,
     /// The guest's CPU, when `vm=` has put the host's thread and CPU in `pid`, `tid` and `cpu`.
     pub vcpu: Option<u32>,
     /// Every task's name at this time.
@@ -99,6 +107,11 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
+    /// Whether it was pulled from another machine, whose addresses mean nothing here.
+    pub fn is_pulled(&self) -> bool {
+        self.sender != 0
+    }
+
     /// The running task's name.
     pub fn comm(&self) -> &'a [u8] {
         self.name_of(self.thread())

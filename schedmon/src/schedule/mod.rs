@@ -8,6 +8,8 @@
 mod decode;
 mod observer;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod tid_map;
 
 use std::rc::Rc;
@@ -38,6 +40,8 @@ struct Cpu {
     last_switch: Option<Nanos>,
     /// When the last gap in this CPU's events ended.
     gap_end: Nanos,
+    /// Its events are being lost, so a task that comes from it may have run there unseen.
+    is_in_gap: bool,
 }
 
 struct Schedule<'a, O: Observer> {
@@ -115,6 +119,9 @@ impl<'a, O: Observer> Schedule<'a, O> {
         let thread = |tid| Key::of_thread(tid).filter(|_| !self.tasks.in_namespace);
         match *record {
             Record::Lost { time, cpu, .. } => self.on_lost_events(time, cpu),
+            Record::GapBegins { cpu, .. } if let Some(cpu) = self.cpus.get_mut(cpu as usize) => {
+                cpu.is_in_gap = true;
+            }
             // A pipe that is quiet before its first event has no time yet.
             Record::Tick { time: time @ 1.. } => self.pass_time(time),
             Record::Name { pid, tid, name, .. } if let Some(key) = thread(tid) => {
@@ -157,6 +164,9 @@ impl<'a, O: Observer> Schedule<'a, O> {
             }
             Decoded::Migrate { task, from, to } if let Some(key) = Key::of_thread(task.tid) => {
                 let task = self.tasks.named(key, task, false);
+                if self.cpus[from as usize].is_in_gap {
+                    forget(task, event.time);
+                }
                 // A task that seems to be running has left its CPU unseen.
                 if !runs_on(task, task.cpu) {
                     task.cpu = to;
@@ -192,17 +202,18 @@ impl<'a, O: Observer> Schedule<'a, O> {
             }
         }
         let task = self.tasks.get(key);
-        if displaced.is_some() && cpu.last_switch.is_some() {
+        task.cpu = event.cpu;
+        if displaced.is_some() || task.ledger.is_some() {
             // Its switch-in is missing, and a recording cannot say when that was.
-            task.ledger.get_or_insert(Ledger::new(State::Running, event.time));
-            task.cpu = event.cpu;
+            if cpu.last_switch.is_some() {
+                task.ledger.get_or_insert(Ledger::new(State::Running, event.time));
+            }
             self.observer.run_began(event.time, task);
             return discard(task, event.time);
         }
-        discard(task, event.time);
         // With no switch since the CPU's events began, it has been running all that time.
         let since = self.coverage.start.max(cpu.gap_end).max(task.unknown_since);
-        (task.ledger, task.cpu) = (Some(Ledger::new(State::Running, since)), event.cpu);
+        task.ledger = Some(Ledger::new(State::Running, since));
         self.observer.run_began(since, task);
     }
 
@@ -235,6 +246,9 @@ impl<'a, O: Observer> Schedule<'a, O> {
         let (now, key) = (event.time, Key::new(next.tid, event.cpu));
         self.cpus[event.cpu as usize].current = Some(key);
         let task = self.tasks.named(key, next, true);
+        if self.cpus[task.cpu as usize].is_in_gap && task.cpu != event.cpu {
+            forget(task, now);
+        }
         let mut wait = None;
         if let Some(mut ledger) = task.ledger {
             // A wakeup that began before the switch-out ended the sleep at once.
@@ -275,6 +289,10 @@ impl<'a, O: Observer> Schedule<'a, O> {
         if kind == WakeKind::Waking && task.ledger.is_some_and(|it| it.state() == State::Woken) {
             discard(task, now);
         }
+        // The target of a `sched_waking` is the CPU on which the task last ran.
+        if self.cpus[target as usize].is_in_gap {
+            forget(task, now);
+        }
         self.observer.wakeup(&wakeup, &task.identity)?;
         match task.ledger.as_mut().map(|ledger| (ledger.wake(now), ledger.state())) {
             None => {
@@ -305,8 +323,7 @@ impl<'a, O: Observer> Schedule<'a, O> {
         let is_hit = |cpu: u32| cpu == lost_on || lost_on == UNKNOWN;
         for task in self.tasks.table.values_mut() {
             if is_hit(task.cpu) || !(runs_on(task, task.cpu) || task.identity.is_idle()) {
-                discard(task, now);
-                (task.switched_out, task.runnable_since, task.priority) = (None, None, None);
+                forget(task, now);
             }
         }
         for (_, cpu) in (0..).zip(&mut self.cpus).filter(|&(number, _)| is_hit(number)) {
@@ -354,6 +371,12 @@ fn discard<TaskData>(task: &mut TrackedTask<TaskData>, now: Nanos) {
         task.discarded += 1;
         (task.unknown_since, task.wakeup) = (now.max(1), None);
     }
+}
+
+/// Lost events may have changed all that was known of the task.
+fn forget<TaskData>(task: &mut TrackedTask<TaskData>, now: Nanos) {
+    discard(task, now);
+    (task.switched_out, task.runnable_since, task.priority) = (None, None, None);
 }
 
 fn runs_on<TaskData>(task: &TrackedTask<TaskData>, cpu: u32) -> bool {

@@ -105,7 +105,7 @@ impl Conversion {
             },
             Argument::Constant(number) => {
                 let address = number.evaluate(event)?;
-                match machine.strings.get(&address).filter(|_| !event.guest) {
+                match machine.strings.get(&address).filter(|_| !event.is_pulled()) {
                     Some(text) => out.extend(text.as_bytes()),
                     None => append!(out, "{address:#x}"),
                 }

@@ -65,7 +65,7 @@ impl Sample {
             format: &self.format,
             payload: &self.payload,
             stack: Stack::default(),
-            guest: false,
+            sender: 0,
             vcpu: None,
             names: &self.names,
         }

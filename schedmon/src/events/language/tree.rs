@@ -127,7 +127,7 @@ impl Text {
             }
             Self::Symbol { address, with_offset } => {
                 let address = address.evaluate(event)?;
-                let frame = (!event.guest).then(|| kernel.frame(address));
+                let frame = (!event.is_pulled()).then(|| kernel.frame(address));
                 match frame.and_then(|frame| Some((frame.function?, frame.offset))) {
                     Some((name, offset)) if *with_offset => append!(out, "{name}+{offset:#x}"),
                     Some((name, _)) => out.extend(name.as_bytes()),

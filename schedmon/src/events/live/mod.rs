@@ -7,6 +7,7 @@ mod cgroups;
 mod counter;
 mod cpu;
 pub mod host;
+mod hotplug;
 mod open;
 mod ring;
 mod tracefs;
@@ -20,6 +21,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub use self::cgroups::CgroupFollower;
 use self::cpu::{Cpu, lost_count};
+use self::hotplug::Hotplug;
 pub use self::open::{Options, Target};
 use self::ring::Ring;
 pub use self::tracefs::Tracefs;
@@ -38,6 +40,7 @@ pub struct Live {
     decoder: Decoder,
     task_rings: Vec<Ring>,
     cpus: Vec<Cpu>,
+    hotplug: Hotplug,
     /// Whether the kernel turns the counters on itself, at an exec.
     starts_at_exec: bool,
     /// One CPU's counters tell when the traced threads have all exited. This is that CPU,
@@ -69,7 +72,9 @@ impl Live {
         let stacks = requests.iter().any(|request| request.max_stack > 0);
         let task_cpus = if options.without_tasks { &[] } else { &online[..] };
         let mut live = Self::new(&online, task_cpus, formats, stacks)?;
-        live.cpus = open::tracepoints(tracefs, requests, options, &online, &mut live.decoder)?;
+        live.cpus =
+            open::tracepoints(Some(tracefs), requests, options, &online, &mut live.decoder)?;
+        live.hotplug.trace(requests, options, &live.cpus);
         live.machine.learn_strings(&tracefs.printk_formats());
         live.starts_at_exec = matches!(options.target, Target::Command(_));
         if matches!(options.target, Target::Threads(_)) {
@@ -100,6 +105,7 @@ impl Live {
             task_rings: open::task_rings(task_cpus, maps, &mut decoder)?,
             decoder,
             cpus: Vec::new(),
+            hotplug: Hotplug::new(online, maps),
             starts_at_exec: false,
             watched: None,
             phase: Phase::Opened,
@@ -176,6 +182,7 @@ impl Live {
             }
         }
         self.collect_losses();
+        self.follow_hotplug();
         self.next_round = now + TICK.as_nanos() as u64;
         self.tick = Some(self.decoder.queue.end_round(now));
         if self.targets_have_exited() {

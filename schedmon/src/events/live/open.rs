@@ -20,7 +20,7 @@ const TASK_RING_SIZE: usize = 128 << 10;
 /// The most that `-m` may ask for, all CPUs together.
 const MAX_TOTAL: usize = 512 << 20;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     /// `None` stands for all online CPUs.
     pub cpus: Option<Vec<u32>>,
@@ -34,7 +34,7 @@ pub struct Options {
 }
 
 /// Whose events to take.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub enum Target {
     #[default]
     Everybody,
@@ -54,7 +54,7 @@ pub fn task_rings(online: &[u32], maps: bool, decoder: &mut Decoder) -> Result<V
     attribute.set_mmap(maps.into());
     attribute.set_mmap2(maps.into());
     // It comes first, so it also describes the records whose id is not known.
-    decoder.describe(counter::layout(&attribute), None, &[]);
+    decoder.describe_once(counter::layout(&attribute), None, &[]);
     crate::os::descriptors::raise_limit();
     let ring = |&cpu| {
         let owner = Counter::open(&mut attribute, Subject::Everybody, cpu).map_err(refusal)?;
@@ -64,9 +64,9 @@ pub fn task_rings(online: &[u32], maps: bool, decoder: &mut Decoder) -> Result<V
 }
 
 /// The events are those of `decoder.formats`, which `requests` matches. Threads that have exited
-/// meanwhile are left out.
+/// meanwhile are left out. `tracefs` explains a refused filter, so CPUs that are added need none.
 pub fn tracepoints(
-    tracefs: &Tracefs,
+    tracefs: Option<&Tracefs>,
     requests: &[Request],
     options: &Options,
     online: &[u32],
@@ -101,16 +101,20 @@ pub fn tracepoints(
                         opened.map_err(refusal).with_context(|| format!("cannot trace {format}"))?
                     }
                 };
-                if !filter.is_empty() && counter.set_filter(&filter).is_err() {
-                    return Err(tracefs.explain(&request.filter, &format).into());
+                if !filter.is_empty()
+                    && let Err(error) = counter.set_filter(&filter)
+                {
+                    let explain =
+                        |tracefs: &Tracefs| tracefs.explain(&request.filter, &format).into();
+                    return Err(tracefs.map_or(error.into(), explain));
                 }
                 counter.redirect_to(&cpu.ring.owner)?;
                 ids.push(counter.id()?);
                 if by_thread { &mut cpu.thread_counters } else { &mut cpu.counters }.push(counter);
             }
         }
-        ensure!(!ids.is_empty(), "the selected tasks have exited");
-        decoder.describe(counter::layout(&attribute), Some(index), &ids);
+        ensure!(!ids.is_empty() || tracefs.is_none(), "the selected tasks have exited");
+        decoder.describe_once(counter::layout(&attribute), Some(index), &ids);
     }
     Ok(cpus)
 }

@@ -29,6 +29,10 @@ impl Ring {
         Ok(Self { owner, memory, data_offset: page, data_size: pages * page, joined: Vec::new() })
     }
 
+    pub fn pages(&self) -> usize {
+        self.data_size / self.data_offset
+    }
+
     /// Hands over each waiting record with its kind, and frees their space. Returns whether the
     /// ring got so full that the kernel may have dropped something.
     #[inline]

@@ -14,6 +14,11 @@ use crate::events::{Endian, Event, Format, Map, Record, Stack, TaskNames};
 use crate::symbols::FileId;
 use crate::text::until_nul;
 
+/// This bit of an entry's tag marks the copy of a `LOST` record that stands at the start of its gap.
+const GAP_BEGINS: u16 = 1 << 15;
+/// The start of a gap is looked for among this many records, so that many losses stay cheap.
+const MAX_LOOK_BACK: usize = 1 << 16;
+
 pub struct Decoder {
     pub formats: Vec<Arc<Format>>,
     pub queue: Queue,
@@ -73,6 +78,14 @@ impl Decoder {
         self.attributes.push(Attribute { layout, format });
     }
 
+    /// Does what `describe` does, but a format that has been described only gets more ids.
+    pub fn describe_once(&mut self, layout: Layout, format: Option<usize>, ids: &[u64]) {
+        match self.attributes.iter().position(|known| known.format == format) {
+            Some(place) => self.ids.extend(ids.iter().map(|&id| (id, place as u16))),
+            None => self.describe(layout, format, ids),
+        }
+    }
+
     /// Queues a whole record if it is of a kind that matters.
     #[inline]
     pub fn accept(&mut self, record_kind: u32, record: &[u8]) {
@@ -92,6 +105,28 @@ impl Decoder {
         let attribute = &self.attributes[usize::from(place)];
         if !is_sample || attribute.format.is_some() {
             self.queue.push(attribute.layout.time(record, is_sample), place, record);
+        }
+        if record_kind == LOST {
+            self.mark_start_of_gap(place, record);
+        }
+    }
+
+    /// The kernel reports a loss when it ends. It began after that CPU's last record, which is still
+    /// in the queue unless the gap was long. Then it is marked as early as it can be.
+    #[cold]
+    fn mark_start_of_gap(&mut self, place: u16, lost: &[u8]) {
+        let layout = |tag: u16| &self.attributes[usize::from(tag & !GAP_BEGINS)].layout;
+        let (cpu, end) = (layout(place).cpu(lost, false), layout(place).time(lost, false));
+        let is_last = |entry: &Entry| {
+            let record = self.queue.record(*entry);
+            let found = self.endian.u32(record, 0).unwrap_or_default();
+            (found == kind::SAMPLE || found == kind::LOST && entry.tag & GAP_BEGINS == 0)
+                && entry.time < end
+                && layout(entry.tag).cpu(record, found == kind::SAMPLE) == cpu
+        };
+        let start = self.queue.waiting().take(MAX_LOOK_BACK).find(is_last).map_or(0, |it| it.time);
+        if start < end {
+            self.queue.push(start, place | GAP_BEGINS, lost);
         }
     }
 
@@ -135,7 +170,7 @@ impl Decoder {
                 format: &self.formats[index],
                 payload: data(),
                 stack: Stack { kernel: &self.kernel_frames, user: &self.user_frames },
-                guest: false,
+                sender: 0,
                 vcpu: None,
                 names: &self.names,
             }),
@@ -181,7 +216,11 @@ impl Decoder {
         Some(match record_kind {
             kind::LOST => {
                 let (_id, count) = (body.u64()?, body.u64()?);
-                let cpu = self.attributes[usize::from(self.entry.tag)].layout.cpu(record, false);
+                let attribute = &self.attributes[usize::from(self.entry.tag & !GAP_BEGINS)];
+                let cpu = attribute.layout.cpu(record, false);
+                if self.entry.tag & GAP_BEGINS != 0 {
+                    return Some(Record::GapBegins { time, cpu });
+                }
                 Record::Lost { time, cpu, count }
             }
             kind::COMM => {

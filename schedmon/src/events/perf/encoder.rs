@@ -45,13 +45,13 @@ impl Encoder {
         self.formats.len()
     }
 
-    /// A tick writes nothing.
+    /// A tick and the start of a gap write nothing.
     #[inline]
     pub fn record(&mut self, record: &Record) {
         let (time, mut cpu, mut task) = (record.time(), 0, (UNKNOWN, UNKNOWN));
         match *record {
             Record::Event(ref event) => return self.sample(event, event.index),
-            Record::Tick { .. } => return,
+            Record::Tick { .. } | Record::GapBegins { .. } => return,
             Record::Lost { cpu: lost_on, count, .. } => {
                 cpu = lost_on;
                 self.start(kind::LOST, 0, 16 + TRAILER_SIZE).u64(1).u64(count);

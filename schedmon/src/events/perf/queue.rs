@@ -85,6 +85,11 @@ impl Queue {
         }
     }
 
+    /// The entries that have not been popped, roughly the newest first.
+    pub fn waiting(&self) -> impl Iterator<Item = Entry> {
+        self.entries[self.released.start..].iter().rev().copied()
+    }
+
     /// Valid until the next `pop`.
     #[inline]
     pub fn record(&self, entry: Entry) -> &[u8] {

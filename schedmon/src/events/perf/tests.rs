@@ -35,7 +35,7 @@ fn describe(record: Record) -> Option<String> {
         Record::Map(Map { pid, start, length, offset, path, .. }) => {
             format!("{time} map {pid} {start} {length} {offset} {path:?}")
         }
-        Record::Tick { .. } => return None,
+        Record::Tick { .. } | Record::GapBegins { .. } => return None,
     })
 }
 
@@ -76,7 +76,7 @@ fn recording(endian: Endian, pipe: bool) -> (Vec<u8>, Vec<String>) {
             format: &format,
             payload: &payload.bytes,
             stack: Stack { kernel: &[1, 2][..time as usize % 3], user: &[5] },
-            guest: false,
+            sender: 0,
             vcpu: None,
             names: &names,
         }));

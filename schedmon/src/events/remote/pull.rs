@@ -31,13 +31,14 @@ pub fn pull(requests: &[Request], alone: bool) -> Result<Vec<Part>> {
         requests.iter().zip(&vms).find(|(it, _)| it.origin == resolved.origin)?.1.clone()
     };
     let endpoints = super::by_endpoint(requests, |request| &request.pull);
-    let open = |(endpoint, places): &(&str, Vec<usize>)| {
+    let open = |((endpoint, places), sender): (&(&str, Vec<usize>), u16)| {
         let input = connect(endpoint).with_context(|| format!("cannot pull from {endpoint}"))?;
         let name = input.name.clone();
         let wanted: Vec<_> = places.iter().map(|&at| requests[at].clone()).collect();
         let (stream, requests) = Narrowed::new(PerfData::open_strictly(input)?, &name, &wanted)?;
         let source = Pull {
             stream,
+            sender,
             vms: requests.iter().map(vm_of).collect(),
             clock: (!alone || endpoints.len() > 1).then(Clock::default),
             time: 0,
@@ -46,7 +47,7 @@ pub fn pull(requests: &[Request], alone: bool) -> Result<Vec<Part>> {
         };
         Ok(Part { source: Box::new(source), requests })
     };
-    endpoints.iter().map(open).collect()
+    endpoints.iter().zip(1..).map(open).collect()
 }
 
 fn connect(endpoint: &str) -> Result<Input> {
@@ -79,6 +80,7 @@ fn connect_tcp(addresses: &[SocketAddr]) -> Result<Input> {
 
 struct Pull {
     stream: Narrowed<PerfData>,
+    sender: u16,
     /// By an event's index.
     vms: Vec<Option<Arc<Vm>>>,
     clock: Option<Clock>,
@@ -139,7 +141,7 @@ impl Source for Pull {
     fn current(&self) -> Record<'_> {
         let mut record = self.stream.current().at(self.time);
         if let Record::Event(event) = &mut record {
-            event.guest = true;
+            event.sender = self.sender;
             if let Some(vm) = &self.vms[event.index] {
                 vm.put_on_host(event);
             }

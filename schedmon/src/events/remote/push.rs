@@ -194,7 +194,7 @@ impl Destination {
             Record::Exit { tid, .. } if self.introduced.contains(&tid) => {
                 self.encoder.record(record);
             }
-            Record::Exit { .. } | Record::Map(_) => {}
+            Record::Exit { .. } | Record::Map(_) | Record::GapBegins { .. } => {}
         }
         if self.encoder.out.bytes.len() >= BATCH_SIZE {
             self.encoder.end_round();

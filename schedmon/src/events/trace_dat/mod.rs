@@ -44,6 +44,8 @@ pub struct TraceDat {
     payload: Vec<u8>,
     stack: Vec<u64>,
     without_format: u64,
+    /// The next item of these CPUs is a loss, which has not been announced yet.
+    gaps: Vec<u32>,
 }
 
 /// What is done with the events of one format.
@@ -66,6 +68,7 @@ enum Extra {
 enum Current {
     Event { time: u64, cpu: u32, tid: u32, index: usize },
     Lost { time: u64, cpu: u32, count: u64 },
+    GapBegins { cpu: u32 },
 }
 
 /// Opens one instance, or all of them merged.
@@ -94,7 +97,9 @@ pub fn open(path: &Path, instance: Option<&str>, rows_follow: bool) -> Result<Tr
     }
     let current = Current::Lost { time: 0, cpu: UNKNOWN, count: 0 };
     let (payload, stack) = (Vec::new(), Vec::new());
+    let gaps = rings.iter().filter(|ring| ring.is_at_loss()).map(|ring| ring.cpu).collect();
     Ok(TraceDat {
+        gaps,
         header,
         store,
         rings,
@@ -171,6 +176,7 @@ impl TraceDat {
         self.payload.clear();
         self.payload.extend_from_slice(ring.payload().unwrap_or_default());
         ring.step(&self.store);
+        self.gaps.extend(ring.is_at_loss().then_some(ring.cpu));
         self.queue.extend(ring.item.is_some().then_some(Reverse((ring.stamp, place))));
         self.latest = self.latest.max(self.header.clock.nanos(stamp));
         Some((item, self.latest, place))
@@ -248,7 +254,12 @@ impl Source for TraceDat {
     }
 
     fn advance(&mut self) -> Result<bool> {
-        while let Some((item, time, ring)) = self.pop() {
+        loop {
+            if let Some(cpu) = self.gaps.pop() {
+                self.current = Current::GapBegins { cpu };
+                return Ok(true);
+            }
+            let Some((item, time, ring)) = self.pop() else { break };
             let Ring { cpu, instance, .. } = self.rings[ring];
             if let Item::Lost(count) = item {
                 self.current = Current::Lost { time, cpu, count };
@@ -267,6 +278,7 @@ impl Source for TraceDat {
 
     fn current(&self) -> Record<'_> {
         match self.current {
+            Current::GapBegins { cpu } => Record::GapBegins { time: self.latest, cpu },
             Current::Lost { time, cpu, count } => Record::Lost { time, cpu, count },
             Current::Event { time, cpu, tid, index } => Record::Event(Event {
                 time,
@@ -277,7 +289,7 @@ impl Source for TraceDat {
                 format: &self.header.formats[index],
                 payload: &self.payload,
                 stack: Stack { kernel: &self.stack, user: &[] },
-                guest: false,
+                sender: 0,
                 vcpu: None,
                 names: &self.header.names,
             }),

@@ -73,6 +73,11 @@ impl Ring {
         }
     }
 
+    #[inline]
+    pub fn is_at_loss(&self) -> bool {
+        matches!(self.item, Some(Item::Lost(_)))
+    }
+
     /// The payload of the next item, if that is an event.
     #[inline]
     pub fn payload(&self) -> Option<&[u8]> {
@@ -85,7 +90,7 @@ impl Ring {
     /// Moves to the next item. What cannot be read becomes a loss, and reading goes on after it.
     #[inline]
     pub fn step(&mut self, store: &Store) {
-        let after_loss = matches!(self.item, Some(Item::Lost(_)));
+        let after_loss = self.is_at_loss();
         self.item = loop {
             match self.try_step(store) {
                 Ok(item) => break item,

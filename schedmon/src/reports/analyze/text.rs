@@ -8,7 +8,7 @@ use super::Options;
 use super::analysis::{Analysis, ROWS, Sort};
 use super::stats::{CpuStats, Lost, Stat, TaskStats};
 use super::worst::LongestWaits;
-use crate::model::{Culprit, Waker, WakerContext};
+use crate::model::{Culprit, Task, Waker, WakerContext};
 
 pub fn print(analysis: &Analysis, options: &Options, out: &mut impl Write) -> Result<()> {
     let (limit, elapsed) = (options.limit(), analysis.elapsed());
@@ -83,8 +83,9 @@ fn waits(title: &str, waits: &LongestWaits, out: &mut impl Write) -> Result<()> 
         let note = if wait.open { ", still waiting at the end" } else { "" };
         writeln!(out, "  {length:>12}  {state:9} {start:>17} {cpu:4}  {task}{note}")?;
         if !wait.culprits.is_empty() {
-            let shares = wait.culprits.iter().filter_map(|Culprit { task, length, .. }| {
-                Some(format!("{} {:.0}%", task.as_ref()?.label(), percent(*length, wait.length)))
+            let shares = wait.culprits.iter().map(|Culprit { task, length, .. }| {
+                let holder = task.as_ref().map_or("(unattributed)".into(), Task::label);
+                format!("{holder} {:.0}%", percent(*length, wait.length))
             });
             writeln!(out, "{:16}CPU held by {}", "", shares.collect::<Vec<_>>().join(", "))?;
         }

@@ -73,9 +73,12 @@ impl RecentRuns {
 }
 
 /// Sums up who ran on these CPUs at these times, as far back as their runs are kept.
+/// A hundredth or more of the time that nobody is known to have held is `unattributed`.
 pub fn culprits<'a>(stays: impl Iterator<Item = (&'a RecentRuns, Range<Nanos>)>) -> Vec<Culprit> {
     let mut holders: FxHashMap<u64, (&TaskIdentity, Nanos)> = FxHashMap::default();
+    let mut whole: Nanos = 0;
     for (runs, stay) in stays {
+        whole = whole.saturating_add(stay.end - stay.start);
         for (run, identity) in runs.0.iter().rev().take_while(|(run, _)| run.end > stay.start) {
             let (_, held) = holders.entry(identity.serial).or_insert((identity, 0));
             let overlap = run.end.min(stay.end).saturating_sub(run.start.max(stay.start));
@@ -90,7 +93,13 @@ pub fn culprits<'a>(stays: impl Iterator<Item = (&'a RecentRuns, Range<Nanos>)>)
         task: Some(identity.task.clone()),
         labels: BTreeMap::new(),
     };
-    holders.into_iter().take(CULPRITS_SHOWN).map(culprit).collect()
+    let length = holders.iter().fold(whole, |rest, &(_, held)| rest.saturating_sub(held));
+    let rest =
+        Culprit { cause: Some(Cause::Unattributed), length, task: None, labels: BTreeMap::new() };
+    let mut culprits: Vec<_> = holders.into_iter().take(CULPRITS_SHOWN).map(culprit).collect();
+    culprits.extend((length > whole / 100).then_some(rest));
+    culprits.sort_by_key(|culprit| Reverse(culprit.length));
+    culprits
 }
 
 pub fn waker(wakeup: &Wakeup) -> Waker {

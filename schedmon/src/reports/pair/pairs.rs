@@ -207,6 +207,17 @@ mod tests {
     }
 
     #[test]
+    fn equal_thread_ids_of_different_senders_pair_apart() {
+        let mut rig = Rig::new("a:b", "a:c");
+        let events = [(0, 1, 0), (0, 2, 1), (0, 3, 2), (1, 50, 1), (1, 60, 0), (1, 70, 2)];
+        let slow = events.map(|(index, time, sender)| {
+            let event = Event { time, index, sender, ..rig.1.event() };
+            rig.0.add(&event, &Kernel::from_kallsyms(b"")).map(|slow| slow.start.time)
+        });
+        assert_eq!(slow[3..], [Some(2), Some(1), Some(3)]);
+    }
+
+    #[test]
     fn a_guest_s_threads_on_one_vcpu_pair_apart() {
         let vm = "//pull=1/vm=00000000-0000-0000-0000-000000000000/";
         let mut rig = Rig::new(&format!("a:b{vm}"), &format!("a:c{vm}"));

@@ -187,12 +187,18 @@ impl Role {
     /// Returns `None` for a null address, and after a fault.
     #[inline]
     pub fn key(&mut self, event: &Event, kernel: &Kernel) -> Option<u64> {
-        // Every CPU's idle task has the id 0.
-        let of_thread =
-            |tid: u32, cpu: u32| if tid == 0 { 1 << 32 | u64::from(cpu) } else { tid.into() };
+        // Ids repeat from one machine to the next, and every CPU's idle task has the id 0.
+        let of_thread = |machine: u32, tid: u32, cpu: u32| {
+            u64::from(machine) << 33 | if tid == 0 { 1 << 32 | u64::from(cpu) } else { tid.into() }
+        };
         match &mut self.matcher {
-            Matcher::Thread => Some(of_thread(event.thread(), event.cpu)),
-            Matcher::GuestThread => Some(of_thread(event.common_pid(), event.vcpu?)),
+            // `vm=` has put one of this machine's threads in the event.
+            Matcher::Thread if event.vcpu.is_some() => {
+                Some(of_thread(0, event.thread(), event.cpu))
+            }
+            Matcher::Thread => Some(of_thread(event.sender.into(), event.thread(), event.cpu)),
+            // The host's process stands for the guest.
+            Matcher::GuestThread => Some(of_thread(event.pid, event.common_pid(), event.vcpu?)),
             Matcher::Address(address) => {
                 Some(address.evaluate(event)? as u64).filter(|&at| at != 0)
             }

@@ -14,7 +14,7 @@ pub struct Saved {
     pub pid: u32,
     tid: u32,
     cpu: u32,
-    guest: bool,
+    sender: u16,
     vcpu: Option<u32>,
     /// The payload, and then the running task's name.
     bytes: Box<[u8]>,
@@ -26,14 +26,14 @@ pub struct Saved {
 
 impl Saved {
     pub fn new(event: &Event) -> Self {
-        let Event { time, index, pid, tid, cpu, guest, vcpu, payload, stack, .. } = *event;
+        let Event { time, index, pid, tid, cpu, sender, vcpu, payload, stack, .. } = *event;
         Self {
             time,
             index,
             pid,
             tid,
             cpu,
-            guest,
+            sender,
             vcpu,
             bytes: [payload, event.comm()].concat().into(),
             payload_length: payload.len(),
@@ -52,10 +52,10 @@ impl Saved {
     }
 
     pub fn event<'a>(&'a self, formats: &'a [Arc<Format>], names: &'a TaskNames) -> Event<'a> {
-        let Self { time, index, pid, tid, cpu, guest, vcpu, .. } = *self;
+        let Self { time, index, pid, tid, cpu, sender, vcpu, .. } = *self;
         let (payload, stack) = (&self.bytes[..self.payload_length], self.stack());
         let format = &formats[index];
-        Event { time, cpu, pid, tid, index, format, payload, stack, guest, vcpu, names }
+        Event { time, cpu, pid, tid, index, format, payload, stack, sender, vcpu, names }
     }
 
     /// Returns the memory that it takes, with the allocator's overhead.

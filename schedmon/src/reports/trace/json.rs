@@ -44,7 +44,7 @@ impl<'a> Line<'a> {
             pid: known(event.pid),
             tid: known(event.tid),
             comm,
-            guest: event.guest,
+            guest: event.is_pulled(),
             vcpu: event.vcpu,
             guest_tid: event
                 .vcpu

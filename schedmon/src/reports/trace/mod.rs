@@ -36,7 +36,7 @@ impl EventWriter {
     /// The event's line. A call chain follows with a line a frame, and then an empty line.
     pub fn write(&mut self, event: &Event, comm: &[u8], out: &mut impl Write) -> io::Result<()> {
         let fields = self.printers[event.index].line(event, &self.machine, self.stacks.kernel());
-        let (comm, guest) = (printable(comm), if event.guest { " G" } else { "" });
+        let (comm, guest) = (printable(comm), if event.is_pulled() { " G" } else { "" });
         let (tid, cpu, time) = (event.tid as i32, event.cpu as i32, Seconds(event.time));
         writeln!(out, "{comm:>16} {tid:7}{guest} [{cpu:03}] {time}: {}: {fields}", event.format)?;
         if !event.stack.is_empty() {

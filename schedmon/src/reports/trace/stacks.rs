@@ -58,8 +58,8 @@ impl StackNamer {
     }
 
     /// Innermost first. A guest's frames stay bare addresses.
-    pub fn frames(&mut self, &Event { pid, stack, guest, .. }: &Event) -> Vec<Frame> {
-        if guest {
+    pub fn frames(&mut self, &Event { pid, stack, sender, .. }: &Event) -> Vec<Frame> {
+        if sender != 0 {
             let bare = |&address| Frame { address, function: None, offset: 0, module: None };
             return stack.kernel.iter().chain(stack.user).map(bare).collect();
         }
