@@ -142,6 +142,22 @@ fn a_flood_of_one_metric_costs_another_no_event() {
 }
 
 #[test]
+fn the_rings_of_several_metrics_shrink_to_what_may_be_locked() {
+    require!(Root, Program("prlimit"), Program("setpriv"));
+    let (mut calls, event) = caller(&["advise", "100"]);
+    let names = ["one", "two", "three"];
+    let mut limited = Command::new("prlimit");
+    limited
+        .args(["--memlock=65536", "setpriv", "--bounding-set=-ipc_lock"])
+        .arg(binary("schedmon"));
+    let daemon = Daemon::start_with(limited.args(names.map(|it| format!("-e{event}/alias={it}/"))));
+    calls.go();
+    await_scrape(&daemon, "every call", |scrape| {
+        names.iter().all(|name| count(scrape, &format!("schedmon_event_{name}_total"), &[]) == 100)
+    });
+}
+
+#[test]
 fn without_selectors_there_is_no_thread_and_no_perf_event() {
     require!(Root);
     let costs = |flags: &[&str]| {

@@ -5,7 +5,7 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use crate::cli::source;
 use crate::events::language::Selector;
-use crate::events::{Live, Options, RefusedFilter, Request, Tracefs};
+use crate::events::{Live, Options, Request, Tracefs};
 use crate::metrics::custom::{CustomMetrics, USAGE};
 
 /// Up to this many events each get a source. Beyond that, those of one wildcard share theirs.
@@ -32,15 +32,17 @@ pub fn open(texts: &[String]) -> Result<Option<CustomMetrics>> {
 
 /// All rings have one size, which shrinks until they fit in what may be locked in memory.
 fn open_sources(tracefs: &Tracefs, parts: &[&[Request]]) -> Result<Vec<Live>> {
+    let open = |requests: &[Request], bytes: usize| {
+        let pages = Some(bytes.div_ceil(procfs::page_size() as usize));
+        Live::open(tracefs, requests, &Options { pages, without_tasks: true, ..Options::default() })
+    };
+    // The trial has no events, as the kernel takes tens of milliseconds to close each.
+    let fit = |bytes| parts.iter().map(|_| open(&[], bytes)).collect::<Result<Vec<_>>>().is_ok();
     let cpus = sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1) as usize;
     let rings = (cpus * parts.len()).next_power_of_two();
     let mut bytes = (RINGS_BYTES / rings).clamp(RING_BYTES.0, RING_BYTES.1);
-    loop {
-        let pages = Some(bytes.div_ceil(procfs::page_size() as usize));
-        let options = Options { pages, without_tasks: true, ..Options::default() };
-        match parts.iter().map(|part| Live::open(tracefs, part, &options)).collect::<Result<_>>() {
-            Err(error) if bytes > RING_BYTES.0 && !error.is::<RefusedFilter>() => bytes /= 2,
-            sources => return sources,
-        }
+    while bytes > RING_BYTES.0 && !fit(bytes) {
+        bytes /= 2;
     }
+    parts.iter().map(|part| open(part, bytes)).collect()
 }
