@@ -33,7 +33,8 @@ web:
 # The kernel's record of each thread is charged to this container. The limit holds a node with
 # 50,000 threads; add 4 MiB for each 1,000 more. Set no CPU limit: it would only delay scrapes.
 resources:
-  requests: {cpu: 10m, memory: 64Mi}
+  # On a full node the request is all that the daemon gets, and it must keep up with the switches.
+  requests: {cpu: 100m, memory: 96Mi}
   limits: {memory: 256Mi}
 
 securityContext:

@@ -111,8 +111,8 @@ spec:
             limits:
               memory: 256Mi
             requests:
-              cpu: 10m
-              memory: 64Mi
+              cpu: 100m
+              memory: 96Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

@@ -60,6 +60,21 @@ fn main() {
                 fork_and_reap(|| prctl::set_name(&name).unwrap());
             }
         }
+        ["hop", times, there, back, busy] => repeat(times, || {
+            std::fs::write(there, "0").unwrap();
+            burn(duration(busy));
+            std::fs::write(back, "0").unwrap();
+            thread::sleep(Duration::from_millis(200));
+        }),
+        ["alias", name, busy] => {
+            let own = prctl::get_name().unwrap();
+            prctl::set_name(&CString::new(name).unwrap()).unwrap();
+            burn(duration(busy));
+            prctl::set_name(&own).unwrap();
+        }
+        ["spin-threads", count] => repeat(count, || drop(thread::spawn(|| spin(Duration::MAX)))),
+        ["parked", count] => parked(count),
+        ["relay", times, cpu] => relay(times, cpu.parse().unwrap()),
         ["exec-from-thread", program, ref rest @ ..] => {
             // The thread takes over the leader's tid.
             let mut command = Command::new(program);
@@ -85,6 +100,46 @@ fn repeat(times: &str, mut work: impl FnMut()) {
 fn spin(length: Duration) {
     let start = Instant::now();
     while start.elapsed() < length {}
+}
+
+/// Uses this much CPU time, however long that takes.
+fn burn(length: Duration) {
+    let used = || Duration::from(nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
+    let end = used() + length;
+    while used() < end {}
+}
+
+/// Starts threads that sleep at once. At the next line of input, each is woken once, in turn.
+fn parked(count: &str) {
+    let mut threads = Vec::new();
+    repeat(count, || {
+        let builder = thread::Builder::new().stack_size(64 << 10);
+        threads.push(builder.spawn(|| std::iter::repeat_with(thread::park).count()).unwrap());
+    });
+    println!("parked");
+    io::stdin().read_line(&mut String::new()).unwrap();
+    for parked in threads {
+        parked.thread().unpark();
+        spin(Duration::from_micros(60));
+    }
+}
+
+/// A timer wakes the main thread, which wakes a thread named `relayed` on `cpu` through a pipe.
+fn relay(times: &str, cpu: usize) {
+    let (mut from, mut to) = io::pipe().unwrap();
+    thread::scope(|scope| {
+        let receiver =
+            thread::Builder::new().name("relayed".into()).spawn_scoped(scope, move || {
+                schedmon_tests::pin_to(0, cpu);
+                while from.read(&mut [0]).unwrap() > 0 {}
+            });
+        receiver.unwrap();
+        repeat(times, || {
+            thread::sleep(Duration::from_millis(3));
+            to.write_all(&[0]).unwrap();
+        });
+        drop(to);
+    });
 }
 
 /// Two threads that wake each other through pipes.

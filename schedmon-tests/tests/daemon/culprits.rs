@@ -66,3 +66,34 @@ fn containers_of_one_pod_are_each_other_s_self() {
     );
     assert_eq!(scrape.select(NEIGHBORS, &[("culprit_thread", "sidecar")]).count(), 0);
 }
+
+#[test]
+fn a_new_hog_is_named_in_the_next_scrape_although_small_neighbors_have_every_place() {
+    require!(Root);
+    let cgroups = ["victim", "a", "b", "c", "hog"].map(Cgroup::new);
+    let daemon = Daemon::start(&["--filter", "victim", "--group-histograms", "runqueue"]);
+    let [mut victim, mut hog] =
+        [(0, "victim"), (4, "hog")].map(|(index, name)| spinner_in(&cgroups[index], name, 0));
+    let _small = [1, 2, 3].map(|index| {
+        let mut task = workload("small", &["duty", "1000", "20000"]);
+        schedmon_tests::pin_to(task.pid(), 0);
+        cgroups[index].add(task.pid());
+        task.go();
+        task
+    });
+    victim.go();
+    let before = schedmon_tests::eventually("the small ones to be named", || {
+        pause(100);
+        let scrape = daemon.scrape();
+        let named = scrape.select(NEIGHBORS, &[("culprit_process", "small")]).count();
+        (named == 3).then_some(scrape)
+    });
+    hog.go();
+    pause(400);
+    hog.stop();
+    victim.stop();
+    let after = daemon.scrape();
+    let blamed = after.sum(NEIGHBORS, &[("culprit_process", "hog")]);
+    assert_within("the hog", blamed, Schedstat::of(hog.pid()).running, 0.15);
+    assert_monotonic(&before, &after);
+}

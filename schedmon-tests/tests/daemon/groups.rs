@@ -185,3 +185,26 @@ fn a_name_that_arrives_late_leaves_no_nameless_series_and_outlives_its_container
     let named = scrape.sum(TIME, &[("namespace", "shop"), ("pod", "web-1"), ("container", "app")]);
     assert_within("the named part", named, scrape.sum(TIME, &[]), 0.0);
 }
+
+#[test]
+fn a_service_gets_a_place_among_dead_groups_and_the_totals_still_add_up() {
+    require!(Root);
+    let parent = Cgroup::new("build-host");
+    let daemon = Daemon::start(&["--group-by", "cgroup", "--max-groups", "64"]);
+    for job in 0..100 {
+        let cgroup = parent.child(&format!("job{job}"));
+        cgroup.add(workload("job", &["spin"]).pid());
+    }
+    let full = daemon.scrape();
+    assert_eq!(full.sum("schedmon_groups", &[]), 64.0);
+    let home = parent.child("service");
+    let mut service = workload("service", &["duty", "1000", "10000"]);
+    home.add(service.pid());
+    service.go();
+    let scrape = daemon.scrape();
+    assert_eq!(scrape.sum("schedmon_threads", &[("cgroup", &home.path)]), 1.0);
+    assert_eq!(scrape.sum("schedmon_groups", &[]), 64.0);
+    assert!(scrape.since(&full).sum("schedmon_group_evictions_total", &[]) >= 1.0);
+    assert_monotonic(&full, &scrape);
+    assert_all_there(&scrape);
+}

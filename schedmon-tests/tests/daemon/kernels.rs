@@ -23,6 +23,8 @@ const ON_EACH_KERNEL: &[&str] = &[
     "machine::a_real_time_hog",
     "machine::cpu_hotplug",
     "machine::reused_pids",
+    "regrouping::a_worker_that_hops",
+    "slots::threads_that_collide",
     "states::a_yield",
     "states::direct_io",
     "states::only_real_sleeps",

@@ -11,13 +11,17 @@ mod groups;
 mod hierarchies;
 mod kernels;
 mod lifetimes;
+mod log;
 mod machine;
 mod prometheus;
 mod realtime;
 mod refusals;
+mod regrouping;
 mod settings;
+mod slots;
 mod states;
 mod throttling;
+mod versus_perf;
 
 use std::time::Duration;
 
@@ -83,10 +87,12 @@ fn assert_monotonic(earlier: &Scrape, later: &Scrape) {
     }
 }
 
-/// The node's time is the groups' time, and what the daemon says that no group got.
+/// The node's time is the groups' time, with that of the removed ones and what no group got.
 #[track_caller]
 fn assert_all_there(scrape: &Scrape) {
-    let accounted = scrape.sum(TIME, &[]) + scrape.sum("schedmon_unattributed_seconds_total", &[]);
+    let accounted = scrape.sum(TIME, &[])
+        + scrape.sum("schedmon_unattributed_seconds_total", &[])
+        + scrape.sum("schedmon_removed_seconds_total", &[]);
     schedmon_tests::assert_within(
         "the groups against the node",
         accounted,

@@ -174,3 +174,35 @@ fn a_bad_query_gets_its_reason() {
     }
     assert!(!items(&forgetful, "groups").is_empty());
 }
+
+#[test]
+fn a_percentile_is_within_five_percent() {
+    require!(Root);
+    let daemon = daemon(&["--group-by", "thread", "--filter", "steady-napper"]);
+    let mut napper = workload("steady-napper", &["sleep", "9", "125600"]);
+    napper.go();
+    assert_eq!(napper.read_line(), "done");
+    let sleeps = eventually("the sleeps", || {
+        let sleeps =
+            items(&daemon, "groups?histograms=true").pop()?["histograms"]["sleeping"].take();
+        (number(&sleeps["count"]) >= 9.0).then_some(sleeps)
+    });
+    schedmon_tests::assert_within("the median", number(&sleeps["p50"]), 0.1256, 0.05);
+}
+
+#[test]
+fn a_culprit_in_the_same_cgroup_has_a_name() {
+    require!(Root);
+    let cgroup = Cgroup::new("shared");
+    let daemon = daemon(&["--cgroups", &cgroup.path]);
+    let tasks = ["tenant", "flatmate"].map(|name| start_in(&cgroup, name, &["spin"]));
+    for task in &tasks {
+        schedmon_tests::pin_to(task.pid(), 1);
+    }
+    let own = eventually("a wait for the other", || {
+        let culprits = items(&daemon, "groups?process=tenant").pop()?["culprits"].take();
+        let own = culprits.as_array()?.iter().find(|culprit| culprit["cause"] == "self")?.clone();
+        (number(&own["seconds"]) > 0.1).then_some(own)
+    });
+    assert_eq!(own["group"]["name"], "flatmate", "{own}");
+}

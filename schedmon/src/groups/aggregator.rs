@@ -245,7 +245,9 @@ impl Aggregator {
             }
         });
         self.drain_reports(&mut ahead);
-        ahead.values().for_each(|listed| add_listed(&mut self.threads, &mut self.accounts, listed));
+        for listed in ahead.values() {
+            add_listed(&mut self.threads, &mut self.accounts, listed);
+        }
         listed.map(|()| colliding)
     }
 

@@ -114,7 +114,9 @@ mod tests {
 
     fn of(lengths: &[Nanos]) -> Histogram {
         let mut histogram = Histogram::default();
-        lengths.iter().for_each(|&length| histogram.record(length));
+        for &length in lengths {
+            histogram.record(length);
+        }
         histogram
     }
 

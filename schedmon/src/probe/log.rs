@@ -120,10 +120,10 @@ mod tests {
     #[test]
     fn the_logs_keep_to_their_stated_total() {
         let mebibytes = |possible, online| {
-            let capacities = capacities_log2(possible, &Vec::from_iter(0..online));
-            f64::from(total_records(&capacities)) * 64.0 / f64::from(1 << 20)
+            let capacities = capacities_log2(possible, &(0..online).collect::<Vec<_>>());
+            (total_records(&capacities) * 64) >> 20
         };
         let machines = [(2, 2), (4, 4), (48, 48), (128, 128), (256, 256), (132, 4)];
-        assert_eq!(machines.map(|it| mebibytes(it.0, it.1)), [16.0, 32.0, 24.0, 32.0, 64.0, 36.0]);
+        assert_eq!(machines.map(|it| mebibytes(it.0, it.1)), [16, 32, 24, 32, 64, 36]);
     }
 }

@@ -44,6 +44,7 @@ const QUICK: &[&str] = &[
     "daemon refusals::another_pid",
     "daemon refusals::lockdown",
     "daemon refusals::no_",
+    "daemon regrouping::sleeping_threads",
     "daemon settings::",
     "daemon states::idle_tasks",
     "deploy ",

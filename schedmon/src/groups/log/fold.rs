@@ -167,7 +167,9 @@ impl Folder {
         if ours < migrations.len() {
             self.migrations.insert(record.incoming(), migrations.split_off(ours));
         }
-        migrations.iter_mut().for_each(|it| it.time = it.time.min(record.time()));
+        for migration in &mut migrations {
+            migration.time = migration.time.min(record.time());
+        }
         migrations
     }
 }
@@ -189,16 +191,17 @@ mod tests {
     #[test]
     fn a_wait_that_migrated_is_divided_among_the_holders_of_each_cpu() {
         let [victim, first, second, third] = [1, 2, 3, 4].map(|owner| GroupHash(owner << 50));
-        let switch = |time, outgoing, held, incoming| {
+        let switch = |time, outgoing, held, incoming: GroupHash| {
             let mut record = Record::at(time);
             record.set_outgoing(outgoing);
             record.set_held(Length::new(held));
-            record.set_incoming(ThreadId(incoming_id(incoming)), incoming);
+            record.set_incoming(ThreadId(incoming.0 >> 50), incoming);
             record
         };
         let mut arrival = switch(900_000, third, 900_000, victim);
         arrival.set_wait(State::Woken, Length::new(800_000));
-        [Flag::Migrated, Flag::Slow].into_iter().for_each(|flag| arrival.mark(flag));
+        arrival.mark(Flag::Migrated);
+        arrival.mark(Flag::Slow);
         let thread = arrival.incoming();
 
         // The CPU that it arrives on is read first.
@@ -211,9 +214,5 @@ mod tests {
         let details = folder.slow.pop(&(thread, 900_000)).unwrap();
         assert_eq!(details.holders, expected.into_iter().collect());
         assert!(folder.migrations.is_empty());
-    }
-
-    fn incoming_id(group: GroupHash) -> u64 {
-        group.0 >> 50
     }
 }
