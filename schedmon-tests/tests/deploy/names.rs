@@ -8,7 +8,6 @@ use schedmon_tests::{Cgroup, Daemon, Process, Scrape, binary, eventually, requir
 use tempfile::TempDir;
 
 const SECONDS: &str = "schedmon_state_seconds_total";
-const UID: &str = "5f0c7a1e-93b2-4d6e-8a41-7c2d9e0b3f15";
 
 /// A cgroup and its ancestors, innermost first, which is the order to remove them in.
 struct Branch(Vec<Cgroup>);
@@ -24,7 +23,7 @@ impl Branch {
 
     /// A container of a pod, under the systemd driver and CRI-O.
     fn container(name: &str) -> Self {
-        let pod = format!("kubepods-burstable-pod{}.slice", UID.replace('-', "_"));
+        let pod = format!("kubepods-burstable-pod{}.slice", uid().replace('-', "_"));
         Self::new(
             name,
             &["kubepods.slice", "kubepods-burstable.slice", &pod, &format!("crio-{}.scope", id())],
@@ -53,12 +52,17 @@ impl Branch {
     }
 }
 
+/// Each test has ids of its own, or its daemon would select the pods of those that run beside it.
 fn id() -> String {
-    "0123456789abcdef".repeat(4)
+    format!("{:08x}", nix::unistd::gettid().as_raw()).repeat(8)
+}
+
+fn uid() -> String {
+    format!("{}-93b2-4d6e-8a41-7c2d9e0b3f15", &id()[..8])
 }
 
 fn link(folder: &Path) {
-    let log = format!("/var/log/pods/shop_web-1_{UID}/app/0.log");
+    let log = format!("/var/log/pods/shop_web-1_{}/app/0.log", uid());
     symlink(log, folder.join(format!("web-1_shop_app-{}.log", id()))).unwrap();
 }
 
