@@ -61,6 +61,37 @@ pub struct Layout {
     /// In bits.
     pub task_frozen: u32,
 
+    /// 1 when direct reclaim has tracepoints.
+    pub traces_reclaim: u32,
+    pub task_reclaim_state: u32,
+    /// `ABSENT` without the memory controller, and then so are the counter's fields.
+    pub css_set_memory: u32,
+    pub memcg_counter: u32,
+    pub counter_usage: u32,
+    pub counter_high: u32,
+    pub counter_max: u32,
+    pub counter_parent: u32,
+    /// 1 when the fields from here to `bio_vec_page` were all found.
+    pub reads_pages: u32,
+    pub page_flags: u32,
+    /// A mask for those flags.
+    pub page_swap_backed: u32,
+    pub page_mapping: u32,
+    pub page_index: u32,
+    pub pages_in_2_mib_log2: u32,
+    pub mapping_inode: u32,
+    pub inode_file_system: u32,
+    pub inode_number: u32,
+    pub inode_generation: u32,
+    pub bio_operation: u32,
+    pub bio_pages: u32,
+    pub bio_vec_page: u32,
+    /// The steal time that the run queue has seen, or `ABSENT`.
+    pub rq_steal: u32,
+    /// How far a CPU's system time lies from its run queue, as an `i32`, or `ABSENT`. Its softirq
+    /// and irq times follow.
+    pub rq_to_system_time: u32,
+
     pub signal_thread_count: u32,
 
     pub css_set_default: u32,

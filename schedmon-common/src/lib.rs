@@ -13,6 +13,7 @@ pub mod layout;
 pub mod ledger;
 pub mod log;
 pub mod loss;
+pub mod lost;
 pub mod reason;
 pub mod slot;
 mod state;

@@ -22,6 +22,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::clock::Clock;
+use crate::lost::CpuMarks;
 use crate::wakeup::{WakeKind, Wakeup};
 use crate::{GroupHash, Nanos, State, ThreadId};
 
@@ -71,8 +72,9 @@ pub struct Cpu {
     pub local_wakee: u64,
     /// The run-queue lock guards this, as wakeups from other CPUs use it too.
     pub clock: Clock,
+    pub lost: CpuMarks,
     /// Keeps the next CPU's entry out of this one's pair of cache lines.
-    padding: [u64; 7],
+    padding: [u64; 4],
 }
 
 /// A place in a [`Record`].

@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::cpus::CpuSet;
 use crate::ledger::{Interval, Ledger};
 use crate::log::{Flag, Length, Record};
+use crate::lost::{Lost, Stall};
 use crate::wakeup::Wakeup;
 use crate::{GroupHash, Nanos, PerState, State, ThreadIdentity};
 
@@ -30,6 +31,7 @@ pub struct Totals {
     pub longest_starts: PerState<Nanos>,
     /// The run-queue waits that the log refused, whose culprits are therefore unknown.
     pub unlogged_wait: Nanos,
+    pub lost: Lost,
 }
 
 impl Totals {
@@ -125,6 +127,7 @@ pub struct Slot {
     pub totals: Totals,
 
     pub former: FormerGroup,
+    pub stall: Stall,
     pub renamed_at: Nanos,
     /// How often its group has changed.
     pub epoch: u16,
@@ -141,7 +144,7 @@ pub struct Slot {
     /// It is 1 when the thread had asked to come last, at its birth, its last poll or its exit.
     pub low_priority: u8,
     padding: [u8; 7],
-    unused: [u64; 4],
+    unused: [u64; 7],
 }
 
 const _: () = {

@@ -66,6 +66,12 @@ pub fn read_word(address: u64) -> u64 {
 pub struct Object(*const u8);
 
 impl Object {
+    /// The tracepoint's argument at `index`.
+    #[inline]
+    pub fn argument(context: &BtfTracePointContext, index: usize) -> Self {
+        Self(context.arg(index))
+    }
+
     /// `T` is an integer or an [`Object`]. A narrower integer than the field gives its low bytes.
     #[inline]
     pub fn field<T: Copy>(self, offset: u32) -> T {

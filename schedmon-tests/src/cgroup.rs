@@ -15,7 +15,7 @@ pub struct Cgroup {
     folder: PathBuf,
 }
 
-fn is_v2() -> bool {
+pub(crate) fn is_v2() -> bool {
     Path::new(V2_ROOT).join("cgroup.controllers").exists()
 }
 
@@ -84,13 +84,17 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        // A killed task keeps its cgroup busy for a moment.
-        for _ in 0..500 {
-            if fs::remove_dir(&self.folder).is_ok() {
-                return;
-            }
-            thread::sleep(Duration::from_millis(10));
-        }
-        eprintln!("could not remove {}", self.folder.display());
+        remove(&self.folder);
     }
+}
+
+pub(crate) fn remove(folder: &Path) {
+    // A killed task keeps its cgroup busy for a moment.
+    for _ in 0..500 {
+        if fs::remove_dir(folder).is_ok() {
+            return;
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    eprintln!("could not remove {}", folder.display());
 }

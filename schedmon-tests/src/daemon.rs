@@ -7,6 +7,8 @@ use tempfile::NamedTempFile;
 
 use crate::{Process, Scrape, eventually, http, schedmon};
 
+const TOKEN: &str = "a-token-that-only-tests-use";
+
 pub struct Daemon {
     pub process: Process,
     /// Such as `http://127.0.0.1:41234`.
@@ -17,6 +19,25 @@ pub struct Daemon {
 impl Daemon {
     pub fn start(flags: &[&str]) -> Self {
         Self::start_with(schedmon().arg("serve").args(flags))
+    }
+
+    /// The same with a token, so that [`Self::api`] can ask it.
+    pub fn with_api(flags: &[&str]) -> Self {
+        let token = NamedTempFile::new().unwrap();
+        fs::write(&token, TOKEN).unwrap();
+        Self::start_with(
+            schedmon().args(["serve", "--web.token-file"]).arg(token.path()).args(flags),
+        )
+    }
+
+    /// The answer of a route under `/api/v1/`.
+    pub fn api(&self, route: &str) -> serde_json::Value {
+        let request = http().get(format!("{}/api/v1/{route}", self.url));
+        let mut response =
+            request.header("Authorization", format!("Bearer {TOKEN}")).call().unwrap();
+        let body = response.body_mut().read_to_string().unwrap();
+        assert_eq!(response.status(), 200, "{body}");
+        serde_json::from_str(&body).unwrap()
     }
 
     /// Runs a command that becomes the daemon, and waits until that is ready.

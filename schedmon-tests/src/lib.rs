@@ -6,6 +6,7 @@ mod browser;
 mod cgroup;
 mod daemon;
 pub mod deploy;
+mod memory;
 mod need;
 mod process;
 mod prometheus;
@@ -20,8 +21,9 @@ use std::{env, thread};
 pub use browser::Browser;
 pub use cgroup::Cgroup;
 pub use daemon::Daemon;
+pub use memory::MemoryCgroup;
 pub use need::{Need, find_program};
-pub use process::{Process, Schedstat, output_of, pin_to, workload};
+pub use process::{Process, Schedstat, output_of, pin_to, pressure, workload};
 pub use prometheus::Prometheus;
 pub use scrape::{STATES, Sample, Scrape};
 

@@ -75,7 +75,16 @@ impl Drop for Process {
 
 /// Starts `bin/workload.rs` under this task name. It waits for [`Process::go`].
 pub fn workload(name: &str, arguments: &[&str]) -> Process {
-    let mut command = Command::new(binary("workload"));
+    start_waiting("workload", name, arguments)
+}
+
+/// The same for `bin/pressure.rs`.
+pub fn pressure(name: &str, arguments: &[&str]) -> Process {
+    start_waiting("pressure", name, arguments)
+}
+
+fn start_waiting(program: &str, name: &str, arguments: &[&str]) -> Process {
+    let mut command = Command::new(binary(program));
     command.arg(name).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
     let mut process = Process::spawn(&mut command);
     assert_eq!(process.read_line(), "ready");

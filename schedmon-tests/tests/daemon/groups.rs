@@ -142,7 +142,7 @@ fn counters_exist_from_zero_and_a_lean_group_has_at_most_55_series() {
     // Of the 8 + 5 gauges that a group can have, this one has a single one.
     assert_eq!(
         scrape.samples.iter().filter(|sample| !sample.label("cgroup").is_empty()).count(),
-        57 - 12
+        57 - 12 + scrape.select(RUNNING_LOST, &[]).count()
     );
 }
 

@@ -9,6 +9,7 @@ mod culprits;
 mod faults;
 mod groups;
 mod hierarchies;
+mod interrupts;
 mod kernels;
 mod lifetimes;
 mod log;
@@ -33,6 +34,7 @@ const COUNT: &str = "schedmon_state_duration_seconds_count";
 const BUCKET: &str = "schedmon_state_duration_seconds_bucket";
 const NODE_TIME: &str = "schedmon_node_state_seconds_total";
 const LOST: &str = "schedmon_lost_events_total";
+const RUNNING_LOST: &str = "schedmon_running_lost_seconds_total";
 const RUNQUEUE: [&str; 2] = ["woken", "preempted"];
 
 /// A daemon with a group for each thread name that matches.
@@ -44,6 +46,17 @@ fn watching(names: &str) -> Daemon {
 #[track_caller]
 fn of(scrape: &Scrape, metric: &str, thread: &str, state: &str) -> f64 {
     scrape.sum_states(metric, &[("thread", thread)], &[state])
+}
+
+/// The kind and the text of the finding for one thread name.
+fn finding(daemon: &Daemon, thread: &str) -> (String, String) {
+    // The API may answer from the last poll, and a scrape makes a new one.
+    daemon.scrape();
+    let answer = daemon.api("groups?limit=500");
+    let groups = answer["items"].as_array().unwrap();
+    let finding = &groups.iter().find(|it| it["labels"]["thread"] == thread).unwrap()["finding"];
+    println!("{thread}: {finding}");
+    ["kind", "text"].map(|key| finding[key].as_str().unwrap().to_owned()).into()
 }
 
 /// Lets a workload do its work, and gives what grew meanwhile.

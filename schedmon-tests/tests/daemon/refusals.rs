@@ -42,7 +42,18 @@ fn a_fit_machine_passes_every_check() {
         findings.iter().map(|finding| finding["check"].as_str().unwrap()).collect();
     assert_eq!(
         checks,
-        ["kernel", "BTF", "capabilities", "lockdown", "pid namespace", "cgroups", "programs"]
+        [
+            "kernel",
+            "BTF",
+            "interrupt time",
+            "steal time",
+            "reclaim time",
+            "capabilities",
+            "lockdown",
+            "pid namespace",
+            "cgroups",
+            "programs"
+        ]
     );
     assert!(findings.iter().all(|finding| finding["verdict"] == "ok"), "{report}");
 }

@@ -9,6 +9,7 @@ use schedmon_common::culprit::Cause;
 
 use super::culprits::{Culprit, culprits};
 use super::finding::Kind;
+use super::interrupts;
 use super::loss::{Blamed, Loss, Unclaimed};
 use super::window::{Longest, Subject, Window};
 use crate::groups::{Circumstance, Named};
@@ -20,7 +21,7 @@ const FLOOR_WHEN_FULL: f64 = 0.001;
 
 const REMEDY: &str = "Raise its CPU weight or request, or give it more CPUs.";
 
-pub fn detect(subject: &Subject, _: &Window, unclaimed: &mut Unclaimed) -> Option<Loss> {
+pub fn detect(subject: &Subject, window: &Window, unclaimed: &mut Unclaimed) -> Option<Loss> {
     let waited = unclaimed.take_all(&STATES)?;
     let [low_priority, cpus_full, brief] =
         Circumstance::ALL.map(|it| seconds(subject.usage.counters.circumstances[it as usize]));
@@ -43,6 +44,7 @@ pub fn detect(subject: &Subject, _: &Window, unclaimed: &mut Unclaimed) -> Optio
         loss.floor = FLOOR_WHEN_FULL;
         loss.notes.push("The CPUs that it may use were full.".into());
     }
+    interrupts::explain_wait(&mut loss, subject, window);
     Some(loss)
 }
 

@@ -21,6 +21,8 @@ pub enum Kind {
     Fine,
     Throttled,
     Contended,
+    Interrupts,
+    Steal,
     IoWait,
     Blocked,
     /// It causes more waiting than it suffers.

@@ -13,6 +13,7 @@ mod blame;
 mod cpu;
 mod culprits;
 mod finding;
+mod interrupts;
 mod loss;
 mod overflow;
 #[cfg(test)]
@@ -31,8 +32,14 @@ pub use self::window::{Subject, WAITING, Window};
 type Detector = fn(&Subject, &Window, &mut Unclaimed) -> Option<Loss>;
 
 /// One that knows a cause goes before one that only knows the state, which takes what is left.
-const DETECTORS: &[Detector] =
-    &[throttling::detect, cpu::detect, uninterruptible::detect_io, uninterruptible::detect_blocked];
+const DETECTORS: &[Detector] = &[
+    throttling::detect,
+    cpu::detect,
+    interrupts::detect_interrupts,
+    interrupts::detect_steal,
+    uninterruptible::detect_io,
+    uninterruptible::detect_blocked,
+];
 
 /// Each subject's finding, in the order of the subjects.
 pub fn findings(window: &Window) -> Vec<Finding> {

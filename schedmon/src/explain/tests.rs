@@ -62,7 +62,7 @@ impl Subject {
 }
 
 fn judge(subjects: Vec<Subject>) -> Vec<(String, Finding)> {
-    let window = Window { subjects, max_groups: 64 };
+    let window = Window { subjects, max_groups: 64, lost_to: Vec::new() };
     let names = window.subjects.iter().map(|it| crate::groups::Named::new(&it.labels).name);
     names.zip(findings(&window)).collect()
 }

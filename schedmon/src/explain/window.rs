@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schedmon_common::lost::LostTo;
 use schedmon_common::{Nanos, PerState, State, buckets};
 
 use crate::groups::{Group, GroupId, Labels, Usage};
@@ -15,6 +16,8 @@ pub const WAITING: [State; 5] =
 pub struct Window {
     pub subjects: Vec<Subject>,
     pub max_groups: usize,
+    /// The losses of running time that the kernel shows.
+    pub lost_to: Vec<LostTo>,
 }
 
 /// One group in a window. Its methods give seconds.

@@ -227,7 +227,14 @@ impl Accounts {
         }
         pending.holders.retain(|holder| {
             let Some(culprit) = self.placements.of_hash(holder.group) else { return keep_unknown };
-            let is_sibling = holder.group.cause_for(hash) == Cause::Own;
+            let cause = holder.group.cause_for(hash);
+            if cause == Cause::Kernel {
+                if culprit.runs_softirqs {
+                    group.counters.lost.add_wait_for_softirqs(holder.wait);
+                }
+                return false;
+            }
+            let is_sibling = cause == Cause::Own;
             if culprit.labels != self.other && !(is_sibling && culprit.labels == group.labels) {
                 let wait = (culprit.labels.clone(), holder.wait);
                 waits.entry(id).or_default()[usize::from(is_sibling)].push(wait);

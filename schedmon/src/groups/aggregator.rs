@@ -10,6 +10,7 @@ use anyhow::Result;
 use lru::LruCache;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use schedmon_common::loss::{Loss, Unlogged};
+use schedmon_common::lost::LostTo;
 use schedmon_common::slot::{Listed, Report};
 use schedmon_common::waits::slow;
 use schedmon_common::{GroupHash, GroupHasher, Nanos, ThreadId, ThreadIdentity};
@@ -77,6 +78,8 @@ pub struct Snapshot {
     pub evictions: u64,
     /// Threads whose slot is in task storage.
     pub colliding_threads: u32,
+    /// The losses of running time that this kernel shows.
+    pub lost_to: Vec<LostTo>,
     /// By reason.
     pub losses: Vec<(&'static str, u64)>,
 }
@@ -106,6 +109,7 @@ pub struct Aggregator {
     expiry: Nanos,
     unattributed: u128,
     late_exits: u64,
+    measures_lost: [bool; LostTo::COUNT],
 }
 
 impl Aggregator {
@@ -116,6 +120,7 @@ impl Aggregator {
         let (other, names) = (Labels::other(&options.group_by), Names::new(options.kubelet_links));
         let placements = Placements::new(options.group_by, options.selection, paths, names);
         let aggregator = Self {
+            measures_lost: probe.measures_lost(),
             probe,
             log: LogReader::new(logs),
             threads: Threads::default(),
@@ -213,7 +218,10 @@ impl Aggregator {
             ("unknown_group", *unknown_intervals),
             ("cgroup_path", placements.unknown_cgroups),
         ];
+        // A machine that has just booted may have seen no steal yet.
+        let is_known = |&to: &LostTo| self.measures_lost[to as usize] || node.lost.to(to) > 0;
         Ok(Snapshot {
+            lost_to: LostTo::ALL.into_iter().filter(is_known).collect(),
             at: now,
             node,
             groups: table.iter_mut().map(|group| group.clone()).collect(),

@@ -5,6 +5,7 @@ use schedmon_common::{Nanos, PerState, State};
 
 use super::contention::Circumstance;
 use super::histogram::Histogram;
+use super::lost::LostSums;
 
 /// Every state but `Other`, which comes last.
 const HISTOGRAMS: usize = State::COUNT - 1;
@@ -16,6 +17,7 @@ pub struct Delta {
     pub migrations: u64,
     /// The run-queue waits that the log has no record of.
     pub unlogged_wait: Nanos,
+    pub lost: LostSums,
     /// The thread has asked to come last.
     pub is_low_priority: bool,
 }
@@ -34,6 +36,7 @@ pub struct Counters {
     /// Finished intervals, for every state but `Other`.
     pub histograms: [Histogram; HISTOGRAMS],
     pub causes: [u128; Cause::COUNT],
+    pub lost: LostSums,
     /// Parts of the time in run queues. Only groups have them all.
     pub circumstances: [u128; Circumstance::COUNT],
     pub migrations: u64,
@@ -46,11 +49,14 @@ impl Counters {
         if delta.is_low_priority {
             self.circumstances[Circumstance::LowPriority as usize] += u128::from(delta.runqueue());
         }
+        self.lost.combine(&delta.lost, |mine, theirs| mine + theirs);
+        self.lost.take_limit(&delta.lost);
         self.migrations += delta.migrations;
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.combine(other, |mine, theirs| mine + theirs, Histogram::merge);
+        self.lost.take_limit(&other.lost);
     }
 
     /// It stops at zero.
@@ -69,6 +75,7 @@ impl Counters {
         for (mine, &theirs) in mine.zip(theirs) {
             *mine = numbers(*mine, theirs);
         }
+        self.lost.combine(&other.lost, &numbers);
         for (mine, theirs) in self.histograms.iter_mut().zip(&other.histograms) {
             histograms(mine, theirs);
         }

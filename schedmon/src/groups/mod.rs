@@ -13,6 +13,7 @@ mod culprits;
 mod histogram;
 mod labels;
 mod log;
+mod lost;
 mod monitor;
 mod named;
 mod placement;

@@ -25,6 +25,8 @@ pub struct Placement {
     pub cgroup: CgroupId,
     pub workload: Arc<Workload>,
     pub selected: bool,
+    /// It is `ksoftirqd`, to which the kernel hands softirqs when they keep coming.
+    pub runs_softirqs: bool,
     /// The workload that `labels` are from, while a better name may yet come.
     provisional: Option<Arc<Workload>>,
 }
@@ -95,10 +97,19 @@ impl Placements {
                 let selected = self.selection.matches_id(identity.pid, identity.tid)
                     && self.selection.matches_name(&process, &thread)
                     && self.selection.matches_workload(&workload);
+                let runs_softirqs =
+                    identity.group.is_kernel_thread() && process.starts_with("ksoftirqd/");
                 let labels = Arc::new(Labels::of(identity, &workload, &self.group_by));
                 self.hashes.put(
                     identity.group,
-                    Placement { labels, cgroup: identity.cgroup, workload, selected, provisional },
+                    Placement {
+                        labels,
+                        cgroup: identity.cgroup,
+                        workload,
+                        selected,
+                        runs_softirqs,
+                        provisional,
+                    },
                 );
             }
         }

@@ -10,6 +10,7 @@ use schedmon_common::slot::{Report, Totals};
 use schedmon_common::{Nanos, PerState, State, ThreadId, ThreadIdentity};
 
 use super::counters::Delta;
+use super::lost::{Counted, LostSums};
 use super::table::GroupId;
 
 /// This long after a poll first missed a thread, its last report is taken to be in the spill.
@@ -33,6 +34,7 @@ pub struct Thread {
     /// What has been counted, with open intervals.
     time: PerState<Nanos>,
     counts: PerState<u64>,
+    lost: Counted,
 }
 
 /// A state's finished intervals.
@@ -55,6 +57,7 @@ impl Thread {
             totals: Totals::default(),
             time: [0; _],
             counts: [0; _],
+            lost: Counted::default(),
         }
     }
 
@@ -68,6 +71,7 @@ impl Thread {
             time: [0; _],
             migrations: raise(&mut before.migrations, totals.migrations),
             unlogged_wait: raise(&mut before.unlogged_wait, totals.unlogged_wait),
+            lost: LostSums::default(),
             is_low_priority: report.has(Report::LOW_PRIORITY),
         };
         for (state, finished) in totals.states.iter().enumerate() {
@@ -82,6 +86,7 @@ impl Thread {
                     (*finished, totals.longest_starts[state]);
             }
         }
+        delta.lost = self.lost.advance(&totals.lost, delta.time[State::Running as usize]);
         self.state = if report.has(Report::THROTTLED) { State::Throttled } else { interval.state };
         (self.identity, self.open) = (report.identity, open[self.state as usize]);
         self.epoch = report.epoch.wrapping_add(report.has(Report::REGROUPED).into());

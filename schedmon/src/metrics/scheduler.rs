@@ -8,6 +8,7 @@ use prometheus_client::encoding::{
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 use schedmon_common::State;
 use schedmon_common::culprit::Cause;
+use schedmon_common::lost::LostTo;
 
 use super::histogram::{self, Classic};
 use super::{counter, seconds};
@@ -43,6 +44,7 @@ enum Series<'a> {
     Whole(&'a Group),
     State(&'a Group, State),
     Cause(&'a Group, Cause),
+    Lost(&'a Group, LostTo),
     Reason(&'a Group, &'a str),
     Culprit(&'a Group, &'a Labels),
 }
@@ -53,6 +55,7 @@ impl EncodeLabelSet for Series<'_> {
         let (Self::Whole(group)
         | Self::State(group, _)
         | Self::Cause(group, _)
+        | Self::Lost(group, _)
         | Self::Reason(group, _)
         | Self::Culprit(group, _)) = self;
         group.labels.iter().try_for_each(|(dimension, value)| label(dimension.name(), value))?;
@@ -60,6 +63,7 @@ impl EncodeLabelSet for Series<'_> {
             Self::Whole(_) => Ok(()),
             Self::State(_, state) => label("state", state.name()),
             Self::Cause(_, cause) => label("cause", cause.name()),
+            Self::Lost(_, to) => label("to", to.name()),
             Self::Reason(_, reason) => label("reason", reason),
             Self::Culprit(_, culprit) => culprit
                 .iter()
@@ -74,6 +78,7 @@ pub fn encode(
     histograms: GroupHistograms,
 ) -> fmt::Result {
     node(encoder, snapshot)?;
+    lost(encoder, snapshot)?;
     states(encoder, &snapshot.groups, histograms)?;
     causes(encoder, snapshot)
 }
@@ -182,6 +187,19 @@ fn states(
     groups.iter().try_for_each(|group| {
         counter(&mut family.encode_family(&Series::Whole(group))?, &group.counters.migrations)
     })
+}
+
+fn lost(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {
+    let help = "The part of running that went to interrupts, to the hypervisor or to reclaim.";
+    let mut family =
+        encoder.encode_descriptor("schedmon_running_lost_seconds", help, None, Counter)?;
+    for group in &snapshot.groups {
+        for &to in &snapshot.lost_to {
+            let time = seconds(group.counters.lost.to(to));
+            counter(&mut family.encode_family(&Series::Lost(group, to))?, &time)?;
+        }
+    }
+    Ok(())
 }
 
 fn causes(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {

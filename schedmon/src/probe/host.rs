@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::btf::Btf;
 use super::layout::{self, BTF_PATH};
-use super::realtime;
+use super::{lost, realtime};
 use crate::os::descriptors::explain_shortage;
 use crate::os::namespace;
 
@@ -76,17 +76,20 @@ pub(super) fn require() -> Result<Layout> {
 }
 
 fn examine() -> (Vec<Finding>, Result<Layout>) {
-    let (layout, realtime) = read_btf().unwrap_or_else(|error| (Err(error), None));
+    let (layout, features) = read_btf().unwrap_or_else(|error| (Err(error), Vec::new()));
     let mut findings = vec![kernel(), btf(&layout)];
-    findings.extend(realtime);
+    findings.extend(features);
     findings.extend([capabilities(), lockdown(), pid_namespace(), cgroups()]);
     (findings, layout)
 }
 
-fn read_btf() -> Result<(Result<Layout>, Option<Finding>)> {
+fn read_btf() -> Result<(Result<Layout>, Vec<Finding>)> {
     let bytes = fs::read(BTF_PATH)?;
     let btf = Btf::parse(&bytes)?;
-    Ok((layout::read(&btf), realtime::examine(&btf)))
+    let layout = layout::read(&btf);
+    let lost = layout.iter().flat_map(|layout| lost::examine(&btf, layout));
+    let features = realtime::examine(&btf).into_iter().chain(lost).collect();
+    Ok((layout, features))
 }
 
 fn kernel() -> Finding {

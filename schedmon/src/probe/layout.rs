@@ -1,6 +1,8 @@
 //! The running kernel's [`Layout`], from its BTF. Distributions backport, so nothing here looks at
 //! a version number.
 
+use std::cell::Cell;
+
 use anyhow::{Context, Result, anyhow};
 use schedmon_common::layout::{ABSENT, Layout};
 
@@ -55,6 +57,14 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         structure("task_group").member("cfs_rq").filter(|&member| btf.points_to_pointer(member));
     let switch_arguments =
         btf.tracepoint_arguments("sched_switch").context("it has no sched_switch")?;
+    let [page, counter, bio, inode] = ["page", "page_counter", "bio", "inode"].map(structure);
+    let reads_pages = Cell::new(true);
+    let for_pages = |structure: &Structure, names: &[&str]| {
+        let found = structure.required(names).ok();
+        reads_pages.set(reads_pages.get() && found.is_some());
+        found.map_or(ABSENT, Member::byte_offset)
+    };
+    let swap_backed = btf.enumerator("pageflags", "PG_swapbacked");
     Ok(Layout {
         switch_has_prev_state: (switch_arguments > 3).into(),
 
@@ -87,6 +97,33 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         task_cfs_rq: task.optional("se.cfs_rq"),
         task_in_iowait: task.required(&["in_iowait"])?.bit_offset,
         task_frozen: task.required(&["frozen"])?.bit_offset,
+
+        traces_reclaim: btf.tracepoint_arguments("mm_vmscan_direct_reclaim_begin").is_some().into(),
+        task_reclaim_state: task.offset("reclaim_state")?,
+        css_set_memory: controller("memory_cgrp_id"),
+        memcg_counter: structure("mem_cgroup").optional("memory"),
+        counter_usage: counter.optional("usage"),
+        counter_high: counter.optional("high"),
+        counter_max: counter.optional("max"),
+        counter_parent: counter.optional("parent"),
+        page_flags: for_pages(&page, &["flags"]),
+        page_swap_backed: swap_backed.and_then(|bit| 1_u32.checked_shl(bit)).unwrap_or(0),
+        page_mapping: for_pages(&page, &["mapping"]),
+        page_index: for_pages(&page, &["index", "__folio_index"]),
+        pages_in_2_mib_log2: 21 - procfs::page_size().ilog2(),
+        mapping_inode: for_pages(&structure("address_space"), &["host"]),
+        inode_file_system: for_pages(&inode, &["i_sb"]),
+        inode_number: for_pages(&inode, &["i_ino"]),
+        inode_generation: for_pages(&inode, &["i_generation"]),
+        bio_operation: for_pages(&bio, &["bi_opf"]),
+        bio_pages: for_pages(&bio, &["bi_io_vec"]),
+        bio_vec_page: for_pages(&structure("bio_vec"), &["bv_page"]),
+        reads_pages: reads_pages.get().into(),
+        // The first is as fresh as the run queue's clock, and the second moves at each tick.
+        rq_steal: rq
+            .required(&["prev_steal_time_rq", "prev_steal_time"])
+            .map_or(ABSENT, Member::byte_offset),
+        rq_to_system_time: super::lost::run_queue_to_system_time(btf).unwrap_or(ABSENT),
 
         signal_thread_count: structure("signal_struct").offset("nr_threads")?,
 

@@ -5,6 +5,7 @@ mod cgroups;
 pub mod host;
 mod layout;
 mod log;
+mod lost;
 mod object;
 mod placeholders;
 mod realtime;

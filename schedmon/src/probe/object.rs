@@ -24,6 +24,7 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
 pub struct Object {
     ebpf: Ebpf,
+    pub layout: Layout,
     /// Only for loading programs. It takes megabytes, so `done_loading` frees it.
     btf: Option<Btf>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -61,7 +62,7 @@ impl Object {
             loader.load(bytes).map_err(|error| refused("the eBPF maps", &anyhow!(error)))?;
         // An object that never logs has no map for it.
         let logger = EbpfLogger::init(&mut ebpf).ok();
-        Ok(Self { ebpf, btf: Some(Btf::from_sys_fs()?), logger })
+        Ok(Self { ebpf, layout, btf: Some(Btf::from_sys_fs()?), logger })
     }
 
     /// Loads and attaches the programs that are named after these tracepoints, in this order.
@@ -73,6 +74,19 @@ impl Object {
                 .load(name, btf)
                 .and_then(|()| program.attach())
                 .map_err(|error| explain(name, error))?;
+        }
+        Ok(())
+    }
+
+    /// The same for those of these tracepoints that the kernel has.
+    pub fn attach_if_present(&mut self, tracepoints: &[&str]) -> Result<()> {
+        let btf = self.btf.as_ref().context("loading is over")?;
+        for &name in tracepoints {
+            let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
+            match program.load(name, btf).and_then(|()| program.attach()) {
+                Ok(_) | Err(ProgramError::Btf(_)) => {}
+                Err(error) => return Err(explain(name, error)),
+            }
         }
         Ok(())
     }

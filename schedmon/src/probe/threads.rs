@@ -8,13 +8,14 @@ use aya::maps::{MapData, PerCpuArray, RingBuf};
 use bytemuck::Zeroable;
 use schedmon_common::GroupHasher;
 use schedmon_common::loss::{Spill, Unlogged};
+use schedmon_common::lost::LostTo;
 use schedmon_common::slot::{Listed, Report};
 use schedmon_common::waits::slow;
 
 use super::layout::possible_cpus;
 use super::object::{Object, Plain};
 use super::waits::SlowProbe;
-use super::{CgroupPaths, CpuLog, log};
+use super::{CgroupPaths, CpuLog, log, lost};
 
 /// Births come last: no slot exists before the programs that keep it are attached.
 const TRACEPOINTS: [&str; 9] = [
@@ -92,6 +93,7 @@ impl ThreadProbe {
         )?;
         let logs = CpuLog::map_all(&mut object, &capacities)?;
         object.load_iterator("poll")?;
+        object.attach_if_present(&lost::TRACEPOINTS)?;
         object.attach(&TRACEPOINTS)?;
         let slow = SlowProbe::take_from(&mut object)?;
         object.done_loading();
@@ -99,6 +101,11 @@ impl ThreadProbe {
         let (reports, spill) = (object.take_map("REPORTS")?, object.take_map("SPILL")?);
         let threads = Self { reports, spill, unlogged: object.take_map("UNLOGGED")?, object };
         Ok(Attached { threads, logs, paths, slow })
+    }
+
+    /// Which losses of running time this kernel shows.
+    pub fn measures_lost(&self) -> [bool; LostTo::COUNT] {
+        lost::measured(&self.object.layout)
     }
 
     /// Visits every live thread.

@@ -10,9 +10,11 @@
 
 mod entitlement;
 mod identity;
+mod interrupts;
 mod lifetime;
 mod log;
 mod losses;
+mod memory;
 mod poll;
 mod report;
 mod slots;
@@ -23,6 +25,7 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use schedmon_common::log::{Cpu, Length, Record};
 use schedmon_common::loss::Loss;
+use schedmon_common::lost::LostTo;
 use schedmon_common::slot::Slot;
 use schedmon_common::{GroupHash, Nanos, State, ThreadId};
 use schedmon_ebpf::kernel::{self, Switch, Task};
@@ -65,8 +68,14 @@ fn sched_switch(context: BtfTracePointContext) {
     let (outgoing, incoming) = (switch.outgoing(), switch.incoming());
     let Some(cpu) = log::cpu(number) else { return };
     let mut record = Record::at(now_on(cpu, incoming));
+    let stolen = interrupts::on_switch(incoming, &mut cpu.lost, record.time());
     match slots::find(outgoing) {
-        Some(slot) => switch_out(outgoing, slot, switch.outgoing_state(), &mut record),
+        Some(slot) => {
+            if stolen != 0 {
+                slot.totals.lost.add(LostTo::Steal, stolen);
+            }
+            switch_out(outgoing, slot, switch.outgoing_state(), &mut record);
+        }
         None => record.set_outgoing(group_without_slot(outgoing)),
     }
     if let Some(slot) = slots::find(incoming) {

@@ -9,7 +9,7 @@ use schedmon_ebpf::iter::TaskIter;
 use schedmon_ebpf::kernel::{self, Task};
 use schedmon_ebpf::waits::value;
 
-use crate::{entitlement, identity, lifetime, report, slots, slow};
+use crate::{entitlement, identity, interrupts, lifetime, memory, report, slots, slow};
 
 /// A report is too large for the stack. Only one poll runs at a time.
 #[btf_map]
@@ -46,6 +46,10 @@ fn visit(iter: &TaskIter, task: Task) {
     entitlement::note_priority(task, slot);
     entitlement::allowed_cpus(task, &mut listed.cpus);
     report::fill(task, slot, now, &mut listed.report);
+    if listed.report.state == State::Running as u16 {
+        interrupts::add_open_run(task, &mut listed.report.totals.lost);
+    }
+    memory::add_open_reclaim(task, slot, now, &mut listed.report.totals.lost);
     if is_alive(task) && iter.write(listed) {
         if slot.reported == 0 {
             slot.reported = 1;

@@ -44,7 +44,7 @@ impl GroupSums {
     pub fn blame(&mut self, holder: GroupHash, wait: Nanos) {
         let cause = holder.cause_for(self.group);
         self.counters.causes[cause as usize] += u128::from(wait);
-        if holder != self.group && matches!(cause, Cause::Own | Cause::Neighbor) {
+        if holder != self.group && matches!(cause, Cause::Own | Cause::Neighbor | Cause::Kernel) {
             self.name(holder, wait);
         }
     }

@@ -1,6 +1,9 @@
 //! `/api/v1/groups`: what each group did in a window, or since it appeared.
 
+use std::collections::BTreeMap;
+
 use schedmon_common::State;
+use schedmon_common::lost::LostTo;
 use serde::Serialize;
 
 use super::Api;
@@ -40,6 +43,8 @@ pub struct Summary {
     /// How long a time the numbers cover.
     seconds: f64,
     time: ByState<f64>,
+    /// The parts of `running` that the kernel lets us measure.
+    running_lost: BTreeMap<&'static str, f64>,
     threads: ByState<u32>,
     longest_open: ByState<f64>,
     migrations: u64,
@@ -61,7 +66,9 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Page<Summary>, Refusal> {
             pager.offer(sort.key(group), group.id.0, (group, finding));
         }
     }
-    Ok(pager.page(span.end, |(group, finding)| summary(group, finding, histograms == Some(true))))
+    Ok(pager.page(span.end, |(group, finding)| {
+        summary(group, finding, &window.lost_to, histograms == Some(true))
+    }))
 }
 
 impl Sort {
@@ -82,7 +89,12 @@ impl Sort {
     }
 }
 
-fn summary(group: &Subject, finding: Finding, with_histograms: bool) -> Summary {
+fn summary(
+    group: &Subject,
+    finding: Finding,
+    lost_to: &[LostTo],
+    with_histograms: bool,
+) -> Summary {
     let counters = &group.usage.counters;
     let histogram = |state| Some(Intervals::new(counters.histogram(state)?, true));
     Summary {
@@ -91,6 +103,10 @@ fn summary(group: &Subject, finding: Finding, with_histograms: bool) -> Summary 
         finding,
         seconds: group.span(),
         time: ByState(counters.time.map(seconds)),
+        running_lost: lost_to
+            .iter()
+            .map(|&to| (to.name(), seconds(counters.lost.to(to))))
+            .collect(),
         threads: ByState(group.threads),
         longest_open: ByState(group.longest_open.map(seconds)),
         migrations: counters.migrations,

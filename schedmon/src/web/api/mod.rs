@@ -104,6 +104,7 @@ impl Api {
         let window = |snapshot: &Snapshot, usage: &dyn Fn(&Group) -> Usage| Window {
             subjects: snapshot.groups.iter().map(|it| Subject::new(it, usage(it))).collect(),
             max_groups: snapshot.max_groups,
+            lost_to: snapshot.lost_to.clone(),
         };
         let Some(length) = length else {
             let snapshot = self.snapshot()?;

@@ -21,6 +21,7 @@ import { currentToken, forgetToken, keepToken } from "./token.js";
  * @property {Finding} finding
  * @property {number} seconds
  * @property {ByState} time
+ * @property {Record<string, number>} running_lost
  * @property {ByState} threads
  * @property {Intervals} runqueue
  * @property {Culprit[]} culprits

@@ -107,6 +107,9 @@ function verdict(group) {
       "p",
       { class: "facts" },
       figure("CPUs used", average(time.running / seconds)),
+      ...Object.entries(group.running_lost)
+        .filter(([, lost]) => finding.kind !== "idle" && lost > 0.01 * time.running)
+        .map(([to, lost]) => figure(`Of that, ${to}`, percent(lost / time.running))),
       figure("Threads waiting", average(sum(time, WAITING) / seconds)),
       figure("Median wait", duration(runqueue.p50)),
       figure("p99 wait", duration(runqueue.p99)),
