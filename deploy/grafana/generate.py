@@ -65,6 +65,27 @@ def time_by_state(scope: Scope) -> list[Panel]:
     ]
 
 
+def limits(scope: Scope) -> list[Panel]:
+    limit = f"min by ({WORKLOAD}) ({scope.select('schedmon_cpu_limit_cpus')})"
+    used = scope.rate("schedmon_state_seconds_total", 'state="running"', by=WORKLOAD)
+    throttled = scope.rate("schedmon_state_seconds_total", THROTTLED, by=WORKLOAD)
+    name = "{{pod}} {{container}} {{unit}}"
+    return [
+        graph(
+            "Use of the CPU limit",
+            "Mean use over the tightest limit, for the ten workloads that come closest to theirs.",
+            "percentunit",
+            {name: f"topk(10, {used} / {limit})"},
+        ),
+        graph(
+            "Limits that throttle",
+            "In CPUs. Bursts are throttled at any mean use; the finding says what would be enough.",
+            "short",
+            {name: f"{limit} and topk(10, {throttled} > 0)"},
+        ),
+    ]
+
+
 def runqueue(scope: Scope) -> list[Panel]:
     native, classic = scope.runqueue_histograms()
     return [
@@ -187,6 +208,7 @@ def health(scope: Scope) -> list[Panel]:
 def rows(scope: Scope) -> dict[str, list[Panel]]:
     return {
         "Time": time_by_state(scope),
+        "CPU limits": limits(scope),
         "Run queue": runqueue(scope),
         "Worst pods and units": worst(scope),
         "Culprits": culprits(scope),

@@ -40,8 +40,9 @@ impl GroupHash {
     pub const UNKNOWN: Self = Self(0);
     pub const IDLE: Self = Self(1 << OWNER_SHIFT);
 
+    /// It is the same for all threads of one pod, or of one cgroup outside a pod.
     #[inline]
-    const fn owner(self) -> u64 {
+    pub const fn owner(self) -> u64 {
         self.0 >> OWNER_SHIFT
     }
 

@@ -120,6 +120,10 @@ pub struct Layout {
     /// `ABSENT` where cgroups have no `cpu.idle`.
     pub tg_idle: u32,
     pub tg_parent: u32,
+    /// `ABSENT` without CPU quotas.
+    pub tg_quota: u32,
+    pub tg_period: u32,
+    pub tg_throttled_periods: u32,
     pub rq_clock: u32,
     pub rq_throttle_clock: u32,
     /// What to subtract from that clock, or `ABSENT`.

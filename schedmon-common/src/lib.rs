@@ -14,6 +14,7 @@ pub mod ledger;
 pub mod log;
 pub mod loss;
 pub mod lost;
+pub mod quota;
 pub mod reason;
 pub mod slot;
 mod state;

@@ -9,6 +9,7 @@ use crate::cpus::CpuSet;
 use crate::ledger::{Interval, Ledger};
 use crate::log::{Flag, Length, Record};
 use crate::lost::{Lost, Stall};
+use crate::quota::TaskGroup;
 use crate::wakeup::Wakeup;
 use crate::{GroupHash, Nanos, PerState, State, ThreadIdentity};
 
@@ -249,6 +250,7 @@ pub struct Report {
 pub struct Listed {
     pub report: Report,
     pub cpus: CpuSet,
+    pub task_group: TaskGroup,
 }
 
 impl Report {

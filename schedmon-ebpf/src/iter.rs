@@ -9,9 +9,15 @@ use crate::kernel::Task;
 /// The kernel's `bpf_iter__task`.
 #[repr(C)]
 pub struct TaskIter {
-    /// `bpf_iter_meta`, which begins with the file.
-    meta: *const *mut seq_file,
+    meta: *const Meta,
     task: Option<Task>,
+}
+
+/// The start of the kernel's `bpf_iter_meta`.
+#[repr(C)]
+struct Meta {
+    file: *mut seq_file,
+    session: u64,
 }
 
 impl TaskIter {
@@ -21,14 +27,26 @@ impl TaskIter {
         self.task
     }
 
+    /// It tells one walk over the threads from every other.
+    #[inline]
+    pub fn session(&self) -> u64 {
+        // SAFETY: `meta` is the kernel's.
+        unsafe { (*self.meta).session }
+    }
+
     /// False when the buffer is full. The kernel then drops all that this run wrote, and runs the
     /// program on this thread again.
     #[inline]
     #[must_use]
     pub fn write<T: Pod>(&self, value: &T) -> bool {
-        // SAFETY: `meta` is the kernel's, and `value` has no padding.
-        unsafe {
-            bpf_seq_write(*self.meta, core::ptr::from_ref(value).cast(), size_of::<T>() as u32) == 0
-        }
+        self.write_all(core::slice::from_ref(value))
+    }
+
+    #[inline]
+    #[must_use]
+    pub fn write_all<T: Pod>(&self, values: &[T]) -> bool {
+        let (start, bytes) = (values.as_ptr().cast(), size_of_val(values) as u32);
+        // SAFETY: `meta` is the kernel's, and the values have no padding.
+        unsafe { bpf_seq_write((*self.meta).file, start, bytes) == 0 }
     }
 }

@@ -63,6 +63,10 @@ impl Cgroup {
         }
     }
 
+    pub fn remove_quota(&self) {
+        if is_v2() { self.write("cpu.max", "max") } else { self.write("cpu.cfs_quota_us", -1) }
+    }
+
     /// 100 is the default.
     pub fn set_weight(&self, weight: u32) {
         if is_v2() {
@@ -76,9 +80,13 @@ impl Cgroup {
     pub fn throttled(&self) -> f64 {
         let (key, per_second) =
             if is_v2() { ("throttled_usec ", 1e6) } else { ("throttled_time ", 1e9) };
+        self.stat(key) / per_second
+    }
+
+    /// A number from `cpu.stat`.
+    pub fn stat(&self, key: &str) -> f64 {
         let stat = fs::read_to_string(self.file("cpu.stat")).unwrap();
-        stat.lines().find_map(|line| line.strip_prefix(key)).unwrap().parse::<f64>().unwrap()
-            / per_second
+        stat.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim().parse().unwrap()
     }
 }
 

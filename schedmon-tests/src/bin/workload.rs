@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::mpsc;
+use std::sync::{Barrier, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, hint, thread};
 
@@ -41,6 +41,7 @@ fn main() {
             spin(duration(busy));
             thread::sleep(duration(idle));
         },
+        ["bursts", count, busy, idle] => bursts(count, duration(busy), duration(idle)),
         ["ping-pong", times] => ping_pong(times),
         ["direct-read", times, path] => direct_read(times, path),
         ["vfork", micros] => vfork(duration(micros)),
@@ -140,6 +141,17 @@ fn relay(times: &str, cpu: usize) {
         });
         drop(to);
     });
+}
+
+/// Threads that each use `busy` of CPU time, however long that takes, and then rest together.
+fn bursts(count: &str, busy: Duration, idle: Duration) {
+    let barrier = Barrier::new(count.parse().unwrap());
+    let life = || loop {
+        burn(busy);
+        barrier.wait();
+        thread::sleep(idle);
+    };
+    thread::scope(|scope| repeat(count, || drop(scope.spawn::<_, ()>(life))));
 }
 
 /// Two threads that wake each other through pipes.

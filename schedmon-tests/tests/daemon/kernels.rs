@@ -23,6 +23,7 @@ const ON_EACH_KERNEL: &[&str] = &[
     "machine::a_real_time_hog",
     "machine::cpu_hotplug",
     "machine::reused_pids",
+    "quotas::",
     "regrouping::a_worker_that_hops",
     "slots::threads_that_collide",
     "states::a_yield",

@@ -15,6 +15,7 @@ mod lifetimes;
 mod log;
 mod machine;
 mod prometheus;
+mod quotas;
 mod realtime;
 mod refusals;
 mod regrouping;

@@ -1,6 +1,7 @@
 //! The findings and the alerts together, for staged troubles and for real, healthy services.
 
 mod healthy;
+mod quota;
 mod staged;
 
 use std::fs;

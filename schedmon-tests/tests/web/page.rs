@@ -67,8 +67,10 @@ fn the_throttled_and_the_contended_workload_are_found_and_explained() {
     browser.press("/capp");
     browser.await_text(".pager", "1 workload");
     follow(&browser, "#workloads td a");
-    let finding = browser.await_text("#finding", "Held back by its own CPU limit");
+    let finding = browser.await_text("#finding", "of the time awake by its limit of");
     assert!((60.0..=100.0).contains(&percent(&finding)), "{finding}");
+    browser.await_text("#quota", "CPU limit");
+    browser.await_text("#quota", "at least");
     browser.await_text("figcaption", "throttled");
     browser.await_text("tbody tr", &format!("capped {}", spinners[0].pid()));
     browser.await_text("summary", "throttled");

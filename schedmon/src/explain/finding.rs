@@ -142,7 +142,11 @@ fn sentences(losses: &Losses, named: &[&Loss]) -> String {
         text.push(format!("Lost {} of the time that it was awake.", share(losses.harm())));
     }
     for loss in named {
-        let of = if text.is_empty() { "the time that it was awake" } else { "it" };
+        let of = match (&loss.by, text.is_empty()) {
+            (Some(by), _) => &format!("the time awake by {by}"),
+            (None, true) => "the time that it was awake",
+            (None, false) => "it",
+        };
         let blame = loss.blamed.first().map_or_else(String::new, |blamed| {
             format!("; {} of that wait was {}", percent(blamed.share), blamed.phrase)
         });

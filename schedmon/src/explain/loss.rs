@@ -27,6 +27,8 @@ pub struct Loss {
     pub kind: Kind,
     /// It starts the sentence "Waited for a CPU 40 % of the time that it was awake".
     pub verb: String,
+    /// It ends the shorter sentence "Throttled 40 % of the time awake by".
+    pub by: Option<String>,
     /// All the time that went to it.
     pub seconds: f64,
     /// The part of that which a healthy workload would not have spent.
@@ -63,6 +65,7 @@ impl Loss {
         Self {
             kind,
             verb: verb.into(),
+            by: None,
             seconds,
             harm: seconds,
             floor: 0.01,

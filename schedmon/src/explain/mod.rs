@@ -16,6 +16,7 @@ mod finding;
 mod interrupts;
 mod loss;
 mod overflow;
+mod quota;
 #[cfg(test)]
 mod tests;
 mod throttling;
@@ -26,6 +27,7 @@ mod words;
 pub use self::culprits::{Culprit, culprits};
 pub use self::finding::Finding;
 use self::loss::{Loss, Losses, Unclaimed};
+pub use self::quota::{Advice, Basis};
 pub use self::window::{Subject, WAITING, Window};
 
 /// It takes the time that it explains out of [`Unclaimed`], so that no second counts twice.

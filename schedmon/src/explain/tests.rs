@@ -23,8 +23,16 @@ fn labels(name: &str) -> Arc<Labels> {
 pub fn group(name: &str, running: f64) -> Subject {
     let usage = Usage { end: nanos(60.0), ..Usage::default() };
     let (id, labels, threads) = (GroupId(1), labels(name), [1, 0, 0, 0, 0, 0, 0, 0]);
-    Subject { id, labels, usage, threads, longest_open: [0; _], is_kernel: false }
-        .spent(Running, running, 0.001)
+    Subject {
+        id,
+        labels,
+        usage,
+        threads,
+        longest_open: [0; _],
+        is_kernel: false,
+        limits: Vec::new(),
+    }
+    .spent(Running, running, 0.001)
 }
 
 impl Subject {
@@ -83,7 +91,7 @@ pub fn ranking(subjects: Vec<Subject>) -> String {
 #[test]
 fn sleeping_threads_do_not_dilute_a_wait() {
     let capped = group("capped", 38.0).spent(Throttled, 62.0, 0.06).spent(Sleeping, 9000.0, 1.0);
-    let text = "Held back by its own CPU limit 62 % of the time that it was awake.";
+    let text = "Throttled 62 % of the time awake by a CPU limit.";
     assert_eq!(alone(capped), (Kind::Throttled, text.into()));
 }
 
@@ -149,7 +157,8 @@ fn a_light_workload_is_a_victim_on_full_cpus_and_not_by_chance() {
 #[test]
 fn small_losses_add_up() {
     let nibbled = group("a", 64.0).behind("b", 9.0).spent(Throttled, 9.2, 0.05);
-    let text = "Lost 36 % of the time that it was awake. Held back by its own CPU limit 9 % of it. \
+    let text = "Lost 36 % of the time that it was awake. \
+                Throttled 9 % of the time awake by a CPU limit. \
                 Waited for a CPU 9 % of it; 100 % of that wait was behind b. \
                 Waited for I/O 9 % of it. Blocked in the kernel 9 % of it.";
     let nibbled = nibbled.spent(IoWait, 8.95, 0.05).spent(Blocked, 8.85, 0.05);

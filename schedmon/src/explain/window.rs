@@ -5,6 +5,7 @@ use std::sync::Arc;
 use schedmon_common::lost::LostTo;
 use schedmon_common::{Nanos, PerState, State, buckets};
 
+use crate::groups::quota::Limit;
 use crate::groups::{Group, GroupId, Labels, Usage};
 use crate::model::seconds;
 
@@ -32,6 +33,8 @@ pub struct Subject {
     pub longest_open: PerState<Nanos>,
     /// It has only had kernel threads.
     pub is_kernel: bool,
+    /// The CPU limits above it at the end, the tightest first.
+    pub limits: Vec<Limit>,
 }
 
 /// A subject's longest interval in some states.
@@ -45,7 +48,8 @@ impl Subject {
     /// `usage` must end at the poll that `group` is from.
     pub fn new(group: &Group, usage: Usage) -> Self {
         let Group { id, threads, longest_open, is_kernel, .. } = *group;
-        Self { id, labels: group.labels.clone(), usage, threads, longest_open, is_kernel }
+        let (labels, limits) = (group.labels.clone(), group.quotas.limits.clone());
+        Self { id, labels, usage, threads, longest_open, is_kernel, limits }
     }
 
     /// How long a time its numbers cover. It is never zero.

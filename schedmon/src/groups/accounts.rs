@@ -108,7 +108,7 @@ impl Accounts {
     }
 
     pub fn add_log(&mut self, all: Vec<GroupSums>) {
-        for GroupSums { group, counters, holders } in all {
+        for GroupSums { group, counters, holders, .. } in all {
             self.node.merge(&counters);
             if group.is_thread() {
                 let pending = self.pending(group);

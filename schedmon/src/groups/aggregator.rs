@@ -21,6 +21,7 @@ use super::counters::Counters;
 use super::labels::{Dimension, Labels};
 use super::log::LogReader;
 use super::placement::Placements;
+use super::quota::Registry;
 use super::table::{Group, GroupId, Scraped};
 use super::threads::{Thread, Threads};
 use crate::identity::{Names, Selection};
@@ -103,6 +104,7 @@ pub struct Aggregator {
     threads: Threads,
     dead: LruCache<ThreadId, ThreadIdentity, FxBuildHasher>,
     accounts: Accounts,
+    quotas: Registry,
     /// The intervals that the logs have refused, and how many records that was.
     unlogged: (Counters, u64),
     live_hashes: usize,
@@ -132,6 +134,7 @@ impl Aggregator {
                 options.max_groups,
                 options.max_neighbors,
             ),
+            quotas: Registry::default(),
             unlogged: Default::default(),
             live_hashes: 0,
             expiry: options.expiry.as_nanos() as Nanos,
@@ -199,6 +202,7 @@ impl Aggregator {
         let lost = |loss: Loss| spills.iter().map(|spill| spill.losses[loss as usize]).sum();
         self.read_unlogged(lost(Loss::LogFull))?;
         self.threads.begin_poll(spills.iter().map(|spill| spill.exited));
+        self.quotas.begin_poll(now);
         let colliding_threads = self.list_threads()?;
         self.accounts.cpu_room.measure(now)?;
         let spilled = self.threads.end_poll(now);
@@ -209,6 +213,7 @@ impl Aggregator {
         let scraped = Scraped { at: scraped.map_or(0, |scraped| scraped.at), counters: &counters };
         self.live_hashes = self.accounts.book(now, Some(&scraped));
         self.accounts.end_poll(now, now.saturating_sub(self.expiry));
+        self.quotas.end_poll(&mut self.accounts, &self.log, lost(Loss::LogFull));
 
         let Accounts { node, table, other, placements, unknown_intervals, .. } = &mut self.accounts;
         let mut node = node.clone();
@@ -243,8 +248,9 @@ impl Aggregator {
     /// It gives the number of colliding threads.
     fn list_threads(&mut self) -> Result<u32> {
         let (mut ahead, mut colliding) = (FxHashMap::default(), 0);
-        let listed = self.probe.poll(|listed| {
+        let listed = self.probe.poll(|listed, bandwidths| {
             let report = &listed.report;
+            self.quotas.add_listed(&report.identity, listed.task_group.id, bandwidths);
             colliding += u32::from(report.has(Report::COLLIDED));
             if self.threads.is_ahead(report) {
                 ahead.insert(report.identity.id, Box::new(*listed));
@@ -263,6 +269,7 @@ impl Aggregator {
     fn drain_reports(&mut self, ahead: &mut FxHashMap<ThreadId, Box<Listed>>) {
         self.probe.drain_reports(|report| {
             let identity = &report.identity;
+            self.quotas.add_passing(identity);
             if ahead.get(&identity.id).is_some_and(|listed| listed.report.epoch == report.epoch)
                 && let Some(listed) = ahead.remove(&identity.id)
             {
@@ -312,7 +319,11 @@ impl Aggregator {
     }
 }
 
-fn add_listed(threads: &mut Threads, accounts: &mut Accounts, Listed { report, cpus }: &Listed) {
+fn add_listed(
+    threads: &mut Threads,
+    accounts: &mut Accounts,
+    Listed { report, cpus, .. }: &Listed,
+) {
     let (thread, delta) = threads.observe(report);
     accounts.add_report(&report.identity, &delta, Some((thread, cpus)));
 }

@@ -17,6 +17,7 @@ mod lost;
 mod monitor;
 mod named;
 mod placement;
+pub mod quota;
 pub mod slow;
 mod table;
 mod threads;

@@ -15,6 +15,7 @@ use super::contention::BriefWaits;
 use super::counters::Counters;
 use super::culprits::Culprits;
 use super::labels::Labels;
+use super::quota::Quotas;
 
 /// The last quarter of the table is only for cgroups that have made fewer groups than this, so
 /// that one cgroup's churn of names cannot keep the others out.
@@ -54,6 +55,7 @@ pub struct Group {
     pub neighbors: Culprits,
     /// The groups of its own cgroup or pod that it waits for.
     pub siblings: Culprits,
+    pub quotas: Quotas,
     /// It has only had kernel threads.
     pub is_kernel: bool,
     pub(super) brief_waits: BriefWaits,
@@ -272,6 +274,7 @@ fn new_group(
         longest_open: [0; _],
         neighbors: Culprits::default(),
         siblings: Culprits::default(),
+        quotas: Quotas::default(),
         is_kernel: true,
         brief_waits: BriefWaits::default(),
         born_at,

@@ -7,6 +7,7 @@ use schedmon_common::culprit::Cause;
 
 use super::counters::Counters;
 use super::labels::Labels;
+use super::quota::Demands;
 use super::table::Group;
 
 #[derive(Clone, Debug, Default)]
@@ -15,6 +16,7 @@ pub struct Usage {
     pub end: Nanos,
     pub counters: Counters,
     pub culprits: Vec<NamedWait>,
+    pub demands: Demands,
 }
 
 /// The run-queue wait for one other group.
@@ -43,6 +45,13 @@ impl Usage {
                 }
             })
         });
-        Self { start, end, counters, culprits: culprits.filter(|it| it.wait > 0).collect() }
+        let demands = group.quotas.demands.since(earlier.map(|it| &it.quotas.demands));
+        Self {
+            start,
+            end,
+            counters,
+            demands,
+            culprits: culprits.filter(|it| it.wait > 0).collect(),
+        }
     }
 }

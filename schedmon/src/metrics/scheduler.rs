@@ -182,6 +182,14 @@ fn states(
         family.encode_family(&Series::State(group, state))?.encode_gauge(&age)?;
     }
 
+    let help = "The tightest CPU quota above the group, in CPUs.";
+    let mut family = encoder.encode_descriptor("schedmon_cpu_limit_cpus", help, None, Gauge)?;
+    for group in groups {
+        if let Some(limit) = group.quotas.limits.first() {
+            family.encode_family(&Series::Whole(group))?.encode_gauge(&limit.cpus())?;
+        }
+    }
+
     let help = "Times that a thread ran on another CPU than before.";
     let mut family = encoder.encode_descriptor("schedmon_migrations", help, None, Counter)?;
     groups.iter().try_for_each(|group| {

@@ -9,6 +9,7 @@ use bytemuck::Zeroable;
 use schedmon_common::GroupHasher;
 use schedmon_common::loss::{Spill, Unlogged};
 use schedmon_common::lost::LostTo;
+use schedmon_common::quota::{Bandwidth, MOST_LEVELS};
 use schedmon_common::slot::{Listed, Report};
 use schedmon_common::waits::slow;
 
@@ -108,13 +109,16 @@ impl ThreadProbe {
         lost::measured(&self.object.layout)
     }
 
-    /// Visits every live thread.
-    pub fn poll(&mut self, mut visit: impl FnMut(&Listed)) -> Result<()> {
+    /// Visits every live thread. The first of each cgroup that is under a quota comes with its
+    /// bandwidth and those of its ancestors.
+    pub fn poll(&mut self, mut visit: impl FnMut(&Listed, &[Bandwidth])) -> Result<()> {
         let mut threads = self.object.iterate("poll").context("cannot list the threads")?;
-        let mut listed = Listed::zeroed();
+        let (mut listed, mut bandwidths) = (Listed::zeroed(), [Bandwidth::zeroed(); MOST_LEVELS]);
         while !threads.fill_buf()?.is_empty() {
             threads.read_exact(bytemuck::bytes_of_mut(&mut listed))?;
-            visit(&listed);
+            let bandwidths = &mut bandwidths[..listed.task_group.levels as usize];
+            threads.read_exact(bytemuck::cast_slice_mut(bandwidths))?;
+            visit(&listed, bandwidths);
         }
         self.object.flush_log();
         Ok(())

@@ -40,6 +40,7 @@ const QUICK: &[&str] = &[
     "daemon lifetimes::a_task_in_a_container",
     "daemon lifetimes::a_zombie",
     "daemon prometheus::the_format",
+    "daemon quotas::",
     "daemon refusals::a_fit",
     "daemon refusals::another_pid",
     "daemon refusals::lockdown",

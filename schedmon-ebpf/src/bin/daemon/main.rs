@@ -16,6 +16,7 @@ mod log;
 mod losses;
 mod memory;
 mod poll;
+mod quota;
 mod report;
 mod slots;
 mod slow;

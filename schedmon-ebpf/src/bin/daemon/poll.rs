@@ -9,7 +9,7 @@ use schedmon_ebpf::iter::TaskIter;
 use schedmon_ebpf::kernel::{self, Task};
 use schedmon_ebpf::waits::value;
 
-use crate::{entitlement, identity, interrupts, lifetime, memory, report, slots, slow};
+use crate::{entitlement, identity, interrupts, lifetime, memory, quota, report, slots, slow};
 
 /// A report is too large for the stack. Only one poll runs at a time.
 #[btf_map]
@@ -45,12 +45,13 @@ fn visit(iter: &TaskIter, task: Task) {
     identity::update(task, slot, owner, now);
     entitlement::note_priority(task, slot);
     entitlement::allowed_cpus(task, &mut listed.cpus);
+    quota::read(iter, task, &mut listed.task_group);
     report::fill(task, slot, now, &mut listed.report);
     if listed.report.state == State::Running as u16 {
         interrupts::add_open_run(task, &mut listed.report.totals.lost);
     }
     memory::add_open_reclaim(task, slot, now, &mut listed.report.totals.lost);
-    if is_alive(task) && iter.write(listed) {
+    if is_alive(task) && iter.write(listed) && quota::write(iter, &listed.task_group) {
         if slot.reported == 0 {
             slot.reported = 1;
         }

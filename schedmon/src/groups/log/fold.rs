@@ -13,12 +13,15 @@ use schedmon_common::{GroupHash, Nanos, ThreadId};
 
 use super::holders::Holders;
 use super::sums::Sums;
+use crate::groups::quota::Meter;
 
 /// More than the ring of slow waits holds.
 const MOST_SLOW: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// The migrations of so many waiting threads are kept, and so many for each.
 const MOST_MIGRATING: usize = 16_384;
 const MOST_MIGRATIONS: usize = 32;
+/// Most waits are shorter than this, and say nothing about the demand on a quota.
+const SHORTEST_METERED_WAIT: Nanos = 50_000;
 
 /// What the log adds to a slow wait for a CPU.
 pub struct SlowDetails {
@@ -35,6 +38,7 @@ struct Migration {
 
 pub struct Folder {
     pub sums: Sums,
+    pub meter: Meter,
     /// By the thread and the end of its wait.
     pub slow: LruCache<(ThreadId, Nanos), SlowDetails, FxBuildHasher>,
     holders: Vec<Holders>,
@@ -57,9 +61,9 @@ impl Cursor {
     }
 
     #[inline]
-    fn place_of(&mut self, group: GroupHash, sums: &mut Sums) -> usize {
+    fn place_of(&mut self, group: GroupHash, sums: &mut Sums, meter: &Meter) -> usize {
         if group != self.group {
-            (self.group, self.place) = (group, sums.place_of(group));
+            (self.group, self.place) = (group, sums.place_of(group, meter));
         }
         self.place
     }
@@ -69,6 +73,7 @@ impl Folder {
     pub fn new(cpus: usize, sums: Sums) -> Self {
         Self {
             sums,
+            meter: Meter::new(cpus),
             slow: LruCache::with_hasher(MOST_SLOW, FxBuildHasher),
             holders: std::iter::repeat_with(Holders::default).take(cpus).collect(),
             migrations: FxHashMap::default(),
@@ -84,17 +89,34 @@ impl Folder {
         let holders = &mut self.holders[cursor.cpu];
         holders.switch(record);
         if let run @ Some(_) = record.run() {
-            let place = cursor.place_of(record.outgoing_group(), &mut self.sums);
-            self.sums.at(place).record(run);
+            let place = cursor.place_of(record.outgoing_group(), &mut self.sums, &self.meter);
+            let sums = self.sums.at(place);
+            sums.record(run);
+            if let Some(chain) = sums.chain {
+                let end = record.time();
+                self.meter.ran(chain, cursor.cpu, end.saturating_sub(record.held()), end);
+            }
         }
         if !record.incoming_group().is_thread() {
             return;
         }
-        let place = cursor.place_of(record.incoming_group(), &mut self.sums);
+        let place = cursor.place_of(record.incoming_group(), &mut self.sums, &self.meter);
         let sums = self.sums.at(place);
         sums.record(record.sleep());
         sums.record(record.throttled());
         sums.record(record.wait());
+        if let Some(chain) = sums.chain
+            && record.delay() >= SHORTEST_METERED_WAIT
+        {
+            let (end, throttled) = (record.time(), record.throttled().map_or(0, |(_, it)| it));
+            self.meter.waited(
+                chain,
+                cursor.cpu,
+                end.saturating_sub(record.delay()),
+                end,
+                throttled,
+            );
+        }
         if record.has(Flag::Migrated) || record.has(Flag::Slow) {
             self.deferred.push((cursor.cpu, *record));
         } else if let Some(span) = runqueue_wait(record) {
@@ -116,6 +138,15 @@ impl Folder {
         }
     }
 
+    /// A thread that has a CPU to itself leaves no record for as long as it runs.
+    pub fn meter_open_runs(&mut self, now: Nanos) {
+        for (cpu, (group, since)) in self.holders.iter().map(Holders::current).enumerate() {
+            if let Some(chain) = self.meter.chain_of(group) {
+                self.meter.ran(chain, cpu, since, now);
+            }
+        }
+    }
+
     /// For when every log has been read up to one instant.
     pub fn finish_pass(&mut self) {
         let mut deferred = std::mem::take(&mut self.deferred);
@@ -130,7 +161,7 @@ impl Folder {
         let migrations = self.take_migrations(record);
         let Some((mut from, end)) = runqueue_wait(record) else { return };
         let (place, is_slow) =
-            (self.sums.place_of(record.incoming_group()), record.has(Flag::Slow));
+            (self.sums.place_of(record.incoming_group(), &self.meter), record.has(Flag::Slow));
         let (sums, mut holders) = (self.sums.at(place), FxHashMap::default());
         let mut blame = |holder, wait| {
             sums.blame(holder, wait);

@@ -55,6 +55,11 @@ impl Holders {
         self.current = record.incoming_group();
     }
 
+    /// Who has the CPU, and since when.
+    pub fn current(&self) -> (GroupHash, Nanos) {
+        (self.current, self.runs.last().map_or(0, |run| run.end))
+    }
+
     #[inline]
     fn push(&mut self, end: Nanos, group: GroupHash) {
         let last = self.runs.last_mut().expect("the first run is never removed");

@@ -18,6 +18,7 @@ pub use self::fold::SlowDetails;
 use self::fold::{Cursor, Folder};
 use self::sums::Sums;
 pub use self::sums::{GroupSums, Holder};
+use crate::groups::quota::{Demand, Plan};
 use crate::os::clock;
 use crate::probe::CpuLog;
 
@@ -68,6 +69,14 @@ impl LogReader {
         std::mem::replace(&mut reader.folder.sums, next).into_groups()
     }
 
+    /// Measures these quotas from now on, and gives the demand on each since the last call.
+    pub fn follow_quotas(&self, plan: Plan, now: Nanos, had_gaps: bool) -> Vec<Demand> {
+        let folder = &mut lock(&self.0).folder;
+        let demands = folder.meter.follow(plan, now, had_gaps);
+        folder.sums.find_chains(&folder.meter);
+        demands
+    }
+
     pub fn needs_collecting(&self) -> bool {
         lock(&self.0).folder.sums.is_half_full()
     }
@@ -85,6 +94,7 @@ impl LogReader {
 impl Reader {
     /// Reads every log up to the newest record that any has now.
     fn read(&mut self) {
+        let start = clock::monotonic();
         let backlogs = self.logs.iter().map(|log| (log, log.backlog()));
         let backlogs = backlogs.filter(|&(_, backlog)| backlog > 0);
         let (mut fill, mut horizon) = (0.0_f64, 0);
@@ -101,6 +111,10 @@ impl Reader {
             let next = ahead.map(|record| record.time()).fold(horizon, Nanos::min);
             until = if next > until { next } else { horizon };
             self.pass(until);
+        }
+        // A log that is nearly full may have refused the record that ends a run.
+        if fill < 0.5 {
+            self.folder.meter_open_runs(start);
         }
     }
 

@@ -5,6 +5,7 @@ use schedmon_common::culprit::Cause;
 use schedmon_common::{GroupHash, Nanos, State};
 
 use crate::groups::Counters;
+use crate::groups::quota::{Chain, Meter};
 
 /// How many other groups a group's wait is divided among between two polls. One that causes more
 /// than this share of it keeps its place, whatever the others do.
@@ -15,6 +16,8 @@ pub struct GroupSums {
     /// Only the histograms and the causes.
     pub counters: Counters,
     pub holders: Vec<Holder>,
+    /// The quotas above it, so that a record needs no lookup to find that there are none.
+    pub chain: Chain,
 }
 
 #[derive(Clone, Copy)]
@@ -28,7 +31,7 @@ pub struct Holder {
 
 impl GroupSums {
     fn new(group: GroupHash) -> Self {
-        Self { group, counters: Counters::default(), holders: Vec::new() }
+        Self { group, chain: None, counters: Counters::default(), holders: Vec::new() }
     }
 
     #[inline]
@@ -80,23 +83,28 @@ impl Sums {
     }
 
     #[inline]
-    pub fn place_of(&mut self, group: GroupHash) -> usize {
-        self.places.get(&group).copied().unwrap_or_else(|| self.add(group))
+    pub fn place_of(&mut self, group: GroupHash, meter: &Meter) -> usize {
+        self.places.get(&group).copied().unwrap_or_else(|| self.add(group, meter))
     }
 
     #[cold]
-    fn add(&mut self, group: GroupHash) -> usize {
+    fn add(&mut self, group: GroupHash, meter: &Meter) -> usize {
         if self.groups.len() > self.most {
             return 0;
         }
         self.places.insert(group, self.groups.len());
-        self.groups.push(GroupSums::new(group));
+        self.groups.push(GroupSums { chain: meter.chain_of(group), ..GroupSums::new(group) });
         self.groups.len() - 1
     }
 
     #[inline]
     pub fn at(&mut self, place: usize) -> &mut GroupSums {
         &mut self.groups[place]
+    }
+
+    /// For when the meter has a new plan.
+    pub fn find_chains(&mut self, meter: &Meter) {
+        self.groups.iter_mut().for_each(|sums| sums.chain = meter.chain_of(sums.group));
     }
 
     pub fn into_groups(self) -> Vec<GroupSums> {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Api;
 use super::json::{ByState, Intervals, seconds};
 use super::query::{Key, Page, Query};
-use crate::explain::{self, Culprit, Finding, Subject, WAITING};
+use crate::explain::{self, Advice, Basis, Culprit, Finding, Subject, WAITING};
 use crate::groups::{GroupId, Named};
 use crate::web::refusal::Refusal;
 
@@ -50,8 +50,34 @@ pub struct Summary {
     migrations: u64,
     runqueue: Intervals,
     culprits: Vec<Culprit>,
+    quota: Option<Quota>,
     #[serde(skip_serializing_if = "Option::is_none")]
     histograms: Option<ByState<Option<Intervals>>>,
+}
+
+/// The tightest limit above a group. The advice is for all tasks under that limit.
+#[derive(Serialize)]
+struct Quota {
+    cgroup: String,
+    limit_cpus: f64,
+    period_seconds: f64,
+    enough_cpus: Option<f64>,
+    /// `enough_cpus` is only a lower bound.
+    at_least: bool,
+}
+
+impl Quota {
+    fn of(group: &Subject) -> Option<Self> {
+        let limit = group.limits.first()?;
+        let advice = Advice::new(group, limit);
+        Some(Self {
+            cgroup: limit.path.to_string(),
+            limit_cpus: limit.cpus(),
+            period_seconds: seconds(limit.period),
+            enough_cpus: advice.map(|advice| f64::from(advice.enough) / 1e3),
+            at_least: advice.is_some_and(|advice| advice.basis != Basis::Bursts),
+        })
+    }
 }
 
 pub fn answer(api: &Api, mut query: Query) -> Result<Page<Summary>, Refusal> {
@@ -112,6 +138,7 @@ fn summary(
         migrations: counters.migrations,
         runqueue: Intervals::runqueue(counters, false),
         culprits: explain::culprits(&group.usage),
+        quota: Quota::of(group),
         histograms: with_histograms.then(|| ByState::new(histogram)),
     }
 }

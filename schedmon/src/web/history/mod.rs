@@ -61,7 +61,7 @@ impl Tracks {
         let (start, end) = (self.latest.at, snapshot.at);
         let mut counters = snapshot.node.clone();
         counters.subtract(&self.latest.node);
-        self.node.push(&Usage { start, end, counters, culprits: Vec::new() }, NODE_BYTES);
+        self.node.push(&Usage { start, end, counters, ..Usage::default() }, NODE_BYTES);
 
         self.groups.retain(|&id, _| snapshot.group(id).is_some());
         for group in &snapshot.groups {

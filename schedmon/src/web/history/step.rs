@@ -2,6 +2,7 @@
 
 use schedmon_common::{Nanos, buckets};
 
+use crate::groups::quota::Demands;
 use crate::groups::{Counters, NamedWait, Usage};
 
 /// A [`Usage`] in some tens to hundreds of bytes.
@@ -11,6 +12,7 @@ pub struct Step {
     /// For each counter above zero, the distance from the last such and the value, in LEB128.
     counters: Box<[u8]>,
     culprits: Box<[NamedWait]>,
+    demands: Demands,
 }
 
 /// What the allocator adds to each of a step's two blocks, at most.
@@ -29,6 +31,7 @@ impl Step {
                 position += distance as usize;
                 add(&mut sum.counters, position, value);
             }
+            sum.demands.merge(&step.demands);
             for culprit in &step.culprits {
                 let is_same =
                     |it: &&mut NamedWait| it.cause == culprit.cause && it.labels == culprit.labels;
@@ -53,11 +56,16 @@ impl Step {
             end: usage.end,
             counters: bytes[..].into(),
             culprits: usage.culprits[..].into(),
+            demands: usage.demands.clone(),
         }
     }
 
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.counters.len() + size_of_val(&*self.culprits) + 2 * BLOCK_OVERHEAD
+        size_of::<Self>()
+            + self.demands.bytes()
+            + self.counters.len()
+            + size_of_val(&*self.culprits)
+            + 2 * BLOCK_OVERHEAD
     }
 }
 

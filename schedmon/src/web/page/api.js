@@ -9,6 +9,7 @@ import { currentToken, forgetToken, keepToken } from "./token.js";
  * @typedef {{name: string, place: string, labels: Record<string, string>}} Named
  * @typedef {{cause: string, group: Named | null, seconds: number, share: number}} Culprit
  * @typedef {{kind: string, text: string, remedy: string | null, rank: number | null}} Finding
+ * @typedef {{cgroup: string, limit_cpus: number, period_seconds: number, enough_cpus: number | null, at_least: boolean}} Quota
  * @typedef {Named & {id: number, seconds: number, finding: Finding}} Troubled
  * @typedef {{total: number, count: number, longest: number, when: string | null}} Ledger
  * @typedef {{start: string, seconds: number, time: ByState, runqueue: Intervals}} Step
@@ -25,6 +26,7 @@ import { currentToken, forgetToken, keepToken } from "./token.js";
  * @property {ByState} threads
  * @property {Intervals} runqueue
  * @property {Culprit[]} culprits
+ * @property {Quota | null} quota
  * @property {Record<State, Intervals | null>} [histograms]
  * @typedef {Named & Numbers} Group
  */

@@ -6,7 +6,7 @@
 import { get } from "./api.js";
 import { Histogram, Timeline } from "./charts.js";
 import { fill, h } from "./dom.js";
-import { NOTHING, average, clock, counted, duration, percent } from "./format.js";
+import { NOTHING, average, clock, count, counted, duration, percent } from "./format.js";
 import {
   AWAKE,
   CAUSES,
@@ -84,6 +84,21 @@ function longestWait({ states }) {
 }
 
 /** @param {Group} group */
+function limit({ quota, labels }) {
+  if (!quota) return false;
+  const { cgroup, limit_cpus, period_seconds, enough_cpus, at_least } = quota;
+  return h(
+    "p",
+    { class: "facts", id: "quota" },
+    figure("CPU limit", count(limit_cpus)),
+    enough_cpus !== null &&
+      figure(at_least ? "Needs at least" : "Would be enough", count(enough_cpus)),
+    figure("Period", duration(period_seconds)),
+    cgroup !== labels.cgroup && figure("Shared by all in", cgroup),
+  );
+}
+
+/** @param {Group} group */
 function verdict(group) {
   const { finding, time, seconds, threads, runqueue } = group;
   const entry = (/** @type {State} */ state) =>
@@ -114,6 +129,7 @@ function verdict(group) {
       figure("Median wait", duration(runqueue.p50)),
       figure("p99 wait", duration(runqueue.p99)),
     ),
+    limit(group),
   );
 }
 
