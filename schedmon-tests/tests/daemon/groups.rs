@@ -112,7 +112,7 @@ fn one_cgroup_s_churn_of_names_leaves_room_for_a_newcomer() {
 }
 
 #[test]
-fn counters_exist_from_zero_and_a_lean_group_has_at_most_55_series() {
+fn counters_exist_from_zero_and_a_lean_group_has_at_most_57_series() {
     require!(Root);
     let cgroups: Vec<Cgroup> = (0..6).map(|number| Cgroup::new(&format!("lean{number}"))).collect();
     let daemon = Daemon::start(&[
