@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::chown;
 use std::process::{Command, Stdio};
+use std::thread::available_parallelism;
 
 use nix::sys::signal::Signal;
-use schedmon_tests::{Cgroup, Process, eventually, output_of, require};
+use schedmon_tests::{Cgroup, Process, eventually, output_of, require, workload};
 use tempfile::TempDir;
 
 use crate::Watch;
@@ -81,6 +82,18 @@ fn postgresql_under_pgbench() {
     output_of(&mut run(&site.client, "pgbench", "--initialize --scale=2"));
     output_of(Command::new("sync").arg("--file-system").arg(site.folder.path()));
     let _client = Process::spawn(&mut run(&site.client, "pgbench", "-n -N -c20 -R900 -T600"));
+    site.assert_healthy(2000.0);
+
+    // Batch work that takes every spare cycle leaves it as healthy as it was.
+    let batch = site.parent.child("batch");
+    fs::write(batch.file("cpu.idle"), "1").unwrap();
+    let soak = |_| {
+        let mut spinner = workload("batch", &["spin"]);
+        batch.add(spinner.pid());
+        spinner.go();
+        spinner
+    };
+    let _spinners: Vec<_> = (0..available_parallelism().unwrap().get()).map(soak).collect();
     site.assert_healthy(2000.0);
 }
 

@@ -108,6 +108,23 @@ fn the_throttled_and_the_contended_workload_are_found_and_explained() {
 }
 
 #[test]
+fn every_finding_can_be_reached_in_the_daemon_s_order() {
+    require!(Root, Program("chromium"), Program("chromedriver"));
+    let cgroup = Cgroup::new("cards");
+    cgroup.set_quota(2);
+    let daemon = daemon(&["--cgroups", &cgroup.path, "--max-groups", "4"]);
+    let browser = open(&daemon);
+    browser.await_text(".findings article.fine", "No workload has waited much");
+    let _spinners = ["a", "b", "c", "d", "e"].map(|name| start_in(&cgroup, name, &["spin"]));
+    browser.await_text(".more", "more finding");
+    assert_eq!(browser.texts(".findings article").len(), 3);
+    follow(&browser, ".more a");
+    let last = browser.await_text(".findings article.overflow:last-child", "(other)");
+    assert!(last.contains("Raise --max-groups") && !last.contains("CPU limit"), "{last}");
+    assert_eq!(browser.errors(), serde_json::json!([]));
+}
+
+#[test]
 fn a_name_that_is_markup_stays_text_and_a_slow_wait_shows_its_stack() {
     require!(Root, Program("chromium"), Program("chromedriver"));
     let parent = Cgroup::new("markup");

@@ -65,7 +65,20 @@ pub fn settle<'a>(groups: &mut [Losses<'a>]) -> Vec<Vec<Victim<'a>>> {
             victims.clear();
         }
     }
+    let is_cause = |blamed: &Blamed| position(blamed).is_some_and(|it| !victims[it].is_empty());
+    for loss in groups.iter_mut().flat_map(|losses| &mut losses.all) {
+        put_cause_first(&mut loss.blamed, is_cause);
+    }
     victims
+}
+
+/// The victims of one hog also queue behind each other. Naming one of them would mislead.
+fn put_cause_first(blamed: &mut [Blamed], is_cause: impl Fn(&Blamed) -> bool) {
+    if let Some(cause) = blamed.iter().position(is_cause)
+        && blamed[cause].share >= blamed[0].share / 2.0
+    {
+        blamed[..=cause].rotate_right(1);
+    }
 }
 
 fn is_held_up(groups: &[Losses], harms: &Harms, (victim, culprit): (usize, usize)) -> bool {

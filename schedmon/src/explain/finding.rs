@@ -153,9 +153,10 @@ fn sentences(losses: &Losses, named: &[&Loss]) -> String {
         text.push(format!("{} {} of {of}{blame}.", loss.verb, share(loss.seconds)));
         if loss.is_stall() {
             let length = duration(loss.longest.seconds);
-            text.push(match loss.longest.is_open {
-                true => format!("One wait has lasted {length} so far."),
-                false => format!("One wait lasted {length}."),
+            text.push(if loss.longest.is_open {
+                format!("One wait has lasted {length} so far.")
+            } else {
+                format!("One wait lasted {length}.")
             });
         }
         text.extend(loss.notes.iter().cloned());

@@ -118,6 +118,18 @@ fn the_victims_come_first_though_the_hog_waits_for_as_many_seconds() {
 }
 
 #[test]
+fn a_victim_names_the_hog_before_a_fellow_victim() {
+    let all = vec![
+        group("tiny", 1.0).behind("web", 1.2).behind("hog", 0.8).periodic(),
+        group("web", 6.0).behind("hog", 6.0).behind("tiny", 0.1).periodic(),
+        group("hog", 53.0).behind("web", 6.0).behind("tiny", 1.0),
+    ];
+    let (_, Finding { text, remedy, .. }) = judge(all).remove(0);
+    assert!(text.ends_with("40 % of that wait was behind hog."), "{text}");
+    assert!(remedy.unwrap().ends_with("move hog."));
+}
+
+#[test]
 fn a_hog_s_many_threads_do_not_make_it_the_victim() {
     let hog = |wait| group("hog", 30.0).behind("hog", 210.0).behind("web", wait);
     let light = group("web", 1.0).behind("hog", 1.0).periodic();
