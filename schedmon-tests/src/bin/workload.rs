@@ -3,7 +3,6 @@
 //! It takes NAME as its task name, prints `ready`, and waits for a line on stdin. Then it does its
 //! work, prints `done` and sleeps until stdin closes, so that its counters can be read.
 
-use std::collections::HashSet;
 use std::ffi::CString;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -12,7 +11,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::{Barrier, mpsc};
+use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 use std::{env, hint, thread};
 
@@ -20,7 +19,7 @@ use nix::sched::{CloneFlags, clone, sched_yield};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::sys::wait::waitpid;
-use nix::unistd::{ForkResult, fork, gettid};
+use nix::unistd::{ForkResult, fork};
 
 fn main() {
     prctl::set_pdeathsig(Signal::SIGKILL).unwrap();
@@ -46,10 +45,7 @@ fn main() {
         ["direct-read", times, path] => direct_read(times, path),
         ["vfork", micros] => vfork(duration(micros)),
         ["threads", count, times, micros] => threads(count, times, duration(micros)),
-        ["crowd", count] => crowd(count.parse().unwrap(), 0, usize::MAX),
-        ["crowd", count, colliding, slots] => {
-            crowd(count.parse().unwrap(), colliding.parse().unwrap(), slots.parse().unwrap());
-        }
+        ["crowd", count] => crowd(count.parse().unwrap()),
         ["fork", times] => repeat(times, || fork_and_reap(|| {})),
         ["fork", times, name] => {
             let name = CString::new(name).unwrap();
@@ -205,41 +201,21 @@ fn threads(count: &str, times: &str, length: Duration) {
 }
 
 /// Threads that each sleep a random 100 to 250 ms, for ever.
-///
-/// In a table of `slots` places that is indexed by tid, `colliding` of them find their place taken
-/// by another. A thread whose tid does not fit that plan exits at once.
-fn crowd(count: usize, colliding: usize, slots: usize) {
-    let mut taken = HashSet::new();
-    let (mut collisions, mut waiting) = (0, Vec::new());
-    while taken.len() + collisions < count {
-        let (tell_tid, tid) = mpsc::channel();
-        let (tell_to_start, start) = mpsc::channel();
+fn crowd(count: usize) {
+    // They start together, or on a slow machine the first would hold up the making of the rest.
+    let all_made = Arc::new(Barrier::new(count + 1));
+    for _ in 0..count {
+        let all_made = Arc::clone(&all_made);
         let life = move || {
-            tell_tid.send(gettid().as_raw() as usize).unwrap();
-            if start.recv().is_ok() {
-                let random = RandomState::new();
-                for turn in 0_u64.. {
-                    thread::sleep(Duration::from_micros(100_000 + random.hash_one(turn) % 150_000));
-                }
+            all_made.wait();
+            let random = RandomState::new();
+            for turn in 0..u64::MAX {
+                thread::sleep(Duration::from_micros(100_000 + random.hash_one(turn) % 150_000));
             }
         };
         thread::Builder::new().name("worker".into()).stack_size(64 << 10).spawn(life).unwrap();
-        let slot = tid.recv().unwrap() % slots;
-        let stays = if taken.contains(&slot) {
-            let is_wanted = collisions < colliding;
-            collisions += usize::from(is_wanted);
-            is_wanted
-        } else {
-            taken.len() < count - colliding && taken.insert(slot)
-        };
-        if stays {
-            waiting.push(tell_to_start);
-        }
     }
-    // They start only now, or on a slow machine the first would hold up the making of the rest.
-    for thread in waiting {
-        thread.send(()).unwrap();
-    }
+    all_made.wait();
 }
 
 fn fork_and_reap(in_child: impl FnOnce()) {

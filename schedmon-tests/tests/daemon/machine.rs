@@ -163,8 +163,8 @@ fn reused_pids_inherit_nothing() {
     assert!(daemon.scrape().sum(TIME, &[]) < 3.0 * started.elapsed().as_secs_f64());
 }
 
-/// The records are charged to the memory cgroup of whoever made their map. The daemon is moved
-/// out of it, and the cgroup is then allowed nothing more.
+/// With a table of one slot, threads get theirs in task storage. That is charged to the memory cgroup
+/// of whoever made its map. The daemon is moved out of it, and it is then allowed nothing more.
 #[test]
 #[ignore = "only in a virtual machine"]
 fn failed_allocations_are_counted_and_made_up_for() {
@@ -174,8 +174,14 @@ fn failed_allocations_are_counted_and_made_up_for() {
     let join = format!(r#"echo $$ >{} && exec "$0" "$@""#, cgroup.file("cgroup.procs").display());
     let mut command = Command::new("sh");
     command.args(["-c", &join]).arg(schedmon_tests::binary("schedmon"));
-    let daemon =
-        Daemon::start_with(command.args(["--group-by", "thread", "--filter", "worker", "-v"]));
+    let daemon = Daemon::start_with(command.args([
+        "--group-by",
+        "thread",
+        "--filter",
+        "worker",
+        "--thread-slots=1",
+        "-v",
+    ]));
     fs::write("/sys/fs/cgroup/cgroup.procs", daemon.process.pid().to_string()).unwrap();
     fs::write(cgroup.file("memory.max"), "0").unwrap();
 
@@ -188,7 +194,7 @@ fn failed_allocations_are_counted_and_made_up_for() {
         starved.sum(LOST, &[("reason", "record_allocation")]) > 0.0
             && starved.sum_or_zero("schedmon_threads", &[]) < 300.0
     );
-    assert!(daemon.log().contains("no memory for the record of thread"));
+    assert!(daemon.log().contains("no memory for the slot of thread"));
 
     fs::write(cgroup.file("memory.max"), "max").unwrap();
     let fed = eventually("their records", || {

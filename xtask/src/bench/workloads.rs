@@ -13,10 +13,8 @@ use schedmon_tests::{Process, eventually, workload};
 use crate::shell::Run;
 
 const CROWD: &str = "10000";
-/// With tids scattered over a large `pid_max`, 7 % of the crowd collide in the default table. Tids
-/// may end at 32,768 here, so the same share is made to collide in a smaller one.
-const COLLIDING: &str = "700";
-const SMALL_TABLE: &str = "16384";
+/// A table of slots in which 7 % of the crowd find no place. The daemon's own count is printed.
+const SMALL_TABLE: &str = "9400";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Workload {
@@ -50,8 +48,7 @@ impl Workload {
                 redis_port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
                 Some(redis_server(redis_port))
             }
-            Self::Crowd => Some(crowd(&[])?),
-            Self::Collisions => Some(crowd(&[COLLIDING, SMALL_TABLE])?),
+            Self::Crowd | Self::Collisions => Some(crowd()?),
         };
         Ok(Started { workload: self, redis_port, _background: background })
     }
@@ -110,8 +107,8 @@ fn redis_server(port: u16) -> Process {
     server
 }
 
-fn crowd(collisions: &[&str]) -> Result<Process> {
-    let mut crowd = workload("crowd", &[&["crowd", CROWD], collisions].concat());
+fn crowd() -> Result<Process> {
+    let mut crowd = workload("crowd", &["crowd", CROWD]);
     crowd.go();
     ensure!(crowd.read_line() == "done", "the crowd did not start");
     Ok(crowd)
