@@ -5,13 +5,12 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::btf_maps::LruHashMap;
-use aya_ebpf::helpers::bpf_probe_read_kernel;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use aya_ebpf::macros::btf_map;
 use schedmon_common::cgroup::{CONTAINER_ID_DIGITS, CgroupId, MAX_DEPTH, Node, is_plain_unit};
 use schedmon_common::layout::ABSENT;
 
-use crate::kernel::{Object, Task};
+use crate::kernel::{Address, Task};
 use crate::layout;
 
 /// User space sizes this, and reads a node when it first meets its id.
@@ -23,20 +22,69 @@ const UNIFIED: u32 = 0;
 
 static EMPTY: Node = Node { parent: CgroupId::NONE, owner: CgroupId::NONE, name: [0; _] };
 
+/// A thread's cgroup. Each question about it is a global function.
 #[derive(Clone, Copy)]
-pub struct Cgroup(Object);
+pub struct Cgroup {
+    task: u64,
+}
 
 impl Cgroup {
+    #[inline]
+    pub fn of(task: Task) -> Self {
+        Self { task: task.address() }
+    }
+
+    #[inline]
+    pub fn id(self) -> CgroupId {
+        CgroupId(cgroup_id(self.task))
+    }
+
+    /// See [`KernelCgroup::publish`].
+    #[inline]
+    pub fn publish(self) -> CgroupId {
+        CgroupId(cgroup_publish(self.task))
+    }
+
+    /// See [`KernelCgroup::owner`].
+    #[inline]
+    pub fn owner(self) -> CgroupId {
+        CgroupId(cgroup_owner(self.task))
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn cgroup_id(task: u64) -> u64 {
+    KernelCgroup::of(Address(task)).id().0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn cgroup_publish(task: u64) -> u64 {
+    KernelCgroup::of(Address(task)).publish().0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn cgroup_owner(task: u64) -> u64 {
+    KernelCgroup::of(Address(task)).owner().0
+}
+
+/// The kernel's `struct cgroup`.
+#[derive(Clone, Copy)]
+struct KernelCgroup(Address);
+
+impl KernelCgroup {
     /// The cgroup that says whose task this is, among its v2, `pids` and `cpu` cgroups.
     /// `identity/hierarchies.rs` in user space states the rule, and applies it to paths.
     #[inline]
-    pub fn of(task: Task) -> Self {
-        let set: Object = task.field(layout!(task_cgroups));
+    fn of(task: Address) -> Self {
+        let set: Address = task.field(layout!(task_cgroups));
         let or_that_of = |best: Self, controller: u32| {
             if controller == ABSENT {
                 return best;
             }
-            let other = Self(set.field::<Object>(controller).field(layout!(css_cgroup)));
+            let other = Self(set.field::<Address>(controller).field(layout!(css_cgroup)));
             if other.replaces(best) { other } else { best }
         };
         let unified = Self(set.field(layout!(css_set_default)));
@@ -50,11 +98,7 @@ impl Cgroup {
             return false;
         }
         level > best_level
-            || was_moved_apart(
-                self.directory_address(),
-                best.directory_address(),
-                best_level - level,
-            ) != 0
+            || was_moved_apart(self.directory().0, best.directory().0, best_level - level) != 0
     }
 
     #[inline]
@@ -63,30 +107,24 @@ impl Cgroup {
     }
 
     #[inline]
-    fn directory(self) -> Object {
+    fn directory(self) -> Address {
         self.0.field(layout!(cgroup_kn))
-    }
-
-    /// A global function takes only numbers, and the verifier knows [`Self::directory`] as a pointer.
-    #[inline]
-    fn directory_address(self) -> u64 {
-        read(self.0.address(), layout!(cgroup_kn))
     }
 
     /// Changes when a v1 cgroup or one of its ancestors is renamed. The cgroup then has a new id,
     /// and its threads are seen to have moved.
     #[inline]
     fn path_hash(self, hierarchy: u32) -> u32 {
-        if hierarchy == UNIFIED { 0 } else { sum_of_name_hashes(self.directory_address()) }
+        if hierarchy == UNIFIED { 0 } else { sum_of_name_hashes(self.directory().0) }
     }
 
     #[inline]
     fn hierarchy(self) -> u32 {
-        self.0.field::<Object>(layout!(cgroup_root)).field(layout!(root_hierarchy_id))
+        self.0.field::<Address>(layout!(cgroup_root)).field(layout!(root_hierarchy_id))
     }
 
     #[inline]
-    pub fn id(self) -> CgroupId {
+    fn id(self) -> CgroupId {
         let (hierarchy, directory) = (self.hierarchy(), self.directory());
         id_of(hierarchy, directory, self.path_hash(hierarchy))
     }
@@ -94,7 +132,7 @@ impl Cgroup {
     /// Makes sure that user space can look its path up, and gives its pod's cgroup, or else
     /// itself. The first call for a cgroup walks to the root, so keep it off the hot path.
     #[inline]
-    pub fn publish(self) -> CgroupId {
+    fn publish(self) -> CgroupId {
         let (hierarchy, directory) = (self.hierarchy(), self.directory());
         let path_hash = self.path_hash(hierarchy);
         match known(id_of(hierarchy, directory, path_hash)) {
@@ -105,14 +143,13 @@ impl Cgroup {
 
     /// The same for a cgroup that has been published, with one lookup at most.
     #[inline]
-    pub fn owner(self) -> CgroupId {
+    fn owner(self) -> CgroupId {
         let id = self.id();
         known(id).map(|node| node.owner).filter(|&owner| owner != CgroupId::NONE).unwrap_or(id)
     }
 
     #[inline(never)]
     fn publish_path(self, mut path_hash: u32) -> CgroupId {
-        // Read once: Linux 6.12's verifier searches all of BTF at each such load of each turn.
         let (hierarchy, mut directory) = (self.hierarchy(), self.directory());
         let own = id_of(hierarchy, directory, path_hash);
         let renamable = if hierarchy == UNIFIED { 0 } else { u32::MAX };
@@ -123,7 +160,7 @@ impl Cgroup {
             #[expect(clippy::needless_borrows_for_generic_args)]
             let _ = CGROUPS.insert(id, &EMPTY, BPF_NOEXIST.into());
             let Some(node) = known(id) else { break };
-            let name = directory.field::<Object>(layout!(kn_name)).address() as *const _;
+            let name = directory.field::<Address>(layout!(kn_name)).address() as *const _;
             // SAFETY: it writes no more than the buffer's size.
             let with_nul =
                 unsafe { bpf_probe_read_kernel_str(node.name.as_mut_ptr().cast(), 256, name) };
@@ -149,7 +186,7 @@ impl Cgroup {
 }
 
 #[inline]
-fn id_of(hierarchy: u32, directory: Object, path_hash: u32) -> CgroupId {
+fn id_of(hierarchy: u32, directory: Address, path_hash: u32) -> CgroupId {
     CgroupId::new(hierarchy, directory.field(layout!(kn_id)), path_hash)
 }
 
@@ -210,13 +247,9 @@ fn names_plain_unit(directory: u64) -> bool {
     is_plain_unit(length as usize, ending.to_le_bytes())
 }
 
-/// A field of a kernel structure, or zero. In a loop this is much quicker to verify than a load
-/// through an [`Object`].
 #[inline]
-fn read<T: Default>(address: u64, offset: u32) -> T {
-    // SAFETY: the helper fails on a bad address.
-    unsafe { bpf_probe_read_kernel(address.wrapping_add(offset.into()) as *const T) }
-        .unwrap_or_default()
+fn read<T: Copy>(address: u64, offset: u32) -> T {
+    Address(address).field(offset)
 }
 
 #[inline]

@@ -85,6 +85,34 @@ impl Object {
     }
 }
 
+/// A kernel structure that the verifier has lost track of, as in a global function.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Address(pub u64);
+
+impl Address {
+    /// `T` is an integer or an [`Address`].
+    #[inline]
+    pub fn field<T: Copy>(self, offset: u32) -> T {
+        let word = read_word(self.0.wrapping_add(offset.into()));
+        // SAFETY: any bits are such a `T`, and on a little-endian machine it starts the word.
+        unsafe { core::mem::transmute_copy(&word) }
+    }
+
+    #[inline]
+    pub fn address(self) -> u64 {
+        self.0
+    }
+}
+
+/// A pointer's address as a number, which the verifier no longer takes for a pointer. It costs a
+/// helper's call.
+#[inline]
+pub fn as_number(address: u64) -> u64 {
+    // SAFETY: it reads a word of this function's own.
+    unsafe { bpf_probe_read_kernel(&raw const address) }.unwrap_or(0)
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Task(NonNull<u8>);
@@ -100,6 +128,12 @@ impl Task {
     pub fn from_ptr(task: *const u8) -> Self {
         // SAFETY: the kernel passes no null task, and the verifier would refuse a use of one.
         Self(unsafe { NonNull::new_unchecked(task.cast_mut()) })
+    }
+
+    /// For a global function, which can take no pointer to a task.
+    #[inline]
+    pub fn address(self) -> u64 {
+        as_number(self.0.as_ptr() as u64)
     }
 
     #[inline]

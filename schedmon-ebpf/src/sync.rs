@@ -16,6 +16,14 @@ pub fn write_once<T: Copy>(place: &mut T, value: T) {
     unsafe { core::ptr::write_volatile(place, value) }
 }
 
+/// Makes the compiler store what it holds of `place`, and load it again when it next needs it. The
+/// verifier knows nothing of a value that has been through a map, so its paths merge here.
+#[inline]
+pub fn reload<T>(place: &mut T) {
+    // SAFETY: it emits nothing.
+    unsafe { core::arch::asm!("", in("r1") core::ptr::from_mut(place), options(nostack)) }
+}
+
 /// Keeps the compiler from moving memory accesses across it. On x86 the CPU keeps their order too.
 #[inline]
 pub fn barrier() {

@@ -13,7 +13,8 @@ use schedmon_common::Nanos;
 use schedmon_common::layout::ABSENT;
 use schedmon_common::slot::ThrottleMark;
 
-use crate::kernel::{Object, Task, read_word};
+use crate::global::argument;
+use crate::kernel::{Address, Object, Task, as_number, read_word};
 use crate::layout;
 use crate::waits::value;
 
@@ -63,10 +64,6 @@ impl Fields for Object {
         Object::address(self)
     }
 }
-
-/// A structure that the verifier has lost track of.
-#[derive(Clone, Copy)]
-struct Address(u64);
 
 impl Fields for Address {
     #[inline]
@@ -155,16 +152,23 @@ pub fn so_far(task: Task, mark: &ThrottleMark, start: Nanos, now: Nanos) -> Nano
         let total = throttled_time(cfs_rq, now.wrapping_add(mark.clock_offset));
         growth(mark.throttled_time, total, now.saturating_sub(start))
     } else {
-        across_move(task, mark, start, now)
+        across_move(as_number(cfs_rq.address()), mark, start, now)
     };
     if throttled == 0 || task.is_real_time() { 0 } else { throttled }
 }
 
 /// The same for a thread that has moved to another cgroup during its wait.
 #[cold]
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn across_move(task: Task, mark: &ThrottleMark, start: Nanos, now: Nanos) -> Nanos {
-    let cfs_rq = cfs_rq_of(task);
+extern "C" fn across_move(
+    cfs_rq: u64,
+    mark: *const ThrottleMark,
+    start: Nanos,
+    now: Nanos,
+) -> Nanos {
+    let Some(mark) = argument(mark.cast_mut()) else { return 0 };
+    let cfs_rq = Address(cfs_rq);
     let total = throttled_time(cfs_rq, now.wrapping_add(mark.clock_offset));
     // With no note, the move is still under way, and the whole wait was in the old cgroup.
     let (moved, after) = match last_move(cfs_rq.address()) {
@@ -179,10 +183,7 @@ fn across_move(task: Task, mark: &ThrottleMark, start: Nanos, now: Nanos) -> Nan
 
 #[inline]
 fn last_move(cfs_rq: u64) -> Option<&'static mut Move> {
-    // The verifier allows no arithmetic on a pointer, so the address is read back as a number.
-    let mut number = 0_u64;
-    crate::waits::copy(&mut number, &raw const cfs_rq);
-    let hash = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - MOVES_LOG2);
+    let hash = cfs_rq.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - MOVES_LOG2);
     value(MOVES.get_ptr_mut(hash as u32))
 }
 

@@ -73,6 +73,8 @@ fn cargo_for_bpf(verb: &str) -> Result<Command> {
         // 32-bit arithmetic and jumps, which every kernel since 5.1 has.
         "-Ctarget-cpu=v3".into(),
         "-Clink-arg=--btf".into(),
+        // Otherwise even a few zeroed words are a call of a loop over bytes.
+        "-Clink-arg=--disable-expand-memcpy-in-order".into(),
         // Cold functions would get a section of their own, and aya's loader tells functions apart
         // by their offsets alone.
         "-Clink-arg=--llvm-args=-profile-guided-section-prefix=false".into(),

@@ -11,7 +11,7 @@ use schedmon_common::{Nanos, State, ThreadId};
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::kernel::{self, Task, read_once};
 use schedmon_ebpf::sync::barrier;
-use schedmon_ebpf::throttle;
+use schedmon_ebpf::{global, throttle};
 
 use crate::{entitlement, identity, log, losses, report, slots, wakers};
 
@@ -114,8 +114,12 @@ pub fn catch_up(task: Task, slot: &mut Slot, now: Nanos) {
 }
 
 #[cold]
+#[unsafe(no_mangle)]
 #[inline(never)]
-pub fn on_last_switch(task: Task, slot: &mut Slot, now: Nanos) {
-    report::send_last(task, slot, now);
-    slots::release(slot);
+pub extern "C" fn on_last_switch(slot: *mut Slot, now: Nanos) -> u32 {
+    if let Some(slot) = global::argument(slot) {
+        report::send_last(kernel::current(), slot, now);
+        slots::release(slot);
+    }
+    global::no_result()
 }

@@ -8,8 +8,9 @@ use aya_ebpf::macros::btf_map;
 use schedmon_common::Nanos;
 use schedmon_common::log::{Cpu, Flag, Record};
 use schedmon_common::loss::Loss;
+use schedmon_ebpf::global;
 use schedmon_ebpf::kernel::read_once;
-use schedmon_ebpf::sync::write_once;
+use schedmon_ebpf::sync::{reload, write_once};
 use schedmon_ebpf::waits::value;
 
 use crate::losses;
@@ -30,15 +31,28 @@ pub fn cpu(number: u32) -> Option<&'static mut Cpu> {
     value(CPUS.get_ptr_mut(number))
 }
 
+/// The record that each CPU is filling in. On the stack, the verifier would follow every value that
+/// each word can have, and it gives up at a million instructions. User space sizes it.
+#[btf_map]
+static DRAFTS: Array<Record, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
+
+/// Starts a record on this CPU, in the place of the one before.
+#[inline(always)]
+pub fn draft(number: u32, time: Nanos) -> Option<&'static mut Record> {
+    let record = value(DRAFTS.get_ptr_mut(number))?;
+    *record = Record::at(time);
+    Some(record)
+}
+
 /// Appends to the log of the CPU that this runs on. It is false when the log has no room, and the
 /// record's intervals are then counted here instead.
 #[inline(always)]
-pub fn append(cpu: &mut Cpu, mut record: Record) -> bool {
+pub fn append(cpu: &mut Cpu, record: &mut Record) -> bool {
+    reload(record);
     let capacity_log2 = cpu.capacity_log2 % 32;
     let sixteenths = (cpu.written.wrapping_sub(read_once(&cpu.read)) << 4) >> capacity_log2;
     if sixteenths >= 15 && (sixteenths > 15 || record.delay() < LONG_WAIT) {
-        // The copy lets the original stay in registers.
-        refuse(cpu, &{ record });
+        refuse(cpu, record);
         return false;
     }
     if cpu.has_gap != 0 && !record.has(Flag::Migration) {
@@ -57,8 +71,17 @@ pub fn append(cpu: &mut Cpu, mut record: Record) -> bool {
 }
 
 #[cold]
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn refuse(cpu: &mut Cpu, record: &Record) {
+extern "C" fn refuse(cpu: *mut Cpu, record: *mut Record) -> u32 {
+    if let (Some(cpu), Some(record)) = (global::argument(cpu), global::argument(record)) {
+        count_refused(cpu, record);
+    }
+    global::no_result()
+}
+
+#[inline(always)]
+fn count_refused(cpu: &mut Cpu, record: &Record) {
     cpu.has_gap |= u64::from(!record.has(Flag::Migration));
     if let Some(unlogged) = losses::unlogged() {
         unlogged.add(record);

@@ -30,7 +30,8 @@ use schedmon_common::lost::LostTo;
 use schedmon_common::slot::Slot;
 use schedmon_common::{GroupHash, Nanos, State, ThreadId};
 use schedmon_ebpf::kernel::{self, Switch, Task};
-use schedmon_ebpf::{layout, throttle};
+use schedmon_ebpf::sync::reload;
+use schedmon_ebpf::{global, layout, throttle};
 
 /// In the waker, or in an interrupt. The wakee may still be leaving another CPU.
 #[btf_tracepoint(function = "sched_waking")]
@@ -68,19 +69,30 @@ fn sched_switch(context: BtfTracePointContext) {
     let (switch, number) = (Switch(&context), kernel::this_cpu());
     let (outgoing, incoming) = (switch.outgoing(), switch.incoming());
     let Some(cpu) = log::cpu(number) else { return };
-    let mut record = Record::at(now_on(cpu, incoming));
-    let stolen = interrupts::on_switch(incoming, &mut cpu.lost, record.time());
-    match slots::find(outgoing) {
-        Some(slot) => {
-            if stolen != 0 {
-                slot.totals.lost.add(LostTo::Steal, stolen);
-            }
-            switch_out(outgoing, slot, switch.outgoing_state(), &mut record);
+    let now = now_on(cpu, incoming);
+    // What is rare comes first, where the verifier reaches it on only a few paths.
+    let mut incoming_slot = slots::find(incoming);
+    if let Some(slot) = &mut incoming_slot {
+        catch_up(incoming, slot, now);
+    }
+    let stolen = interrupts::on_switch(incoming, &mut cpu.lost, now);
+    let mut outgoing_slot = slots::find(outgoing);
+    if let Some(slot) = &mut outgoing_slot {
+        if stolen != 0 {
+            slot.totals.lost.add(LostTo::Steal, stolen);
         }
+        catch_up(outgoing, slot, now);
+        if slot.ledger.state() != State::Running || slot.regrouped != 0 {
+            prepare_switch_out(*slot, now);
+        }
+    }
+    let Some(record) = log::draft(number, now) else { return };
+    match outgoing_slot {
+        Some(slot) => switch_out(outgoing, slot, switch.outgoing_state(), record),
         None => record.set_outgoing(group_without_slot(outgoing)),
     }
-    if let Some(slot) = slots::find(incoming) {
-        catch_up(incoming, slot, record.time());
+    reload(record);
+    if let Some(slot) = incoming_slot {
         switch_in(incoming, slot, (number, cpu), record);
     } else {
         record.set_incoming(ThreadId::NONE, group_without_slot(incoming));
@@ -105,27 +117,23 @@ fn sched_migrate_task(context: BtfTracePointContext) {
         let start = slot.ledger.open(now).start;
         throttle::follow_to_cpu(task, &mut slot.throttle, context.arg(1), start, now);
         slot.migrated = 1;
-        log::append(cpu, Record::migration(now, slot.identity.id, task.cpu()));
+        log::append(cpu, &mut Record::migration(now, slot.identity.id, task.cpu()));
     }
 }
 
 #[inline(always)]
 fn switch_out(task: Task, slot: &mut Slot, into: Option<State>, record: &mut Record) {
-    catch_up(task, slot, record.time());
-    if slot.ledger.state() != State::Running || slot.regrouped != 0 {
-        complete_the_log(task, slot, record.time());
-    }
     let run = slot.switch_out(into, record);
     match into {
         Some(State::Preempted) => throttle::begin_wait(task, &mut slot.throttle, run.end()),
         Some(_) => {}
-        None => lifetime::on_last_switch(task, slot, run.end()),
+        None => _ = lifetime::on_last_switch(slot, run.end()),
     }
 }
 
 /// Finishes the record and appends it.
 #[inline(always)]
-fn switch_in(task: Task, slot: &mut Slot, (number, cpu): (u32, &mut Cpu), mut record: Record) {
+fn switch_in(task: Task, slot: &mut Slot, (number, cpu): (u32, &mut Cpu), record: &mut Record) {
     let open = slot.ledger.open(record.time());
     let throttled = if open.state.is_runqueue() {
         throttle::so_far(task, &slot.throttle, open.start, open.end())
@@ -134,19 +142,30 @@ fn switch_in(task: Task, slot: &mut Slot, (number, cpu): (u32, &mut Cpu), mut re
         0
     };
     wakers::on_switch_in(task, slot);
-    let wait = slot.switch_in(number, throttled, &mut record);
+    let wait = slot.switch_in(number, throttled, record);
+    reload(record);
     if !wait.missed_event {
-        slow::on_switch_in(task, slot, wait.length, &mut record);
+        slow::on_switch_in(task, slot, wait.length, record);
     }
     if !log::append(cpu, record) && !wait.missed_event {
         slot.totals.unlogged_wait += wait.length - throttled;
     }
 }
 
+/// At a switch, the current thread is the outgoing one.
+#[cold]
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn prepare_switch_out(slot: *mut Slot, now: Nanos) -> u32 {
+    if let Some(slot) = global::argument(slot) {
+        complete_the_log(kernel::current(), slot, now);
+    }
+    global::no_result()
+}
+
 /// Before a switch-out, logs what happened during the run and has no record yet: a switch-in that
 /// was missed, and a part of the run that belongs to another group.
-#[cold]
-#[inline(never)]
+#[inline(always)]
 fn complete_the_log(task: Task, slot: &mut Slot, now: Nanos) {
     let number = kernel::this_cpu();
     let Some(cpu) = log::cpu(number) else { return };
@@ -156,14 +175,16 @@ fn complete_the_log(task: Task, slot: &mut Slot, now: Nanos) {
         if arrival.is_none() || slot.ledger.state().is_runqueue() {
             losses::count(Loss::MissedEvent);
         }
-        if let Some(arrival) = arrival {
-            let arrival = slot.ledger.open(arrival).end();
-            switch_in(task, slot, (number, cpu), Record::at(arrival));
+        if let Some(record) = arrival.and_then(|at| log::draft(number, slot.ledger.open(at).end()))
+        {
+            switch_in(task, slot, (number, cpu), record);
         }
     }
     let (run, former) = (slot.ledger.open(now), slot.former);
-    if core::mem::take(&mut slot.regrouped) != 0 && (run.start..now).contains(&former.until) {
-        let mut record = Record::at(former.until);
+    if core::mem::take(&mut slot.regrouped) != 0
+        && (run.start..now).contains(&former.until)
+        && let Some(record) = log::draft(number, former.until)
+    {
         record.set_outgoing(former.group);
         record.set_held(Length::new(former.until.saturating_sub(former.from.max(run.start))));
         record.set_incoming(slot.identity.id, slot.identity.group);

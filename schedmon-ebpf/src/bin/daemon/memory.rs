@@ -193,7 +193,7 @@ fn read_back_at(task: Task, slot: &mut Slot, page: Object) -> u32 {
 fn hash_of_part(page: Object) -> u64 {
     let inode: Object = page.field::<Object>(layout!(page_mapping)).field(layout!(mapping_inode));
     let words = [
-        inode.field::<Object>(layout!(inode_file_system)).address(),
+        kernel::as_number(inode.field::<Object>(layout!(inode_file_system)).address()),
         inode.field::<u64>(layout!(inode_number)),
         inode.field::<u32>(layout!(inode_generation)).into(),
         page.field::<u64>(layout!(page_index)) >> layout!(pages_in_2_mib_log2),

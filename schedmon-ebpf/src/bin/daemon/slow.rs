@@ -61,7 +61,7 @@ pub fn on_wakeup(task: Task, slot: &Slot, sleep: &Interval) {
 #[inline(always)]
 pub fn on_switch_in(task: Task, slot: &Slot, length: Nanos, record: &mut Record) {
     let may_be_slow = length >= threshold(State::Woken) || length >= threshold(State::Throttled);
-    if may_be_slow && send_parts(task, slot, record.time() - length, &{ *record }) {
+    if may_be_slow && send_parts(task, slot, record.time() - length, record) {
         record.mark(Flag::Slow);
     }
 }
