@@ -8,7 +8,8 @@
 //! own. So whatever is rare and has branches should be one. It takes only numbers and pointers to
 //! our own structures, and must return a number that it has really set.
 //!
-//! The frames of a chain of calls share 512 bytes, and Linux 6.1 rounds each up to a multiple of 32.
+//! A chain of calls has at most eight frames. They share 512 bytes, and Linux 6.1 rounds each up to
+//! a multiple of 32.
 
 /// A global function's pointer argument, which the verifier takes for possibly null.
 #[inline]
