@@ -102,7 +102,9 @@ mod tests {
             subject.limits.push(Limit { cgroup, path: (*path).into(), quota, period });
             subject.usage.demands.add(cgroup, demand);
         }
-        let finding = findings(&Window { subjects: vec![subject], max_groups: 9 }).remove(0);
+        let finding =
+            findings(&Window { subjects: vec![subject], max_groups: 9, lost_to: Vec::new() })
+                .remove(0);
         (finding.text, finding.remedy.unwrap())
     }
 

@@ -69,7 +69,10 @@ fn switch_out(task: Task, record: &mut Record, into: State, now: Nanos) {
     }
 }
 
-#[expect(clippy::inline_always, reason = "older kernels allow eight frames, and this path has them")]
+#[expect(
+    clippy::inline_always,
+    reason = "older kernels allow eight frames, and this path has them"
+)]
 #[inline(always)]
 fn recover_switch_in(task: Task, record: &mut Record, now: Nanos) {
     if let Some(wait) = task.arrival(now).and_then(|then| record.ledger.recover_switch_in(then)) {
