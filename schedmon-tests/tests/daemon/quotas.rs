@@ -1,21 +1,14 @@
 //! Each group's tightest CPU limit, and the cgroup that sets it.
 
-use std::fs;
-
-use schedmon_tests::{Cgroup, Daemon, http, require, schedmon, workload};
+use schedmon_tests::{Cgroup, Daemon, require, workload};
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
-
-const TOKEN: &str = "0123456789abcdef";
 
 /// A process's limit and its cgroup in the API, after a check that the metric agrees.
 fn limit_of(daemon: &Daemon, process: &str) -> Value {
     let scrape = daemon.scrape();
     let labels = [("process", process)];
     let metric = scrape.select("schedmon_cpu_limit_cpus", &labels).next().map(|it| it.value);
-    let request = http().get(format!("{}/api/v1/groups?process={process}", daemon.url));
-    let mut response = request.header("Authorization", format!("Bearer {TOKEN}")).call().unwrap();
-    let page: Value = serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap();
+    let page = daemon.api(&format!("groups?process={process}"));
     assert_eq!(page["total"], 1, "{page}");
     let quota = &page["items"][0]["quota"];
     assert_eq!(quota["limit_cpus"].as_f64(), metric);
@@ -36,12 +29,7 @@ fn the_tightest_limit_is_followed_as_it_is_set_changed_and_lifted() {
         cgroup.add(process.pid());
         process
     });
-    let token = NamedTempFile::new().unwrap();
-    fs::write(&token, TOKEN).unwrap();
-    let mut command = schedmon();
-    let daemon = Daemon::start_with(
-        command.args(["--cgroups", &pod.path, "--web.token-file"]).arg(token.path()),
-    );
+    let daemon = Daemon::with_api(&["--cgroups", &pod.path]);
     let limits = || ["first", "second", "third"].map(|name| limit_of(&daemon, name));
     let of = |cgroup: &Cgroup, cpus: f64| json!([cgroup.path, cpus, 0.1]);
     assert_eq!(limits(), [of(&own, 0.25), of(&own, 0.25), Value::Null]);
