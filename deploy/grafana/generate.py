@@ -139,6 +139,26 @@ def culprits(scope: Scope) -> list[Panel]:
     ]
 
 
+def reasons(scope: Scope) -> list[Panel]:
+    metric = "schedmon_wait_reason_seconds_total"
+    return [
+        graph(
+            "Waits in D by reason",
+            f"{THREADS} `sync` is fsync, `lock` a kernel lock, `memory` reclaim and refaults.",
+            "short",
+            {"{{state}}: {{reason}}": scope.rate(metric, IN_D, by="state, reason")},
+            stacked=True,
+        ),
+        ranking(
+            "Waiting in D",
+            THREADS,
+            "threads",
+            "short",
+            scope.rate(metric, IN_D, by=f"{WORKLOAD}, reason", over=RANGE),
+        ),
+    ]
+
+
 def stuck(scope: Scope) -> list[Panel]:
     oldest = scope.select("schedmon_longest_open_seconds", IN_D)
     return [
@@ -212,6 +232,7 @@ def rows(scope: Scope) -> dict[str, list[Panel]]:
         "Run queue": runqueue(scope),
         "Worst pods and units": worst(scope),
         "Culprits": culprits(scope),
+        "Reasons": reasons(scope),
         "Stuck tasks": stuck(scope),
     }
 

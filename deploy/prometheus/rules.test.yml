@@ -208,6 +208,26 @@ tests:
               description: /nfs on a has a task that has been in the state iowait for 5m 0s.
               runbook: docs/runbook.md#schedmontaskstuck
 
+  - name: kernel locks alert, and file locks, other reasons or a small share do not
+    interval: 1m
+    input_series:
+      - {series: 'schedmon_wait_reason_seconds_total{node="a", cgroup="/log", state="blocked", reason="lock"}', values: 0+120x20}
+      - {series: 'schedmon_state_seconds_total{node="a", cgroup="/log", state="running"}', values: 0+60x20}
+      - {series: 'schedmon_wait_reason_seconds_total{node="a", cgroup="/big", state="blocked", reason="lock"}', values: 0+60x20}
+      - {series: 'schedmon_state_seconds_total{node="a", cgroup="/big", state="running"}', values: 0+1200x20}
+      - {series: 'schedmon_wait_reason_seconds_total{node="a", cgroup="/db", state="sleeping", reason="lock"}', values: 0+120x20}
+      - {series: 'schedmon_wait_reason_seconds_total{node="a", cgroup="/db", state="blocked", reason="sync"}', values: 0+120x20}
+      - {series: 'schedmon_state_seconds_total{node="a", cgroup="/db", state="running"}', values: 0+60x20}
+    alert_rule_test:
+      - alertname: SchedmonKernelLockContention
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, cgroup: /log}
+            exp_annotations:
+              summary: A workload waits for locks in the kernel.
+              description: /log on a has 2 threads waiting for a kernel lock, on average.
+              runbook: docs/runbook.md#schedmonkernellockcontention
+
   - name: steady losses alert, and one burst, a small share or a rate limit does not
     interval: 1m
     input_series:

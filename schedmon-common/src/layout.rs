@@ -7,6 +7,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::calls::CallLayout;
+
 /// The offset of a field that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
 
@@ -93,6 +95,8 @@ pub struct Layout {
     pub rq_to_system_time: u32,
 
     pub signal_thread_count: u32,
+
+    pub calls: CallLayout,
 
     pub css_set_default: u32,
     pub css_set_cpu: u32,

@@ -22,12 +22,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Nanos, State};
+use crate::{Nanos, Reason, State};
 
 /// A finished stretch of one state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interval {
     pub state: State,
+    /// It is `Other` in a state that has no reasons, and where the source knows none.
+    pub reason: Reason,
     pub start: Nanos,
     pub length: Nanos,
     /// The event that ended it cannot follow this state, so another one went missing.
@@ -59,10 +61,14 @@ impl Interval {
 #[repr(C)]
 pub struct Ledger {
     since: Nanos,
+    /// The state in the first byte, the reason in the second, and then [`Self::PROVISIONAL`]. They
+    /// share a word, so that a reader without the lock never takes one sleep's reason for another's.
     state: u64,
 }
 
 impl Ledger {
+    const PROVISIONAL: u64 = 1 << 16;
+
     /// A thread first seen in `state`. A new thread starts as `Woken`.
     #[inline]
     pub const fn new(state: State, now: Nanos) -> Self {
@@ -74,11 +80,35 @@ impl Ledger {
         State::from_index(self.state as u8)
     }
 
+    #[inline]
+    pub const fn reason(&self) -> Reason {
+        Reason::from_index((self.state >> 8) as u8)
+    }
+
+    /// Says why the thread has entered the open sleep.
+    #[inline]
+    pub const fn set_reason(&mut self, reason: Reason) {
+        self.state = self.state & 0xff | (reason as u64) << 8;
+    }
+
+    /// The same for a [`KnownDescriptor`](crate::calls::KnownDescriptor)'s answer.
+    #[inline]
+    pub const fn set_provisional_reason(&mut self, reason: Reason) {
+        self.set_reason(reason);
+        self.state |= Self::PROVISIONAL;
+    }
+
+    #[inline]
+    pub const fn is_provisional(&self) -> bool {
+        self.state & Self::PROVISIONAL != 0
+    }
+
     /// The unfinished interval, as it would be if it ended `now`.
     #[inline]
     pub const fn open(&self, now: Nanos) -> Interval {
         Interval {
             state: self.state(),
+            reason: self.reason(),
             start: self.since,
             // Two CPUs' readings of the clock can arrive out of order.
             length: now.saturating_sub(self.since),

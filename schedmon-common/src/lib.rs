@@ -4,6 +4,7 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod buckets;
+pub mod calls;
 pub mod cgroup;
 pub mod clock;
 pub mod cpus;

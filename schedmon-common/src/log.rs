@@ -24,7 +24,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::clock::Clock;
 use crate::lost::CpuMarks;
 use crate::wakeup::{WakeKind, Wakeup};
-use crate::{GroupHash, Nanos, State, ThreadId};
+use crate::{GroupHash, Nanos, Reason, State, ThreadId};
 
 /// A length of time in 31 bits. It is exact up to 268 ms. Beyond that, three bits count how often
 /// it was divided by 16, which keeps seven digits and the order, for up to two years.
@@ -109,6 +109,8 @@ const SLEEP_STATE: Field = field(7, 40, 4);
 const OUTGOING_STATE: Field = field(7, 44, 4);
 const WAKE_KIND: Field = field(7, 48, 3);
 const FLAGS: Field = field(7, 51, 4);
+const OUTGOING_REASON: Field = field(7, 55, 4);
+const SLEEP_REASON: Field = field(7, 59, 4);
 const PRESENT: u64 = State::COUNT as u64;
 const LAP: u64 = 1 << 63;
 
@@ -207,6 +209,16 @@ impl Record {
         self.set(OUTGOING_STATE, into.map_or(0, |state| PRESENT | state as u64));
     }
 
+    #[inline]
+    pub fn set_outgoing_reason(&mut self, reason: Reason) {
+        self.set(OUTGOING_REASON, reason as u64);
+    }
+
+    #[inline]
+    pub fn set_sleep_reason(&mut self, reason: Reason) {
+        self.set(SLEEP_REASON, reason as u64);
+    }
+
     /// Says how long the outgoing group had the CPU, where that is no interval of any thread.
     #[inline]
     pub fn set_held(&mut self, length: Length) {
@@ -262,6 +274,18 @@ impl Record {
     #[inline]
     pub fn outgoing_state(&self) -> Option<State> {
         self.state(OUTGOING_STATE)
+    }
+
+    /// Why the outgoing thread goes to sleep. [`Self::sleep_reason`] has the last word on that.
+    #[inline]
+    pub const fn outgoing_reason(&self) -> Reason {
+        Reason::from_index(self.get(OUTGOING_REASON) as u8)
+    }
+
+    /// The reason of [`Self::sleep`].
+    #[inline]
+    pub const fn sleep_reason(&self) -> Reason {
+        Reason::from_index(self.get(SLEEP_REASON) as u8)
     }
 
     #[inline]

@@ -80,3 +80,55 @@ impl Reason {
         }
     }
 }
+
+/// The pairs of state and reason that have a sum of their own. A state's `Other` is the rest.
+///
+/// A futex, a poll, a timer, a socket and a pipe are waited for in S. A thread that is in D in such
+/// a call waits for something else: a lock, or a page. And no lock or child is I/O.
+pub struct Pair;
+
+impl Pair {
+    pub const COUNT: usize = 21;
+
+    /// The pair's place among the sums, if it has one.
+    #[inline]
+    pub const fn index(state: State, reason: Reason) -> Option<usize> {
+        let (start, first, last) = match state {
+            State::Sleeping => (0, Reason::Futex, Reason::Child),
+            State::Blocked => (11, Reason::File, Reason::Child),
+            State::IoWait => (17, Reason::File, Reason::Memory),
+            _ => return None,
+        };
+        if (reason as u8) < first as u8 || reason as u8 > last as u8 {
+            return None;
+        }
+        Some(start + reason as usize - first as usize)
+    }
+
+    /// The reasons of `state` that have a sum, each with its place.
+    pub fn of(state: State) -> impl Iterator<Item = (Reason, usize)> {
+        Reason::ALL
+            .into_iter()
+            .filter_map(move |reason| Some((reason, Self::index(state, reason)?)))
+    }
+}
+
+/// One value for each [`Pair`].
+pub type PerPair<T> = [T; Pair::COUNT];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_pair_has_a_place_of_its_own() {
+        let places = State::ALL.into_iter().flat_map(Pair::of).map(|(_, place)| place);
+        assert!(places.eq(0..Pair::COUNT));
+    }
+
+    #[test]
+    fn an_index_gives_its_reason_back() {
+        assert_eq!(Reason::ALL.map(|reason| Reason::from_index(reason as u8)), Reason::ALL);
+        assert_eq!(Reason::from_index(12), Reason::Other);
+    }
+}

@@ -5,13 +5,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::calls::KnownDescriptor;
 use crate::cpus::CpuSet;
 use crate::ledger::{Interval, Ledger};
 use crate::log::{Flag, Length, Record};
 use crate::lost::{Lost, Stall};
 use crate::quota::TaskGroup;
+use crate::reason::{Pair, PerPair};
 use crate::wakeup::Wakeup;
-use crate::{GroupHash, Nanos, PerState, State, ThreadIdentity};
+use crate::{GroupHash, Nanos, PerState, Reason, State, ThreadIdentity};
 
 /// One state's finished intervals.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -30,6 +32,7 @@ pub struct Totals {
     pub migrations: u64,
     pub states: PerState<Finished>,
     pub longest_starts: PerState<Nanos>,
+    pub reasons: PerPair<Nanos>,
     /// The run-queue waits that the log refused, whose culprits are therefore unknown.
     pub unlogged_wait: Nanos,
     pub lost: Lost,
@@ -47,6 +50,41 @@ impl Totals {
             self.longest_starts[interval.state as usize] = interval.start;
         }
         length
+    }
+
+    /// The reason comes first, so that a reader never finds a state that is ahead of its reasons.
+    #[inline]
+    pub fn book_sleep(&mut self, sleep: &Interval) -> Length {
+        if let Some(sum) =
+            Pair::index(sleep.state, sleep.reason).and_then(|place| self.reasons.get_mut(place))
+        {
+            *sum += sleep.length;
+        }
+        self.book(sleep)
+    }
+}
+
+/// A state and its reason in one byte, which another CPU sees whole. Zero is `Running`.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct StateAndReason(u8);
+
+impl StateAndReason {
+    const RUNNING: Self = Self::new(State::Running, Reason::Other);
+
+    #[inline]
+    pub const fn new(state: State, reason: Reason) -> Self {
+        Self(state as u8 | (reason as u8) << 4)
+    }
+
+    #[inline]
+    pub const fn state(self) -> State {
+        State::from_index(self.0)
+    }
+
+    #[inline]
+    pub const fn reason(self) -> Reason {
+        Reason::from_index(self.0 >> 4)
     }
 }
 
@@ -111,8 +149,8 @@ pub struct Slot {
     pub waker: WakerNote,
     /// Nothing reads it. A store here starts to fetch this line into the cache.
     pub touched: u8,
-    /// The state of the sleep that the open wait follows, or `Running` for none.
-    slept_in: u8,
+    /// The sleep that the open wait follows, or `Running` for none.
+    slept_in: StateAndReason,
     /// One more than the CPU that it last ran on, or 0 before it has run.
     last_cpu: u16,
     /// While this differs from the machine's, an event must bring the slot up to date first.
@@ -126,6 +164,7 @@ pub struct Slot {
     pub also_touched: u16,
     pub throttle: ThrottleMark,
     pub totals: Totals,
+    pub descriptor: KnownDescriptor,
 
     pub former: FormerGroup,
     pub stall: Stall,
@@ -137,7 +176,7 @@ pub struct Slot {
     /// It is 1 from its adoption to its first event. Meanwhile `found_in` stands for the ledger.
     pub awaits_first_event: u8,
     /// The state in which a poll found it.
-    pub found_in: u8,
+    pub found_in: StateAndReason,
     /// It is 1 once user space has had a report of it.
     pub reported: u8,
     /// It is 1 once the thread has begun to exit. It then leaves its cgroup, so its identity stays.
@@ -145,7 +184,7 @@ pub struct Slot {
     /// It is 1 when the thread had asked to come last, at its birth, its last poll or its exit.
     pub low_priority: u8,
     padding: [u8; 7],
-    unused: [u64; 7],
+    unused: [u64; 1],
 }
 
 const _: () = {
@@ -160,7 +199,8 @@ impl Slot {
     #[inline]
     pub fn wake(&mut self, now: Nanos) -> Option<Interval> {
         let sleep = self.ledger.wake(now)?;
-        (self.slept, self.slept_in) = (self.totals.book(&sleep), sleep.state as u8);
+        self.slept = self.totals.book_sleep(&sleep);
+        self.slept_in = StateAndReason::new(sleep.state, sleep.reason);
         Some(sleep)
     }
 
@@ -193,8 +233,9 @@ impl Slot {
 
     #[inline]
     fn describe_wakeup(&mut self, woken_at: Nanos, record: &mut Record) {
-        if self.slept_in != State::Running as u8 {
-            record.set_sleep(State::from_index(self.slept_in), self.slept);
+        if self.slept_in != StateAndReason::RUNNING {
+            record.set_sleep(self.slept_in.state(), self.slept);
+            record.set_sleep_reason(self.slept_in.reason());
         }
         let WakerNote { waker, time_and_kind } =
             core::mem::replace(&mut self.waker, WakerNote::NONE);
@@ -202,7 +243,7 @@ impl Slot {
             let delay = Length::new(woken_at.saturating_sub(time_and_kind >> 3));
             record.set_waker(waker, time_and_kind as u8 & 7, delay);
         }
-        self.slept_in = State::Running as u8;
+        self.slept_in = StateAndReason::RUNNING;
     }
 
     /// Books the run that ends at the record's time, and fills in the record's outgoing half.
@@ -218,10 +259,12 @@ impl Slot {
     /// The ledger as a reader without the lock should take it.
     #[inline]
     pub fn present_ledger(&self) -> Ledger {
-        match self.awaits_first_event {
-            0 => self.ledger,
-            _ => Ledger::new(State::from_index(self.found_in), self.born),
+        if self.awaits_first_event == 0 {
+            return self.ledger;
         }
+        let mut ledger = Ledger::new(self.found_in.state(), self.born);
+        ledger.set_reason(self.found_in.reason());
+        ledger
     }
 }
 
@@ -240,7 +283,9 @@ pub struct Report {
     /// How often its group had changed before. It wraps.
     pub epoch: u16,
     /// The ledger's state, which is never `Throttled`.
-    pub state: u16,
+    pub state: u8,
+    /// The [`Reason`] of the open interval.
+    pub reason: u8,
     pub flags: u32,
 }
 
@@ -277,7 +322,8 @@ impl Report {
     pub fn open(&self) -> Interval {
         let finished: Nanos = self.totals.states.iter().map(|state| state.sum).sum();
         let length = self.open.min(self.age.saturating_sub(finished));
-        Ledger::new(State::from_index(self.state as u8), 0).open(length)
+        let open = Ledger::new(State::from_index(self.state), 0).open(length);
+        Interval { reason: Reason::from_index(self.reason), ..open }
     }
 }
 
@@ -292,6 +338,7 @@ mod tests {
         let mut slot = Slot { ledger: Ledger::new(State::Running, 100), ..Slot::zeroed() };
         let (mut leaving, mut arriving) = (Record::at(130), Record::at(5_000_000_700));
         slot.switch_out(Some(State::IoWait), &mut leaving);
+        slot.ledger.set_reason(Reason::Sync);
         let wakeup =
             Wakeup { waker: ThreadId(77), cpu: 4095, kind: WakeKind::Softirq, time: 5_000_000_100 };
         slot.waker = WakerNote::new(&wakeup);
@@ -304,6 +351,7 @@ mod tests {
             [(State::IoWait, 5_000_000_000), (State::Throttled, 500), (State::Woken, 70)];
         assert_eq!(arriving.intervals()[1..], expected.map(Some));
         assert_eq!(arriving.wakeup(), Some(wakeup));
+        assert_eq!(arriving.sleep_reason(), Reason::Sync);
         assert!(arriving.is_of_lap(0));
         let sums: Nanos = slot.totals.states.iter().map(|state| state.sum).sum();
         assert_eq!(sums, arriving.time() - 100);

@@ -94,6 +94,12 @@ impl State {
         self as u8 >= Self::Sleeping as u8
     }
 
+    /// Whether its intervals have a [`Reason`](crate::Reason).
+    #[inline]
+    pub const fn has_reasons(self) -> bool {
+        matches!(self, Self::Sleeping | Self::Blocked | Self::IoWait)
+    }
+
     /// Whether these raw `__state` bits are those of a thread between its first wakeup and its
     /// last switch.
     #[inline]

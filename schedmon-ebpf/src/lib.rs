@@ -12,6 +12,7 @@ pub mod cgroup;
 pub mod global;
 pub mod iter;
 pub mod kernel;
+pub mod reason;
 pub mod storage;
 pub mod sync;
 pub mod throttle;

@@ -122,6 +122,22 @@ groups:
             {{- else }}{{ or $labels.culprit_unit $labels.culprit_container $labels.culprit_cgroup "the host" }}{{ end }}.
           runbook: docs/runbook.md#schedmonnoisyneighbor
 
+      - alert: SchedmonKernelLockContention
+        expr: |
+          sum without (state, reason, process, thread, pid, tid) (
+            rate(schedmon_wait_reason_seconds_total{state="blocked", reason="lock",
+              cgroup!="(other)", namespace!="(other)", pod!="(other)", container!="(other)", unit!="(other)"}[5m]))
+          > 0.5 > workload:schedmon_runnable_seconds:rate5m / 3
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A workload waits for locks in the kernel.
+          description: >-
+            {{ if $labels.pod }}{{ $labels.namespace }}/{{ $labels.pod }}/{{ $labels.container }}
+            {{- else }}{{ or $labels.unit $labels.container $labels.cgroup "the host" }}{{ end }}
+            on {{ $labels.node }} has {{ $value | humanize }} threads waiting for a kernel lock, on average.
+          runbook: docs/runbook.md#schedmonkernellockcontention
+
       - alert: SchedmonTaskStuck
         expr: schedmon_longest_open_seconds{state=~"blocked|iowait"} > 120
         for: 1m

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{Chain, KERNEL_DEPTH, Registers, Task, USER_DEPTH, Waking};
 use crate::cgroup::CgroupId;
 use crate::ledger::{Interval, Ledger};
-use crate::{Comm, Nanos, Pid, State, ThreadId, Tid};
+use crate::{Comm, Nanos, Pid, Reason, State, ThreadId, Tid};
 
 /// A read-only global, so that the verifier removes the code for whatever is off. Flags are 0 or 1.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -57,7 +57,8 @@ pub struct Span {
     pub length: Nanos,
     /// The part of `length` that a quota caused.
     pub throttled: Nanos,
-    pub state: u32,
+    pub state: u16,
+    pub reason: u16,
     pub flags: u32,
 }
 
@@ -71,6 +72,11 @@ impl Span {
     #[inline]
     pub const fn state(&self) -> State {
         State::from_index(self.state as u8)
+    }
+
+    #[inline]
+    pub const fn reason(&self) -> Reason {
+        Reason::from_index(self.reason as u8)
     }
 
     #[inline]

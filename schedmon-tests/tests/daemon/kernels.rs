@@ -26,6 +26,8 @@ const ON_EACH_KERNEL: &[&str] = &[
     "quotas::",
     "regrouping::a_worker_that_hops",
     "slots::threads_that_collide",
+    "reasons::each_sleep",
+    "reasons::waits_for_a_disk",
     "states::a_yield",
     "states::direct_io",
     "states::only_real_sleeps",
@@ -46,7 +48,8 @@ fn run_in(kernel: Kernel, cpus: u32, tests: &[&str]) {
         .qemu_flags(&["-drive", &drive])
         .modules(&["virtio_pci", "virtio_blk"]);
     let tools = ["unshare", "setpriv", "bpftool", "chrt"].map(|tool| find_program(tool).unwrap());
-    for program in [binary("schedmon"), binary("workload")].iter().chain(&tools) {
+    for program in [binary("schedmon"), binary("workload"), binary("sleeper")].iter().chain(&tools)
+    {
         vm = vm.program(program);
     }
     vm.run_own_tests(tests);

@@ -17,6 +17,7 @@ mod machine;
 mod prometheus;
 mod quotas;
 mod realtime;
+mod reasons;
 mod refusals;
 mod regrouping;
 mod settings;

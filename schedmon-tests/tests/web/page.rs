@@ -149,6 +149,8 @@ fn a_name_that_is_markup_stays_text_and_a_slow_wait_shows_its_stack() {
     follow(&browser, "#workloads td:first-child a[href*='process=%3Cimg']");
     assert_eq!(browser.await_text("h1", "img"), MARKUP);
     browser.await_text("summary", &format!("blocked {MARKUP}"));
+    browser.await_text("summary", "reason: child");
+    browser.await_text("#reasons td", "a child process");
     follow(&browser, "summary:has(.blocked)");
     browser.await_text(".stacks li", "clone");
     assert_eq!(browser.evaluate("document.images.length"), 0);

@@ -3,7 +3,7 @@
 //! A healthy database waits for its disk at every commit. So brief waits are harm only when they are
 //! nearly all that a busy workload does.
 
-use schedmon_common::{Nanos, State};
+use schedmon_common::{Nanos, Reason, State};
 
 use super::finding::Kind;
 use super::loss::{Loss, Unclaimed};
@@ -45,6 +45,23 @@ fn judge(subject: &Subject, state: State, mut loss: Loss) -> Loss {
     // Where another detector has explained most of the state, the longest wait is its to tell.
     if loss.seconds >= whole / 2.0 {
         loss.longest = subject.longest(&[state]);
+        loss.notes.extend(main_reason(subject, state));
     }
     loss
+}
+
+/// A sentence on the reason that has most of the state, if one has.
+fn main_reason(subject: &Subject, state: State) -> Option<String> {
+    let counters = &subject.usage.counters;
+    let (reason, _) =
+        counters.by_reason(state).find(|&(_, time)| 2 * time > counters.time[state as usize])?;
+    let what = match reason {
+        Reason::File => "in calls on files",
+        Reason::Sync => "in fsync or the like",
+        Reason::Fault => "in page faults",
+        Reason::Lock => "on a kernel lock",
+        Reason::Child => "until a child of vfork ran its program",
+        _ => return None,
+    };
+    Some(format!("It waited mostly {what}."))
 }

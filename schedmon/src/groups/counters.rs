@@ -1,6 +1,7 @@
 //! What is summed for a group and for the node.
 
 use schedmon_common::culprit::Cause;
+use schedmon_common::reason::PerPair;
 use schedmon_common::{Nanos, PerState, State};
 
 use super::contention::Circumstance;
@@ -14,6 +15,7 @@ const HISTOGRAMS: usize = State::COUNT - 1;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Delta {
     pub time: PerState<Nanos>,
+    pub reasons: PerPair<Nanos>,
     pub migrations: u64,
     /// The run-queue waits that the log has no record of.
     pub unlogged_wait: Nanos,
@@ -33,6 +35,8 @@ impl Delta {
 pub struct Counters {
     /// Time in each state, unfinished intervals included.
     pub time: PerState<u128>,
+    /// Parts of that time. [`Self::by_reason`] reads them.
+    pub reasons: PerPair<u128>,
     /// Finished intervals, for every state but `Other`.
     pub histograms: [Histogram; HISTOGRAMS],
     pub causes: [u128; Cause::COUNT],
@@ -45,6 +49,7 @@ pub struct Counters {
 impl Counters {
     pub fn add(&mut self, delta: &Delta) {
         self.time.iter_mut().zip(delta.time).for_each(|(sum, more)| *sum += u128::from(more));
+        self.reasons.iter_mut().zip(delta.reasons).for_each(|(sum, more)| *sum += u128::from(more));
         self.causes[Cause::Unattributed as usize] += u128::from(delta.unlogged_wait);
         if delta.is_low_priority {
             self.circumstances[Circumstance::LowPriority as usize] += u128::from(delta.runqueue());
@@ -76,6 +81,9 @@ impl Counters {
             *mine = numbers(*mine, theirs);
         }
         self.lost.combine(&other.lost, &numbers);
+        for (mine, &theirs) in self.reasons.iter_mut().zip(&other.reasons) {
+            *mine = numbers(*mine, theirs);
+        }
         for (mine, theirs) in self.histograms.iter_mut().zip(&other.histograms) {
             histograms(mine, theirs);
         }

@@ -18,6 +18,7 @@ mod monitor;
 mod named;
 mod placement;
 pub mod quota;
+mod reasons;
 pub mod slow;
 mod table;
 mod threads;

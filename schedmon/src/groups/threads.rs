@@ -7,10 +7,11 @@
 
 use rustc_hash::FxHashMap;
 use schedmon_common::slot::{Report, Totals};
-use schedmon_common::{Nanos, PerState, State, ThreadId, ThreadIdentity};
+use schedmon_common::{Nanos, PerState, Reason, State, ThreadId, ThreadIdentity};
 
 use super::counters::Delta;
 use super::lost::{Counted, LostSums};
+use super::reasons;
 use super::table::GroupId;
 
 /// This long after a poll first missed a thread, its last report is taken to be in the spill.
@@ -22,6 +23,8 @@ pub struct Thread {
     pub group: Option<GroupId>,
     /// `Throttled` when a quota holds it back right now.
     pub state: State,
+    /// Why, if `state` has reasons.
+    pub reason: Reason,
     /// How long it has been in `state`.
     pub open: Nanos,
     /// How often its group is known to have changed.
@@ -50,6 +53,7 @@ impl Thread {
             identity,
             group: None,
             state: State::Other,
+            reason: Reason::Other,
             open: 0,
             epoch: 0,
             missing_since: None,
@@ -69,6 +73,7 @@ impl Thread {
         let (before, totals) = (&mut self.totals, &report.totals);
         let mut delta = Delta {
             time: [0; _],
+            reasons: [0; _],
             migrations: raise(&mut before.migrations, totals.migrations),
             unlogged_wait: raise(&mut before.unlogged_wait, totals.unlogged_wait),
             lost: LostSums::default(),
@@ -87,6 +92,8 @@ impl Thread {
             }
         }
         delta.lost = self.lost.advance(&totals.lost, delta.time[State::Running as usize]);
+        delta.reasons = reasons::advance(&mut before.reasons, report, &delta.time);
+        self.reason = interval.reason;
         self.state = if report.has(Report::THROTTLED) { State::Throttled } else { interval.state };
         (self.identity, self.open) = (report.identity, open[self.state as usize]);
         self.epoch = report.epoch.wrapping_add(report.has(Report::REGROUPED).into());
@@ -208,7 +215,7 @@ mod tests {
     fn report(slept: &[Nanos], state: State, open: Nanos, open_throttled: Nanos) -> Report {
         let age = slept.iter().sum::<Nanos>() + open;
         let mut report =
-            Report { state: state as u16, age, open, open_throttled, ..Report::zeroed() };
+            Report { state: state as u8, age, open, open_throttled, ..Report::zeroed() };
         for &length in slept {
             report.totals.book(&Ledger::new(State::Sleeping, 0).open(length));
         }

@@ -6,9 +6,9 @@ use prometheus_client::encoding::{
     DescriptorEncoder, EncodeLabel, EncodeLabelSet, LabelSetEncoder,
 };
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
-use schedmon_common::State;
 use schedmon_common::culprit::Cause;
 use schedmon_common::lost::LostTo;
+use schedmon_common::{Reason, State};
 
 use super::histogram::{self, Classic};
 use super::{counter, seconds};
@@ -43,6 +43,7 @@ impl GroupHistograms {
 enum Series<'a> {
     Whole(&'a Group),
     State(&'a Group, State),
+    Sleep(&'a Group, State, Reason),
     Cause(&'a Group, Cause),
     Lost(&'a Group, LostTo),
     Reason(&'a Group, &'a str),
@@ -54,6 +55,7 @@ impl EncodeLabelSet for Series<'_> {
         let mut label = |name: &str, value: &str| (name, value).encode(encoder.encode_label());
         let (Self::Whole(group)
         | Self::State(group, _)
+        | Self::Sleep(group, ..)
         | Self::Cause(group, _)
         | Self::Lost(group, _)
         | Self::Reason(group, _)
@@ -62,6 +64,9 @@ impl EncodeLabelSet for Series<'_> {
         match self {
             Self::Whole(_) => Ok(()),
             Self::State(_, state) => label("state", state.name()),
+            Self::Sleep(_, state, reason) => {
+                label("state", state.name()).and_then(|()| label("reason", reason.name()))
+            }
             Self::Cause(_, cause) => label("cause", cause.name()),
             Self::Lost(_, to) => label("to", to.name()),
             Self::Reason(_, reason) => label("reason", reason),
@@ -80,6 +85,7 @@ pub fn encode(
     node(encoder, snapshot)?;
     lost(encoder, snapshot)?;
     states(encoder, &snapshot.groups, histograms)?;
+    reasons(encoder, &snapshot.groups, histograms)?;
     causes(encoder, snapshot)
 }
 
@@ -205,6 +211,28 @@ fn lost(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {
         for &to in &snapshot.lost_to {
             let time = seconds(group.counters.lost.to(to));
             counter(&mut family.encode_family(&Series::Lost(group, to))?, &time)?;
+        }
+    }
+    Ok(())
+}
+
+/// The reasons of ordinary sleeps take 12 series a group, so they come with those sleeps' histogram.
+fn reasons(
+    encoder: &mut DescriptorEncoder,
+    groups: &[Group],
+    histograms: GroupHistograms,
+) -> fmt::Result {
+    let help = "Time asleep by what it waited for, unfinished intervals included.";
+    let mut family =
+        encoder.encode_descriptor("schedmon_wait_reason_seconds", help, None, Counter)?;
+    let is_wanted =
+        |state: &State| state.is_uninterruptible() || histograms == GroupHistograms::All;
+    for group in groups {
+        for state in Reason::STATES.into_iter().filter(is_wanted) {
+            for (reason, time) in group.counters.by_reason(state) {
+                let series = Series::Sleep(group, state, reason);
+                counter(&mut family.encode_family(&series)?, &seconds(time))?;
+            }
         }
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use schedmon_common::culprit::Cause;
-use schedmon_common::{Nanos, State};
+use schedmon_common::{Nanos, Reason, State};
 use serde::{Serialize, Serializer};
 
 use super::{Moment, Stacks, Task, Workload, seconds};
@@ -20,6 +20,8 @@ pub struct Wait {
     /// The id of the task's group in the daemon.
     pub group: Option<u64>,
     pub state: State,
+    /// Only a sleep has one, and a recording of the scheduler's events does not know it.
+    pub reason: Option<Reason>,
     pub start: Moment,
     pub length: Nanos,
     /// The wait began before anything watched it, so it was longer than `length`.
@@ -95,6 +97,7 @@ impl Wait {
             workload: None,
             group: None,
             state,
+            reason: None,
             start,
             length,
             lower_bound: false,
@@ -160,6 +163,8 @@ struct WaitJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     group: Option<u64>,
     state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'static str>,
     duration_seconds: f64,
     open: bool,
     lower_bound: bool,
@@ -201,6 +206,7 @@ impl Serialize for Wait {
             workload: &self.workload,
             group: self.group,
             state: self.state.name(),
+            reason: self.reason.map(Reason::name),
             duration_seconds: seconds(self.length),
             open: self.open,
             lower_bound: self.lower_bound,

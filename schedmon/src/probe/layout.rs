@@ -18,13 +18,17 @@ const THROTTLE_CLOCKS: [[&str; 4]; 3] = [
     ["throttled_clock_task_time", "throttled_clock_task", "clock_task", "-"],
 ];
 
-struct Structure<'a> {
+pub(super) struct Structure<'a> {
     btf: &'a Btf<'a>,
     name: &'a str,
     found: Option<Type<'a>>,
 }
 
-impl Structure<'_> {
+impl<'a> Structure<'a> {
+    pub fn new(btf: &'a Btf<'a>, name: &'a str) -> Self {
+        Self { btf, name, found: btf.structure(name) }
+    }
+
     fn member(&self, path: &str) -> Option<Member> {
         self.btf.member(self.found?, path)
     }
@@ -35,17 +39,17 @@ impl Structure<'_> {
         found.with_context(|| format!("it has no field {}.{}", self.name, names[0]))
     }
 
-    fn offset(&self, path: &str) -> Result<u32> {
+    pub fn offset(&self, path: &str) -> Result<u32> {
         Ok(self.required(&[path])?.byte_offset())
     }
 
-    fn optional(&self, path: &str) -> u32 {
+    pub fn optional(&self, path: &str) -> u32 {
         self.member(path).map_or(ABSENT, Member::byte_offset)
     }
 }
 
 pub fn read(btf: &Btf) -> Result<Layout> {
-    let structure = |name| Structure { btf, name, found: btf.structure(name) };
+    let structure = |name| Structure::new(btf, name);
     let [task, css_set, cgroup, kn, cfs_rq, rq] =
         ["task_struct", "css_set", "cgroup", "kernfs_node", "cfs_rq", "rq"].map(structure);
     let controllers = css_set.offset("subsys")?;
@@ -126,6 +130,8 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         rq_to_system_time: super::lost::run_queue_to_system_time(btf).unwrap_or(ABSENT),
 
         signal_thread_count: structure("signal_struct").offset("nr_threads")?,
+
+        calls: super::calls::layout(btf)?,
 
         css_set_default: css_set.offset("dfl_cgrp")?,
         css_set_cpu: controller("cpu_cgrp_id"),

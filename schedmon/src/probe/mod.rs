@@ -1,6 +1,7 @@
 //! The only room that knows aya: checking the host, loading, attaching, polling and rings.
 
 mod btf;
+mod calls;
 mod cgroups;
 pub mod host;
 mod layout;

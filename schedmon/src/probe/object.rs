@@ -12,7 +12,7 @@ use aya_log::EbpfLogger;
 use schedmon_common::layout::Layout;
 use tracing::Level;
 
-use super::{host, placeholders};
+use super::{calls, host, placeholders};
 
 /// A `bytemuck` type as a map's key or value.
 #[derive(Clone, Copy)]
@@ -41,10 +41,12 @@ impl Object {
         } else {
             aya_log::Level::Info
         } as u8;
+        let call_rules = calls::rules();
         let mut loader = EbpfLoader::new();
         loader
             .btf(None)
             .allow_unsupported_maps()
+            .override_global("CALL_RULES", bytemuck::bytes_of(&call_rules), true)
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("RUN_QUEUES", layout.possible_cpus)
             // A cgroup's node is read soon after it is published, so the map need not hold them

@@ -27,6 +27,7 @@ struct Stuck {
     task: Task,
     process: String,
     state: &'static str,
+    reason: &'static str,
     #[serde(flatten)]
     workload: Workload,
 }
@@ -50,7 +51,8 @@ pub fn write(
             Group { tasks: Vec::new(), stacks }
         });
         let (task, state) = (Task::from(&wait.span), wait.span.state().name());
-        group.tasks.push(Stuck { task, process: task_name(&identity.process), state, workload });
+        let (process, reason) = (task_name(&identity.process), wait.span.reason().name());
+        group.tasks.push(Stuck { task, process, state, reason, workload });
     }
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|group| Reverse(group.tasks.len()));
@@ -67,10 +69,10 @@ impl Group {
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
         let count = self.tasks.len();
         write!(out, "== {count} task{}\n{}", if count == 1 { "" } else { "s" }, self.stacks)?;
-        writeln!(out, "{:>8} {:>8} {:<16} {:<8} workload", "pid", "tid", "name", "state")?;
-        for Stuck { task: Task { pid, tid, name }, state, workload, .. } in &self.tasks {
+        writeln!(out, "{:>8} {:>8} {:<16} {:<8} reason workload", "pid", "tid", "name", "state")?;
+        for Stuck { task: Task { pid, tid, name }, state, reason, workload, .. } in &self.tasks {
             let pid = pid.unwrap_or(*tid);
-            write!(out, "{pid:>8} {tid:>8} {name:<16} {state:<8} ")?;
+            write!(out, "{pid:>8} {tid:>8} {name:<16} {state:<8} {reason:<6} ")?;
             match workload {
                 Workload { namespace, pod, container, .. } if !pod.is_empty() => {
                     writeln!(out, "{namespace}/{pod}/{container}")?;

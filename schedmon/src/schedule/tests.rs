@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 use proptest::prelude::*;
 use schedmon_common::slot::Slot;
 use schedmon_common::waits::traced::Span;
-use schedmon_common::{Tid, log};
+use schedmon_common::{Reason, Tid, log};
 
 use super::decode::StateLetter;
 use super::*;
@@ -70,8 +70,13 @@ fn play(choices: &[Choice]) -> (Vec<Step>, [Truth; TIDS]) {
         let (state, arrival) = (threads[tid].0, threads[prev].1);
         let mut enter = |tid: usize, state: State, is_switch: bool| {
             let (before, start, is_known) = threads[tid];
-            let interval =
-                Interval { state: before, start, length: time - start, missed_event: false };
+            let interval = Interval {
+                state: before,
+                reason: Reason::Other,
+                start,
+                length: time - start,
+                missed_event: false,
+            };
             let truth = &mut truths[tid];
             truth.intervals.push(interval);
             truth.certain.extend((is_known && !is_lost).then_some(interval));
@@ -286,7 +291,7 @@ proptest! {
             if truth.gaps == 0 {
                 let throttled_part = |wait: &Interval| {
                     let (length, throttled) = (wait.length, throttled(*wait));
-                    let span = Span { length, throttled, state: wait.state as u32, ..Span::zeroed() };
+                    let span = Span { length, throttled, state: wait.state as u16, ..Span::zeroed() };
                     span.parts()[0].map_or(0, |part| part.length)
                 };
                 let traced: Nanos = tracer.0[tid].iter().map(throttled_part).sum();

@@ -49,6 +49,7 @@ const QUICK: &[&str] = &[
     "daemon refusals::lockdown",
     "daemon refusals::no_",
     "daemon regrouping::sleeping_threads",
+    "daemon reasons::",
     "daemon settings::",
     "daemon states::idle_tasks",
     "deploy ",

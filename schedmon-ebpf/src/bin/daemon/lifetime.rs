@@ -5,13 +5,13 @@ use aya_ebpf::programs::BtfTracePointContext;
 use aya_log_ebpf::debug;
 use schedmon_common::ledger::Ledger;
 use schedmon_common::loss::Loss;
-use schedmon_common::slot::Slot;
+use schedmon_common::slot::{Slot, StateAndReason};
 use schedmon_common::wakeup::WakeKind;
-use schedmon_common::{Nanos, State, ThreadId};
+use schedmon_common::{Nanos, Reason, State, ThreadId};
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::kernel::{self, Task, read_once};
 use schedmon_ebpf::sync::barrier;
-use schedmon_ebpf::{global, throttle};
+use schedmon_ebpf::{global, reason, throttle};
 
 use crate::{entitlement, identity, log, losses, report, slots, wakers};
 
@@ -54,6 +54,7 @@ fn sched_process_exit(context: BtfTracePointContext) {
 /// Starts an empty slot.
 #[inline]
 fn begin(task: Task, slot: &mut Slot, state: State, now: Nanos) {
+    reason::prepare();
     (slot.born, slot.ledger) = (now, Ledger::new(state, now));
     (slot.identity.id, slot.generation) = (ThreadId::new(task.tid(), now), identity::generation());
     throttle::begin_wait(task, &mut slot.throttle, now);
@@ -73,7 +74,8 @@ pub fn adopt(task: Task) -> Option<&'static mut Slot> {
     };
     begin(task, slot, state, kernel::now());
     // Its first event takes the state that was found into the ledger. A poll never writes there.
-    (slot.adopted, slot.awaits_first_event, slot.found_in) = (1, 1, state as u8);
+    (slot.adopted, slot.awaits_first_event) = (1, 1);
+    slot.found_in = StateAndReason::new(state, Reason::Other);
     slot.generation = slot.generation.wrapping_sub(1);
     slots::publish(slot, stack);
     look_again(task, slot);
@@ -85,7 +87,7 @@ pub fn adopt(task: Task) -> Option<&'static mut Slot> {
 /// that seemed to run or to be queued is looked at in each poll, until its first event.
 #[inline]
 pub fn confirm_first_state(task: Task, slot: &mut Slot) {
-    if slot.awaits_first_event != 0 && !State::from_index(slot.found_in).is_asleep() {
+    if slot.awaits_first_event != 0 && !slot.found_in.state().is_asleep() {
         look_again(task, slot);
     }
 }
@@ -93,10 +95,11 @@ pub fn confirm_first_state(task: Task, slot: &mut Slot) {
 #[inline(never)]
 fn look_again(task: Task, slot: &mut Slot) {
     let Some(state) = task.present_state() else { return };
+    let found = StateAndReason::new(state, reason::of(task, state));
     barrier();
     // An event that led to this state has taken the last finding by now.
     if read_once(&slot.awaits_first_event) != 0 {
-        slot.found_in = state as u8;
+        slot.found_in = found;
     }
 }
 

@@ -31,7 +31,7 @@ use schedmon_common::slot::Slot;
 use schedmon_common::{GroupHash, Nanos, State, ThreadId};
 use schedmon_ebpf::kernel::{self, Switch, Task};
 use schedmon_ebpf::sync::reload;
-use schedmon_ebpf::{global, layout, throttle};
+use schedmon_ebpf::{global, layout, reason, throttle};
 
 /// In the waker, or in an interrupt. The wakee may still be leaving another CPU.
 #[btf_tracepoint(function = "sched_waking")]
@@ -57,6 +57,7 @@ fn sched_wakeup(context: BtfTracePointContext) {
     let now = now_on(cpu, task);
     catch_up(task, slot, now);
     wakers::on_wakeup(task, slot, is_local, now);
+    reason::confirm(task, &mut slot.ledger, now);
     if let Some(sleep) = slot.wake(now) {
         throttle::begin_wait(task, &mut slot.throttle, sleep.end());
         slow::on_wakeup(task, slot, &sleep);
@@ -126,7 +127,11 @@ fn switch_out(task: Task, slot: &mut Slot, into: Option<State>, record: &mut Rec
     let run = slot.switch_out(into, record);
     match into {
         Some(State::Preempted) => throttle::begin_wait(task, &mut slot.throttle, run.end()),
-        Some(_) => {}
+        Some(_) => {
+            reason::note(task, &mut slot.ledger, &mut slot.descriptor, run.end());
+            reload(&mut slot.ledger);
+            record.set_outgoing_reason(slot.ledger.reason());
+        }
         None => _ = lifetime::on_last_switch(slot, run.end()),
     }
 }

@@ -7,6 +7,7 @@ use schedmon_common::slot::Listed;
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::iter::TaskIter;
 use schedmon_ebpf::kernel::{self, Task};
+use schedmon_ebpf::reason;
 use schedmon_ebpf::waits::value;
 
 use crate::{entitlement, identity, interrupts, lifetime, memory, quota, report, slots, slow};
@@ -47,10 +48,13 @@ fn visit(iter: &TaskIter, task: Task) {
     entitlement::allowed_cpus(task, &mut listed.cpus);
     quota::read(iter, task, &mut listed.task_group);
     report::fill(task, slot, now, &mut listed.report);
-    if listed.report.state == State::Running as u16 {
+    if listed.report.state == State::Running as u8 {
         interrupts::add_open_run(task, &mut listed.report.totals.lost);
     }
     memory::add_open_reclaim(task, slot, now, &mut listed.report.totals.lost);
+    if let Some(reason) = reason::corrected(task, &slot.present_ledger(), now) {
+        listed.report.reason = reason as u8;
+    }
     if is_alive(task) && iter.write(listed) && quota::write(iter, &listed.task_group) {
         if slot.reported == 0 {
             slot.reported = 1;

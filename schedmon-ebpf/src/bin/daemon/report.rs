@@ -28,8 +28,9 @@ pub fn fill(task: Task, slot: &Slot, at: Nanos, report: &mut Report) {
     report.identity.group = identity::rehash(&report.identity);
     barrier();
     let open = slot.present_ledger().open(at);
+    report.reason = open.reason as u8;
     (report.epoch, report.age) = (slot.epoch, at.saturating_sub(slot.born));
-    (report.state, report.open, report.open_throttled) = (open.state as u16, open.length, 0);
+    (report.state, report.open, report.open_throttled) = (open.state as u8, open.length, 0);
     report.flags = if slot.reported == 0 { 0 } else { Report::REPORTED };
     report.flags |= u32::from(slot.low_priority) * Report::LOW_PRIORITY;
     if slots::has_collided(slot) {

@@ -53,7 +53,7 @@ fn threshold(state: State) -> Nanos {
 pub fn on_wakeup(task: Task, slot: &Slot, sleep: &Interval) {
     if sleep.length >= threshold(sleep.state) {
         // It is rounded as the slot's longest is, so that the two can be matched.
-        send(task, slot, sleep.start, Length::new(sleep.length).nanos(), sleep.state as u32);
+        send(task, slot, sleep.start, Length::new(sleep.length).nanos(), kind_of(sleep));
     }
 }
 
@@ -93,7 +93,7 @@ pub fn on_poll(task: Task, slot: &Slot) {
         if wait.state.is_uninterruptible()
             && age_has_doubled(earlier.length, wait.length, threshold(wait.state))
         {
-            send(task, slot, wait.start, wait.length, wait.state as u32 | OPEN);
+            send(task, slot, wait.start, wait.length, kind_of(&wait) | OPEN);
         }
     }
 }
@@ -137,8 +137,13 @@ fn rate_limit(
         .filter(|limit| limit.covers(length, now, read_once(&SLOW.burst)))
 }
 
-/// It shares an argument with the state, since a function takes at most five.
-const OPEN: u32 = 1 << 8;
+/// It shares an argument with the state and the reason, since a function takes at most five.
+const OPEN: u32 = 1 << 16;
+
+#[inline]
+fn kind_of(sleep: &Interval) -> u32 {
+    sleep.state as u32 | (sleep.reason as u32) << 8
+}
 
 #[inline(never)]
 fn send(task: Task, slot: &Slot, start: Nanos, length: Nanos, how: u32) -> bool {
@@ -156,7 +161,7 @@ fn send(task: Task, slot: &Slot, start: Nanos, length: Nanos, how: u32) -> bool 
     waits::copy(wait, core::ptr::null());
     (wait.identity, wait.start, wait.length) = (slot.identity, start, length);
     wait.identity.group = crate::identity::rehash(&wait.identity);
-    wait.state = state as u32;
+    (wait.state, wait.reason) = (state as u16, u16::from((how >> 8) as u8));
     // A start that was worked out from a rounded length is late by less than a millionth of it.
     if slot.adopted != 0 && start <= slot.born + (length >> 20) {
         wait.flags = SlowWait::PREDATES;

@@ -25,7 +25,7 @@ use schedmon_common::waits::Waking;
 use schedmon_common::waits::traced;
 use schedmon_common::{Nanos, State};
 use schedmon_ebpf::kernel::{self, Switch, Task};
-use schedmon_ebpf::{throttle, waits};
+use schedmon_ebpf::{reason, throttle, waits};
 
 #[inline]
 fn is_reported(state: State) -> bool {
@@ -66,6 +66,8 @@ fn switch_out(task: Task, record: &mut Record, into: State, now: Nanos) {
     report::finished(task, record, &run, None);
     if into == State::Preempted {
         join_queue(task, record, now);
+    } else if is_reported(into) {
+        reason::note(task, &mut record.ledger, &mut record.descriptor, now);
     }
 }
 
@@ -132,6 +134,7 @@ fn sched_wakeup(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
     let Some(record) = RECORDS.get(task) else { return };
     let now = kernel::now();
+    reason::confirm(task, &mut record.ledger, now);
     if let Some(sleep) = record.ledger.wake(now) {
         report::finished(task, record, &sleep, None);
         join_queue(task, record, now);

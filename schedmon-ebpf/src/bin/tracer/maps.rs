@@ -2,6 +2,7 @@
 
 use aya_ebpf::btf_maps::{Array, HashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
+use schedmon_common::calls::KnownDescriptor;
 use schedmon_common::ledger::Ledger;
 use schedmon_common::slot::ThrottleMark;
 use schedmon_common::waits::tally::Tally;
@@ -25,6 +26,7 @@ pub struct Record {
     /// 1 once `last_identity` is final.
     pub exiting: u32,
     pub switched_in: Nanos,
+    pub descriptor: KnownDescriptor,
     pub switch_out: Switch,
     /// Not zero while user space waits for its user stack.
     pub ticket: u64,

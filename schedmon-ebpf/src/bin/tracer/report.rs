@@ -7,7 +7,7 @@ use schedmon_common::{Nanos, State};
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::iter::TaskIter;
 use schedmon_ebpf::kernel::{self, Task};
-use schedmon_ebpf::{throttle, waits};
+use schedmon_ebpf::{reason, throttle, waits};
 
 use crate::maps::{self, RECORDS, Record, SPANS, WAITS};
 use crate::{is_reported, seen, selection, user_stack};
@@ -74,7 +74,7 @@ fn describe(task: Task, record: &Record, interval: &Interval, flags: u32, span: 
     (span.identity, span.tid, span.pid) =
         (selection::identity(task, record), task.tid(), task.pid());
     (span.length, span.throttled) = (interval.length, throttled(record, interval));
-    span.state = interval.state as u32;
+    (span.state, span.reason) = (interval.state as u16, interval.reason as u16);
     span.flags = flags | if task.is_kernel_thread() { Span::KERNEL_THREAD } else { 0 };
 }
 
@@ -136,6 +136,9 @@ extern "C" fn open_waits(iter: &TaskIter) -> i32 {
     }
     publish_cgroup(task, record);
     explain(task, record, &interval, record.flags | Span::SELECTION_PENDING, &mut open.wait);
+    if let Some(reason) = reason::corrected(task, &record.ledger, now) {
+        open.wait.span.reason = reason as u16;
+    }
     if interval.state.is_runqueue() {
         open.wait.span.throttled = throttle::so_far(task, &record.throttle, interval.start, now);
     }

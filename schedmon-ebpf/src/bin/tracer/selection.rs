@@ -13,8 +13,8 @@ use schedmon_common::{State, ThreadId};
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::iter::TaskIter;
 use schedmon_ebpf::kernel::{self, Task, current};
-use schedmon_ebpf::throttle;
 use schedmon_ebpf::waits::value;
+use schedmon_ebpf::{reason, throttle};
 
 use crate::join_queue;
 use crate::maps::{self, RECORDS, ROOTS, Record, VERDICTS};
@@ -31,9 +31,12 @@ extern "C" fn adopt_tasks(iter: &TaskIter) -> i32 {
         && let Some(record) = begin(task, state, Span::PREDATES)
         // It may have switched before its record existed.
         && let Some(state) = task.present_state()
+        && let reason = reason::of(task, state)
         && kernel::read_once(&record.flags) == Span::PREDATES
     {
-        record.ledger = Ledger::new(state, kernel::now());
+        let mut ledger = Ledger::new(state, kernel::now());
+        ledger.set_reason(reason);
+        record.ledger = ledger;
     }
     0
 }
@@ -95,6 +98,7 @@ fn is_chosen(task: Task, parent_is_traced: bool) -> bool {
 /// Leaves a ledger that has already begun as it is.
 #[inline]
 fn begin(task: Task, state: State, flags: u32) -> Option<&'static mut Record> {
+    reason::prepare();
     let now = kernel::now();
     let mut first = Record {
         ledger: Ledger::new(state, now),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use schedmon_common::waits::slow::SlowWait;
 use schedmon_common::wakeup::{WakeKind, Wakeup};
-use schedmon_common::{GroupHash, Nanos, State};
+use schedmon_common::{GroupHash, Nanos, Reason, State};
 
 use crate::groups::GroupId;
 use crate::groups::aggregator::Aggregator;
@@ -52,6 +52,10 @@ impl RawWait {
             process: Some(task_name(&identity.process)),
             workload: Some(workload),
             group: Some(group.0),
+            reason: self
+                .state()
+                .has_reasons()
+                .then(|| Reason::from_index(self.record.reason as u8)),
             open: flags & SlowWait::OPEN != 0,
             lower_bound: flags & SlowWait::PREDATES != 0,
             cpu: details.map(|details| details.cpu),

@@ -131,6 +131,7 @@ impl WaitAssembler {
         };
         let wait = Wait {
             process: Some(task_name(&span.identity.process)),
+            reason: span.state().has_reasons().then(|| span.reason()),
             lower_bound: span.has(Span::PREDATES),
             open,
             waker: woken_at.and_then(|_| self.waker(tracer, raw)),

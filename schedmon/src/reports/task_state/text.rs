@@ -25,6 +25,9 @@ pub fn write_wait(wait: &Wait, out: &mut impl Write) -> io::Result<()> {
     if wait.lower_bound {
         write!(out, " (began before tracing)")?;
     }
+    if let Some(reason) = wait.reason {
+        write!(out, " ({})", reason.name())?;
+    }
     if timeline.throttled > 0 {
         write!(out, " ({} throttled)", Millis(timeline.throttled))?;
     }

@@ -134,7 +134,12 @@ fn figure_columns() -> impl Iterator<Item = Column> {
         Column::number(&state.name().to_uppercase(), &format!("{}_percent", state.name()))
     };
     let first = [Column::number("CPUS", "cpus"), Column::microseconds("p99_wait")];
-    first.into_iter().chain(State::ALL.map(share)).chain([Column::number("THREADS", "threads")])
+    let last = [
+        Column::number("THREADS", "threads"),
+        Column::text("sleep_reason"),
+        Column::text("block_reason"),
+    ];
+    first.into_iter().chain(State::ALL.map(share)).chain(last)
 }
 
 fn figures(group: &Group, counters: &Counters, length: f64) -> impl Iterator<Item = Cell> {
@@ -143,5 +148,9 @@ fn figures(group: &Group, counters: &Counters, length: f64) -> impl Iterator<Ite
     let p99 = counters.runqueue().distribution().percentile(99).map_or(Cell::Empty, Cell::Nanos);
     let shares = counters.time.map(|time| Cell::Decimal(100.0 * time as f64 / total, 1));
     let threads = Cell::Integer(group.threads.iter().sum::<u32>().into());
-    [cpus, p99].into_iter().chain(shares).chain([threads])
+    let reason = |states: &[State]| {
+        counters.main_reason(states).map_or(Cell::Empty, |reason| Cell::Text(reason.name().into()))
+    };
+    let last = [threads, reason(&[State::Sleeping]), reason(&[State::Blocked, State::IoWait])];
+    [cpus, p99].into_iter().chain(shares).chain(last)
 }

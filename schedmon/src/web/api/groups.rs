@@ -7,7 +7,7 @@ use schedmon_common::lost::LostTo;
 use serde::Serialize;
 
 use super::Api;
-use super::json::{ByState, Intervals, seconds};
+use super::json::{ByState, Intervals, Reasons, reasons, seconds};
 use super::query::{Key, Page, Query};
 use crate::explain::{self, Advice, Basis, Culprit, Finding, Subject, WAITING};
 use crate::groups::{GroupId, Named};
@@ -45,6 +45,7 @@ pub struct Summary {
     time: ByState<f64>,
     /// The parts of `running` that the kernel lets us measure.
     running_lost: BTreeMap<&'static str, f64>,
+    reasons: Reasons,
     threads: ByState<u32>,
     longest_open: ByState<f64>,
     migrations: u64,
@@ -133,6 +134,7 @@ fn summary(
             .iter()
             .map(|&to| (to.name(), seconds(counters.lost.to(to))))
             .collect(),
+        reasons: reasons(counters),
         threads: ByState(group.threads),
         longest_open: ByState(group.longest_open.map(seconds)),
         migrations: counters.migrations,

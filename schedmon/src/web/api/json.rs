@@ -1,6 +1,8 @@
 //! The API's words: lengths in seconds, objects by state, and percentiles.
 
-use schedmon_common::{PerState, State, buckets};
+use std::collections::BTreeMap;
+
+use schedmon_common::{PerState, Reason, State, buckets};
 use serde::{Serialize, Serializer};
 
 use crate::groups::{Counters, Histogram};
@@ -18,6 +20,16 @@ impl<T: Serialize> Serialize for ByState<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(State::ALL.map(State::name).iter().zip(&self.0))
     }
+}
+
+/// For each state that has reasons, the seconds of each one that it can have.
+pub type Reasons = BTreeMap<&'static str, BTreeMap<&'static str, f64>>;
+
+pub fn reasons(counters: &Counters) -> Reasons {
+    let entry = |(reason, time): (Reason, u128)| (reason.name(), seconds(time));
+    Reason::STATES
+        .map(|state| (state.name(), counters.by_reason(state).map(entry).collect()))
+        .into()
 }
 
 /// The buckets that the API lists: a factor of √2 apart, from 0.95 µs to 64 s. That is as fine as a

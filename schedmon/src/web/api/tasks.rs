@@ -29,6 +29,8 @@ pub struct Task {
     process: String,
     group: Option<GroupId>,
     state: &'static str,
+    /// Why, in a state that has reasons.
+    reason: Option<&'static str>,
     /// How long it has been in `state`.
     open: f64,
     states: ByState<Ledger>,
@@ -96,6 +98,7 @@ fn describe(thread: &Thread, name: String, process: String) -> Task {
         process,
         group: thread.group,
         state: thread.state.name(),
+        reason: thread.state.has_reasons().then(|| thread.reason.name()),
         open: seconds(thread.open),
         states: ByState::new(ledger),
     }

@@ -71,14 +71,16 @@ impl Step {
 
 /// The counters that are in use, each with the position that [`add`] takes, in ascending order.
 fn numbers(counters: &Counters) -> impl Iterator<Item = (usize, u128)> {
-    let Counters { time, histograms, causes, lost, circumstances, migrations } = counters;
-    let starts = (time.len() + causes.len() + lost.sums.len() + circumstances.len() + 1..)
-        .step_by(buckets::COUNT + 1);
+    let Counters { time, reasons, histograms, causes, lost, circumstances, migrations } = counters;
+    let starts =
+        (time.len() + reasons.len() + causes.len() + lost.sums.len() + circumstances.len() + 1..)
+            .step_by(buckets::COUNT + 1);
     let histograms = starts.zip(histograms).flat_map(|(start, histogram)| {
         let counts = histogram.buckets().map(move |(bucket, count)| (start + bucket, count.into()));
         counts.chain([(start + buckets::COUNT, histogram.sum)])
     });
     time.iter()
+        .chain(reasons)
         .chain(causes)
         .chain(&lost.sums)
         .chain(circumstances)
@@ -89,8 +91,11 @@ fn numbers(counters: &Counters) -> impl Iterator<Item = (usize, u128)> {
 }
 
 fn add(counters: &mut Counters, position: usize, value: u128) {
-    let Counters { time, histograms, causes, lost, circumstances, migrations } = counters;
+    let Counters { time, reasons, histograms, causes, lost, circumstances, migrations } = counters;
     let Some(position) = position.checked_sub(time.len()) else { return time[position] += value };
+    let Some(position) = position.checked_sub(reasons.len()) else {
+        return reasons[position] += value;
+    };
     let Some(position) = position.checked_sub(causes.len()) else {
         return causes[position] += value;
     };

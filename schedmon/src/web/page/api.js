@@ -23,6 +23,7 @@ import { currentToken, forgetToken, keepToken } from "./token.js";
  * @property {number} seconds
  * @property {ByState} time
  * @property {Record<string, number>} running_lost
+ * @property {Partial<Record<State, Record<string, number>>>} reasons
  * @property {ByState} threads
  * @property {Intervals} runqueue
  * @property {Culprit[]} culprits
@@ -36,6 +37,7 @@ import { currentToken, forgetToken, keepToken } from "./token.js";
  * @property {number} tid
  * @property {string} name
  * @property {State} state
+ * @property {string | null} reason
  * @property {number} open
  * @property {Record<State, Ledger>} states
  */
@@ -46,6 +48,7 @@ import { currentToken, forgetToken, keepToken } from "./token.js";
  * @property {number} tid
  * @property {string} name
  * @property {State} state
+ * @property {string} [reason]
  * @property {number} duration_seconds
  * @property {boolean} open
  * @property {boolean} lower_bound

@@ -24,6 +24,22 @@ const MEANINGS = {
 };
 
 /** @type {Record<string, string>} */
+export const REASONS = {
+  futex: "a lock or a condition in the program, or an idle pool",
+  poll: "any of several events",
+  timer: "a timer",
+  socket: "a socket",
+  pipe: "a pipe",
+  file: "a file or a disk",
+  sync: "data to reach the disk",
+  fault: "a page fault",
+  memory: "reclaim, swap or a page that was evicted",
+  lock: "a lock in the kernel",
+  child: "a child process",
+  other: "something else",
+};
+
+/** @type {Record<string, string>} */
 export const CAUSES = {
   self: "its own tasks",
   neighbor: "other workloads",
@@ -53,6 +69,13 @@ export function share(time, state) {
 /** @param {State} state */
 export function stateName(state) {
   return h("span", { class: `state ${state}`, title: MEANINGS[state] }, state);
+}
+
+/** @param {{state: State, reason?: string | null}} wait */
+export function stateAndReason({ state, reason }) {
+  const why =
+    reason && h("span", { title: `Waits for ${REASONS[reason]}` }, `\u00a0·\u00a0${reason}`);
+  return h("span", {}, stateName(state), why);
 }
 
 /** @param {ByState} time */

@@ -10,6 +10,7 @@ import { NOTHING, average, clock, count, counted, duration, percent } from "./fo
 import {
   AWAKE,
   CAUSES,
+  REASONS,
   WAITING,
   aside,
   badge,
@@ -19,6 +20,7 @@ import {
   panel,
   remedy,
   share,
+  stateAndReason,
   stateBar,
   stateName,
   sum,
@@ -48,8 +50,14 @@ const COLUMNS = [
   {
     title: "Now",
     kind: "wide",
-    cell: ({ state, open }) =>
-      h("span", {}, stateName(state), " ", h("small", {}, open >= 1 && duration(open))),
+    cell: (task) =>
+      h(
+        "span",
+        {},
+        stateAndReason(task),
+        " ",
+        h("small", {}, task.open >= 1 && duration(task.open)),
+      ),
   },
   {
     title: "Running",
@@ -152,6 +160,35 @@ function culprits(group) {
 }
 
 /**
+ * Waits in D come first, as a few idle threads would bury them.
+ * @param {Group} group
+ */
+function reasons({ reasons, time }) {
+  const rows = /** @type {State[]} */ (["iowait", "blocked", "sleeping"]).flatMap((state) =>
+    Object.entries(reasons[state] ?? {})
+      .filter(([, seconds]) => seconds > 0.005 * time[state])
+      .sort(([, one], [, other]) => other - one)
+      .map(([reason, seconds]) =>
+        h(
+          "tr",
+          {},
+          h(
+            "td",
+            { class: "grow" },
+            stateAndReason({ state, reason }),
+            " ",
+            h("small", {}, REASONS[reason]),
+          ),
+          h("td", { class: "number" }, duration(seconds)),
+          h("td", { class: "number" }, percent(seconds / time[state])),
+        ),
+      ),
+  );
+  if (!rows.length) return aside("It has not slept.");
+  return h("table", { class: "plain", id: "reasons" }, h("tbody", {}, ...rows));
+}
+
+/**
  * @param {string} title
  * @param {Frame[] | undefined} frames
  */
@@ -172,7 +209,7 @@ function stack(title, frames) {
 }
 
 /** @param {Wait} wait */
-function reason({ waker, culprits = [] }) {
+function cause({ waker, culprits = [] }) {
   if (culprits.length) {
     const names = culprits
       .slice(0, 2)
@@ -189,6 +226,10 @@ function reason({ waker, culprits = [] }) {
 function slowWait(wait) {
   const { start, tid, name, state, open, lower_bound, duration_seconds, kernel_stack, waker } =
     wait;
+  const notes = [
+    wait.reason && `reason: ${wait.reason}`,
+    open ? "not yet over when seen" : cause(wait),
+  ];
   const stacks = [stack("Where it waited", kernel_stack), stack("Its waker", waker?.kernel_stack)];
   return h(
     "details",
@@ -204,7 +245,7 @@ function slowWait(wait) {
       " ",
       h("span", {}, name, " ", h("small", {}, String(tid))),
       " ",
-      h("small", {}, open ? "not yet over when seen" : reason(wait)),
+      h("small", {}, notes.filter(Boolean).join(", ")),
     ),
     h(
       "div",
@@ -232,6 +273,7 @@ export function workloadView(status) {
     h("div"),
     h("div", { class: "details" }),
   ];
+  const asleep = h("div");
   const timeline = new Timeline(status, "this workload");
   const histograms = [...AWAKE, /** @type {State} */ ("sleeping")].map(
     (state) => new Histogram(status, state),
@@ -250,6 +292,7 @@ export function workloadView(status) {
       panel("Who held the CPU", "while it waited in a run queue", blame),
     ),
     timeline.element,
+    panel("What it slept on", "each reason's share of its state", asleep),
     panel(
       "Histograms",
       "lengths of finished intervals",
@@ -286,6 +329,7 @@ export function workloadView(status) {
         fill(heading, group.name);
         fill(summary, verdict(group));
         fill(blame, culprits(group));
+        fill(asleep, reasons(group));
         fill(threads, ...table(COLUMNS, tasks, "thread", (task) => !sum(totals(task), AWAKE)));
         fill(
           waits,
