@@ -68,8 +68,8 @@ pub fn note(task: Task, ledger: &mut Ledger, known: &mut KnownDescriptor, now: N
     if state == State::Sleeping && unusual == 0 && calls!(regs_number) != ABSENT {
         let registers = registers(task.stack());
         let number: u32 = registers.field(calls!(regs_number));
-        if let Some(rules) = CALL_RULES[..CALLS].get(number as usize) {
-            let rule = read_once(rules).of(State::Sleeping);
+        if (number as usize) < CALLS {
+            let rule = rule_at(number as usize, State::Sleeping);
             if rule.0 < Reason::COUNT as u8 {
                 return ledger.set_reason(Reason::from_index(rule.0));
             }
@@ -187,7 +187,17 @@ fn call(task: Address, state: State) -> (Rule, u32) {
         0 => (0, calls!(regs_argument)),
         _ => (CALLS, calls!(regs_compat_argument)),
     };
-    (read_once(&CALL_RULES[table + number as usize]).of(state), registers.field(argument))
+    (rule_at(table + number as usize, state), registers.field(argument))
+}
+
+/// The compiler may check one copy of an index and use another, which older verifiers refuse. So
+/// this hides from it what the caller has checked, and bounds the index once more.
+#[inline(always)]
+fn rule_at(mut index: usize, state: State) -> Rule {
+    const { assert!((2 * CALLS).is_power_of_two()) };
+    // SAFETY: it emits nothing.
+    unsafe { core::arch::asm!("", inout("r1") index, options(nomem, nostack)) };
+    read_once(&CALL_RULES[index % (2 * CALLS)]).of(state)
 }
 
 /// A thread's `pt_regs`, as they were when it last left user mode.
