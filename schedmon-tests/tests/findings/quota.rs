@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use procfs::CurrentSI;
-use schedmon_tests::{Cgroup, Process, eventually, require, workload};
+use schedmon_tests::{Cgroup, Process, eventually, pin_to, require, workload};
 use serde_json::Value;
 
 use crate::Watch;
@@ -19,9 +19,10 @@ fn limited(name: &str) -> Cgroup {
     cgroup
 }
 
-fn ready_in(cgroup: &Cgroup, name: &str, arguments: &[&str]) -> Process {
-    let process = workload(name, arguments);
+fn start_in(cgroup: &Cgroup, name: &str, arguments: &[&str]) -> Process {
+    let mut process = workload(name, arguments);
     cgroup.add(process.pid());
+    process.go();
     process
 }
 
@@ -40,13 +41,13 @@ fn throttled_share(cgroup: &Cgroup, periods: f64) -> f64 {
 
 /// Lets the tasks work for so many periods, and gives the process's group.
 fn observe(
-    (watch, cgroup): (&Watch, &Cgroup),
-    (tasks, process): (&mut [Process], &str),
+    watch: &Watch,
+    cgroup: &Cgroup,
+    process: &str,
     periods: f64,
     expected: RangeInclusive<f64>,
 ) -> Value {
     let mut steal = vec![stolen()];
-    tasks.iter_mut().for_each(Process::go);
     let throttled = thread::scope(|scope| {
         let share = scope.spawn(|| throttled_share(cgroup, periods));
         while !share.is_finished() {
@@ -70,9 +71,9 @@ fn observe(
 /// Checks the advice for these bursts, and then takes it for so many periods.
 fn prove(bursts: [&str; 3], expected: RangeInclusive<f64>, periods: [f64; 2]) -> (Cgroup, Process) {
     let cgroup = limited("advice");
-    let mut task = [ready_in(&cgroup, "bursty", &[&["bursts"], &bursts[..]].concat())];
+    let task = start_in(&cgroup, "bursty", &[&["bursts"], &bursts[..]].concat());
     let watch = Watch::start(&cgroup, &[]);
-    let group = observe((&watch, &cgroup), (&mut task, "bursty"), periods[0], expected);
+    let group = observe(&watch, &cgroup, "bursty", periods[0], expected);
     let enough = group["quota"]["enough_cpus"].as_f64().unwrap();
     let words = format!(
         "% of the time awake by its limit of 0.2 CPU. A limit of {enough} would have been enough."
@@ -90,7 +91,6 @@ fn prove(bursts: [&str; 3], expected: RangeInclusive<f64>, periods: [f64; 2]) ->
         println!("under {enough}, {share:.3} of the periods were throttled");
         share < 0.01
     }));
-    let [task] = task;
     (cgroup, task)
 }
 
@@ -122,10 +122,10 @@ fn siblings_that_are_never_idle_need_at_least_their_sum_even_if_one_is_not_selec
     require!(Root);
     let pod = limited("pod");
     let [app, sidecar] = ["app", "sidecar"].map(|name| pod.child(name));
-    let mut tasks = [ready_in(&app, "app", &["spin"]), ready_in(&sidecar, "sidecar", &["spin"])];
-    (0..).zip(&tasks).for_each(|(cpu, task)| schedmon_tests::pin_to(task.pid(), cpu));
+    let tasks = [start_in(&app, "app", &["spin"]), start_in(&sidecar, "sidecar", &["spin"])];
+    (0..).zip(&tasks).for_each(|(cpu, task)| pin_to(task.pid(), cpu));
     let watch = Watch::start(&app, &[]);
-    let group = observe((&watch, &pod), (&mut tasks, "app"), 25.0, 1.3..=2.1);
+    let group = observe(&watch, &pod, "app", 25.0, 1.3..=2.1);
     let finding = group["finding"].to_string();
     assert!(finding.contains("It was never idle, so it needs a limit of at least "), "{finding}");
     assert!(finding.contains(&format!("Raise the CPU limit of {} to", pod.path)), "{finding}");
@@ -137,8 +137,7 @@ fn siblings_that_are_never_idle_need_at_least_their_sum_even_if_one_is_not_selec
 fn commands_that_no_poll_sees_add_to_the_demand_and_a_window_forgets_them() {
     require!(Root);
     let cgroup = limited("commands");
-    let mut light = ready_in(&cgroup, "light", &["bursts", "1", "5000", "120000"]);
-    light.go();
+    let _light = start_in(&cgroup, "light", &["bursts", "1", "5000", "120000"]);
     let watch = Watch::start(&cgroup, &[]);
     let script =
         "echo $$ > \"$0\"; for i in 1 2 3 4 5 6; do timeout 0.3 sha1sum /dev/zero; sleep 0.2; done";

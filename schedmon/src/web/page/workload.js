@@ -102,7 +102,7 @@ function limit({ quota, labels }) {
     enough_cpus !== null &&
       figure(at_least ? "Needs at least" : "Would be enough", count(enough_cpus)),
     figure("Period", duration(period_seconds)),
-    cgroup !== labels.cgroup && figure("Shared by all in", cgroup),
+    cgroup !== labels.cgroup && h("small", {}, `Shared by all tasks in ${cgroup}`),
   );
 }
 
