@@ -194,7 +194,8 @@ mod tests {
 
     /// The numbers that the C compiler finds in one of the kernel's headers.
     fn numbers_in(header: &str) -> BTreeMap<String, usize> {
-        let arguments = ["-E", "-dM", "-D__ARCH_WANT_NEW_STAT", "-include", header, "/dev/null"];
+        let arguments =
+            ["-E", "-dM", "-D__ARCH_WANT_NEW_STAT", "-include", header, "-xc", "/dev/null"];
         let output = Command::new("cc").args(arguments).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         let text = String::from_utf8(output.stdout).unwrap();
