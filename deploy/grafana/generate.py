@@ -178,6 +178,27 @@ def stuck(scope: Scope) -> list[Panel]:
     ]
 
 
+def lost_time(scope: Scope) -> list[Panel]:
+    lost = "schedmon_running_lost_seconds_total"
+    waits = "schedmon_wait_reason_seconds_total"
+    return [
+        graph(
+            "Running time lost",
+            "CPUs that went to interrupts, steal or reclaim. No line: the kernel cannot measure it.",
+            "short",
+            {"{{to}}": scope.rate(lost, by="to")},
+            stacked=True,
+        ),
+        ranking(
+            "Waiting for memory",
+            "The average number of threads asleep in reclaim, in swap-in or on a refault.",
+            "threads",
+            "short",
+            scope.rate(waits, 'reason="memory"', by=WORKLOAD, over=RANGE),
+        ),
+    ]
+
+
 def health(scope: Scope) -> list[Panel]:
     job = 'job="schedmon"'
     up = scope.select("up", job)
@@ -233,6 +254,7 @@ def rows(scope: Scope) -> dict[str, list[Panel]]:
         "Worst pods and units": worst(scope),
         "Culprits": culprits(scope),
         "Reasons": reasons(scope),
+        "Memory, interrupts and steal": lost_time(scope),
         "Stuck tasks": stuck(scope),
     }
 

@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# One group a container or unit, of at most 57 series.
+# One group a container or unit, of at most 80 series.
 groupBy: [namespace, pod, container, unit]
 groupHistograms: runqueue
 maxGroups: 512

@@ -49,6 +49,45 @@ tests:
               description: db.service on a spends 50% of its runnable time in a run queue. Its CPU limit is not the cause.
               runbook: docs/runbook.md#schedmoncpucontention
 
+  - name: thrashing, steal and a flood alert, and streaming and a server's own packets do not
+    interval: 1m
+    input_series:
+      - {series: 'schedmon_state_seconds_total{node="a", unit="db.service", state="running"}', values: 0+30x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="db.service", state="iowait"}', values: 0+30x20}
+      - {series: 'schedmon_wait_reason_seconds_total{node="a", unit="db.service", state="iowait", reason="memory"}', values: 0+24x20}
+      - {series: 'schedmon_running_lost_seconds_total{node="a", unit="db.service", to="reclaim"}', values: 0+6x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="backup.service", state="running"}', values: 0+60x20}
+      - {series: 'schedmon_wait_reason_seconds_total{node="a", unit="backup.service", state="iowait", reason="memory"}', values: 0+0x20}
+      - {series: 'schedmon_running_lost_seconds_total{node="a", unit="backup.service", to="reclaim"}', values: 0+24x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="batch.service", state="running"}', values: 0+60x20}
+      - {series: 'schedmon_running_lost_seconds_total{node="a", unit="batch.service", to="steal"}', values: 0+18x20}
+      - {series: 'schedmon_running_lost_seconds_total{node="a", unit="batch.service", to="interrupt"}', values: 0+45x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="cache.service", state="running"}', values: 0+60x20}
+      - {series: 'schedmon_running_lost_seconds_total{node="a", unit="cache.service", to="interrupt"}', values: 0+24x20}
+      - {series: 'schedmon_running_lost_seconds_total{node="a", unit="cache.service", to="steal"}', values: 0+3x20}
+    alert_rule_test:
+      - alertname: SchedmonMemoryStall
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, unit: db.service}
+            exp_annotations:
+              summary: A workload is stalled on memory.
+              description: db.service on a spends 50% of its time awake in reclaim, swap-in and refaults.
+              runbook: docs/runbook.md#schedmonmemorystall
+      - alertname: SchedmonRunningTimeLost
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, unit: batch.service, to: steal}
+            exp_annotations:
+              summary: Interrupts or the hypervisor take a workload's CPU.
+              description: batch.service on a loses 30% of its time on a CPU to the hypervisor.
+              runbook: docs/runbook.md#schedmonrunningtimelost
+          - exp_labels: {severity: warning, node: a, unit: batch.service, to: interrupt}
+            exp_annotations:
+              summary: Interrupts or the hypervisor take a workload's CPU.
+              description: batch.service on a loses 75% of its time on a CPU to interrupts.
+              runbook: docs/runbook.md#schedmonrunningtimelost
+
   - name: a culprit is named by its pod or its unit, and small or nameless ones are not
     interval: 1m
     input_series:

@@ -83,6 +83,7 @@ pub struct Layout {
     pub pages_in_2_mib_log2: u32,
     pub mapping_inode: u32,
     pub inode_file_system: u32,
+    pub file_system_device: u32,
     pub inode_number: u32,
     pub inode_generation: u32,
     pub bio_operation: u32,

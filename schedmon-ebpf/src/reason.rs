@@ -147,6 +147,9 @@ fn classify(task: Address, state: State) -> Reason {
     if !state.has_reasons() {
         return Reason::Other;
     }
+    if state != State::Sleeping && task.field::<u64>(layout!(task_reclaim_state)) != 0 {
+        return Reason::Memory;
+    }
     let is_blocked = state == State::Blocked;
     if is_blocked && waits_for_lock(task) {
         return Reason::Lock;

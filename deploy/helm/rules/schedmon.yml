@@ -15,6 +15,16 @@ groups:
         expr: |
           sum without (state, process, thread, pid, tid) (
             rate(schedmon_state_seconds_total{state="throttled"}[5m]))
+      - record: workload_to:schedmon_running_lost_seconds:rate5m
+        expr: sum without (process, thread, pid, tid) (rate(schedmon_running_lost_seconds_total[5m]))
+      - record: workload:schedmon_memory_wait_seconds:rate5m
+        expr: |
+          sum without (state, reason, process, thread, pid, tid) (
+            rate(schedmon_wait_reason_seconds_total{reason="memory"}[5m]))
+      - record: workload:schedmon_memory_stall_seconds:rate5m
+        expr: |
+          workload:schedmon_memory_wait_seconds:rate5m
+          + ignoring (to) workload_to:schedmon_running_lost_seconds:rate5m{to="reclaim"}
       - record: workload_culprit:schedmon_neighbor_wait_seconds:rate5m
         expr: |
           sum without (process, thread, pid, tid, culprit_process, culprit_thread, culprit_pid, culprit_tid) (
@@ -137,6 +147,48 @@ groups:
             {{- else }}{{ or $labels.unit $labels.container $labels.cgroup "the host" }}{{ end }}
             on {{ $labels.node }} has {{ $value | humanize }} threads waiting for a kernel lock, on average.
           runbook: docs/runbook.md#schedmonkernellockcontention
+
+      # Whoever streams a file through a full cache reclaims, but does not wait for memory.
+      - alert: SchedmonMemoryStall
+        expr: |
+          workload:schedmon_memory_stall_seconds:rate5m
+            / sum without (state, process, thread, pid, tid) (
+              rate(schedmon_state_seconds_total{state!~"sleeping|other"}[5m])) > 0.25
+          and workload:schedmon_memory_stall_seconds:rate5m{cgroup!="(other)", namespace!="(other)", pod!="(other)", container!="(other)", unit!="(other)"} > 0.1
+          and workload:schedmon_memory_wait_seconds:rate5m > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A workload is stalled on memory.
+          description: >-
+            {{ if $labels.pod }}{{ $labels.namespace }}/{{ $labels.pod }}/{{ $labels.container }}
+            {{- else }}{{ or $labels.unit $labels.container $labels.cgroup "the host" }}{{ end }}
+            on {{ $labels.node }} spends {{ $value | humanizePercentage }} of its time awake
+            in reclaim, swap-in and refaults.
+          runbook: docs/runbook.md#schedmonmemorystall
+
+      # A busy server runs the softirqs of its own packets, so interrupts need a far larger share.
+      - alert: SchedmonRunningTimeLost
+        expr: |
+          (
+            workload_to:schedmon_running_lost_seconds:rate5m{to="steal"} / ignoring (to) group_left ()
+              sum without (state, process, thread, pid, tid) (
+                rate(schedmon_state_seconds_total{state="running"}[5m])) > 0.25
+            or workload_to:schedmon_running_lost_seconds:rate5m{to="interrupt"} / ignoring (to) group_left ()
+              sum without (state, process, thread, pid, tid) (
+                rate(schedmon_state_seconds_total{state="running"}[5m])) > 0.6
+          )
+          and workload_to:schedmon_running_lost_seconds:rate5m{cgroup!="(other)", namespace!="(other)", pod!="(other)", container!="(other)", unit!="(other)"} > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Interrupts or the hypervisor take a workload's CPU.
+          description: >-
+            {{ if $labels.pod }}{{ $labels.namespace }}/{{ $labels.pod }}/{{ $labels.container }}
+            {{- else }}{{ or $labels.unit $labels.container $labels.cgroup "the host" }}{{ end }}
+            on {{ $labels.node }} loses {{ $value | humanizePercentage }} of its time on a CPU
+            to {{ if eq $labels.to "steal" }}the hypervisor{{ else }}interrupts{{ end }}.
+          runbook: docs/runbook.md#schedmonrunningtimelost
 
       - alert: SchedmonTaskStuck
         expr: schedmon_longest_open_seconds{state=~"blocked|iowait"} > 120

@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use schedmon_tests::{Cgroup, Daemon, assert_within, binary, eventually, require, workload};
+use schedmon_tests::{
+    Cgroup, Daemon, Sample, assert_within, binary, eventually, require, workload,
+};
 
 use crate::*;
 
@@ -111,8 +113,25 @@ fn one_cgroup_s_churn_of_names_leaves_room_for_a_newcomer() {
     assert!(values(&daemon.scrape(), "process").contains("newcomer"));
 }
 
+/// The most series that a group can have in each family, with `--group-histograms runqueue`.
+const LEAN_CAPS: [(&str, usize); 13] = [
+    (TIME, 8),
+    ("schedmon_state_duration_seconds", 24),
+    ("schedmon_threads", 8),
+    ("schedmon_longest_open_seconds", 5),
+    ("schedmon_migrations_total", 1),
+    ("schedmon_runqueue_wait_seconds_total", 5),
+    ("schedmon_neighbor_wait_seconds_total", 4),
+    ("schedmon_harmless_wait_seconds_total", 2),
+    ("schedmon_wait_reason_seconds_total", 12),
+    (RUNNING_LOST, 3),
+    ("schedmon_disk_wait_seconds_total", 4),
+    ("schedmon_disk_neighbor_wait_seconds_total", 3),
+    ("schedmon_cpu_limit_cpus", 1),
+];
+
 #[test]
-fn counters_exist_from_zero_and_a_lean_group_has_at_most_57_series() {
+fn counters_exist_from_zero_and_a_lean_group_has_at_most_80_series() {
     require!(Root);
     let cgroups: Vec<Cgroup> = (0..6).map(|number| Cgroup::new(&format!("lean{number}"))).collect();
     let daemon = Daemon::start(&[
@@ -139,11 +158,14 @@ fn counters_exist_from_zero_and_a_lean_group_has_at_most_57_series() {
         scrape.select(COUNT, &[]).map(|sample| sample.label("state")).collect();
     assert_eq!(states, RUNQUEUE.into());
     assert_eq!(scrape.select("schedmon_neighbor_wait_seconds_total", &[]).count(), 4);
-    // Of the 8 + 5 gauges that a group can have, this one has a single one.
-    assert_eq!(
-        scrape.samples.iter().filter(|sample| !sample.label("cgroup").is_empty()).count(),
-        57 - 12 + scrape.select(RUNNING_LOST, &[]).count()
-    );
+    let of_group = |sample: &&Sample| !sample.label("cgroup").is_empty();
+    let mut series: Vec<&Sample> = scrape.samples.iter().filter(of_group).collect();
+    for (family, cap) in LEAN_CAPS {
+        let count = series.extract_if(.., |sample| sample.name.starts_with(family)).count();
+        assert!(count <= cap, "{family} has {count} series");
+    }
+    assert!(series.is_empty(), "these have no cap: {series:?}");
+    assert!(LEAN_CAPS.iter().map(|(_, cap)| cap).sum::<usize>() <= 80);
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod kernels;
 mod lifetimes;
 mod log;
 mod machine;
+mod memory;
 mod prometheus;
 mod quotas;
 mod realtime;

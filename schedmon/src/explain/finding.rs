@@ -21,6 +21,7 @@ pub enum Kind {
     Fine,
     Throttled,
     Contended,
+    Memory,
     Interrupts,
     Steal,
     IoWait,

@@ -15,6 +15,7 @@ mod culprits;
 mod finding;
 mod interrupts;
 mod loss;
+mod memory;
 mod overflow;
 mod quota;
 #[cfg(test)]
@@ -37,6 +38,7 @@ type Detector = fn(&Subject, &Window, &mut Unclaimed) -> Option<Loss>;
 const DETECTORS: &[Detector] = &[
     throttling::detect,
     cpu::detect,
+    memory::detect,
     interrupts::detect_interrupts,
     interrupts::detect_steal,
     uninterruptible::detect_io,

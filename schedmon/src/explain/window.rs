@@ -46,7 +46,9 @@ pub struct Longest {
 
 impl Subject {
     /// `usage` must end at the poll that `group` is from.
-    pub fn new(group: &Group, usage: Usage) -> Self {
+    pub fn new(group: &Group, mut usage: Usage) -> Self {
+        // History keeps only sums.
+        usage.counters.lost.take_limit(&group.counters.lost);
         let Group { id, threads, longest_open, is_kernel, .. } = *group;
         let (labels, limits) = (group.labels.clone(), group.quotas.limits.clone());
         Self { id, labels, usage, threads, longest_open, is_kernel, limits }

@@ -29,7 +29,6 @@ impl LostSums {
     }
 
     /// How often a limit had no room, and how often the machine.
-    #[expect(dead_code, reason = "sleeps have no reasons yet")]
     pub fn shortages(&self) -> (u128, u128) {
         (self.sums[LIMIT_SHORTAGES], self.sums[MACHINE_SHORTAGES])
     }

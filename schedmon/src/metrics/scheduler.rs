@@ -25,7 +25,7 @@ pub enum GroupHistograms {
 }
 
 impl GroupHistograms {
-    /// With 3, a group has at most 57 series.
+    /// With 3, a group has at most 80 series.
     pub fn max_neighbors(self) -> usize {
         if self == Self::All { 8 } else { 3 }
     }

@@ -117,6 +117,7 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         pages_in_2_mib_log2: 21 - procfs::page_size().ilog2(),
         mapping_inode: for_pages(&structure("address_space"), &["host"]),
         inode_file_system: for_pages(&inode, &["i_sb"]),
+        file_system_device: for_pages(&structure("super_block"), &["s_dev"]),
         inode_number: for_pages(&inode, &["i_ino"]),
         inode_generation: for_pages(&inode, &["i_generation"]),
         bio_operation: for_pages(&bio, &["bi_opf"]),

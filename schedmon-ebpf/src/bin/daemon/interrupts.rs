@@ -10,7 +10,7 @@ use schedmon_common::Nanos;
 use schedmon_common::layout::ABSENT;
 use schedmon_common::lost::{Coarse, CpuMarks, Lost, LostTo, coarse, growth};
 use schedmon_ebpf::kernel::{self, Object, Task, read_once, read_word};
-use schedmon_ebpf::layout;
+use schedmon_ebpf::{global, layout};
 
 use crate::{log, slots};
 
@@ -46,7 +46,7 @@ extern "C" fn sample_interrupts(now: Nanos) -> u32 {
         (marks.interrupt, marks.system) = (interrupt, system);
         marks.next_sample = now - now % SAMPLE_EVERY + SAMPLE_EVERY;
     }
-    layout!(possible_cpus)
+    global::no_result()
 }
 
 /// Adds what a running thread has lost since its CPU's last switch. `lost` must have been copied

@@ -129,6 +129,9 @@ fn switch_out(task: Task, slot: &mut Slot, into: Option<State>, record: &mut Rec
         Some(State::Preempted) => throttle::begin_wait(task, &mut slot.throttle, run.end()),
         Some(_) => {
             reason::note(task, &mut slot.ledger, &mut slot.descriptor, run.end());
+            if slot.ledger.state().is_uninterruptible() {
+                memory::note_memory_stall(slot, run.end());
+            }
             reload(&mut slot.ledger);
             record.set_outgoing_reason(slot.ledger.reason());
         }

@@ -11,11 +11,11 @@ use aya_ebpf::programs::BtfTracePointContext;
 use schedmon_common::layout::ABSENT;
 use schedmon_common::lost::{Coarse, Lost, LostTo, MemoryLimit, Shortage, coarse, growth};
 use schedmon_common::slot::Slot;
-use schedmon_common::{Nanos, State};
+use schedmon_common::{Nanos, Reason, State};
 use schedmon_ebpf::kernel::{self, Object, Task, read_once, read_word};
-use schedmon_ebpf::layout;
 use schedmon_ebpf::sync::write_once;
 use schedmon_ebpf::waits::value;
+use schedmon_ebpf::{global, layout};
 
 use crate::slots;
 
@@ -38,16 +38,25 @@ static EVICTIONS: Array<u64, { 1 << EVICTIONS_LOG2 }> = Array::new();
 /// The last second in which the machine had to evict a page.
 static mut MACHINE_EVICTED_AT: u64 = 0;
 
-/// Whether the sleep that a thread begins is for memory. `state` is `Blocked` or `IoWait`.
-#[inline]
-#[expect(dead_code, reason = "sleeps have no reasons yet")]
-pub fn is_stalled(task: Task, slot: &mut Slot, state: State, now: Nanos) -> bool {
-    if is_in_reclaim(task) {
-        return true;
+/// At a switch-out into D, once the sleep has a reason. One inside reclaim already has `Memory`.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn note_memory_stall(slot: *mut Slot, now: Nanos) -> u32 {
+    if let Some(slot) = global::argument(slot)
+        && is_stalled(slot, now)
+    {
+        slot.ledger.set_reason(Reason::Memory);
     }
-    if state == State::IoWait {
+    global::no_result()
+}
+
+#[inline]
+fn is_stalled(slot: &mut Slot, now: Nanos) -> bool {
+    if slot.ledger.state() == State::IoWait {
         let read_at = slot.stall.read_back_at;
-        return read_at != 0 && growth(read_at, millis(now)) < READ_TAKES_MILLIS;
+        return read_at != 0
+            && growth(read_at, millis(now)) < READ_TAKES_MILLIS
+            && slot.ledger.reason() != Reason::Sync;
     }
     core::mem::take(&mut slot.stall.over_high) != 0
         && growth(slot.totals.lost.reclaim_mark, time_on_cpu(slot, now)) < PENALTY_FOLLOWS
@@ -192,8 +201,9 @@ fn read_back_at(task: Task, slot: &mut Slot, page: Object) -> u32 {
 #[inline]
 fn hash_of_part(page: Object) -> u64 {
     let inode: Object = page.field::<Object>(layout!(page_mapping)).field(layout!(mapping_inode));
+    let file_system: Object = inode.field(layout!(inode_file_system));
     let words = [
-        kernel::as_number(inode.field::<Object>(layout!(inode_file_system)).address()),
+        file_system.field::<u32>(layout!(file_system_device)).into(),
         inode.field::<u64>(layout!(inode_number)),
         inode.field::<u32>(layout!(inode_generation)).into(),
         page.field::<u64>(layout!(page_index)) >> layout!(pages_in_2_mib_log2),
@@ -239,8 +249,8 @@ fn limit_within(task: Task, eighths: u64) -> MemoryLimit {
     if layout!(css_set_memory) == ABSENT {
         return found;
     }
-    let css: Object = task.field::<Object>(layout!(task_cgroups)).field(layout!(css_set_memory));
-    let (mut counter, mut least) = (css.address() + u64::from(layout!(memcg_counter)), i64::MAX);
+    let css = word(word(task.address(), layout!(task_cgroups)), layout!(css_set_memory));
+    let (mut counter, mut least) = (css + u64::from(layout!(memcg_counter)), i64::MAX);
     for level in 0..MOST_LEVELS {
         let (high, max) =
             (word(counter, layout!(counter_high)), word(counter, layout!(counter_max)));

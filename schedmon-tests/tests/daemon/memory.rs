@@ -1,0 +1,74 @@
+//! Stalls on memory.
+
+use std::io::Write;
+
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use schedmon_tests::{MemoryCgroup, pressure, require};
+use tempfile::NamedTempFile;
+
+use crate::*;
+
+/// The seconds that a thread spent in D for memory, in D for anything else, and in reclaim.
+#[derive(Debug)]
+struct Stalls {
+    memory: f64,
+    others: f64,
+    reclaim: f64,
+}
+
+fn start_daemon() -> Daemon {
+    Daemon::with_api(&["--group-by", "thread", "--filter", "mem-*"])
+}
+
+/// Runs a workload in a cgroup to its end. It lives on, so that its group has a finding.
+fn run(daemon: &Daemon, cgroup: &MemoryCgroup, name: &str, work: &[&str]) -> (Stalls, Process) {
+    let mut task = pressure(name, work);
+    cgroup.add(task.pid());
+    let (grown, thread) = (during(daemon, &mut task), ("thread", name));
+    let in_d = |metric, labels: &[_]| grown.sum_states(metric, labels, &["iowait", "blocked"]);
+    let memory = in_d("schedmon_wait_reason_seconds_total", &[thread, ("reason", "memory")]);
+    let reclaim = grown.sum(RUNNING_LOST, &[thread, ("to", "reclaim")]);
+    let stalls = Stalls { memory, others: in_d(TIME, &[thread]) - memory, reclaim };
+    println!("{name}: {stalls:?}, and {} running", of(&grown, TIME, name, "running"));
+    (stalls, task)
+}
+
+/// A file of 128 MiB that is on a disk and not in the cache.
+fn cold_file() -> NamedTempFile {
+    let mut file = NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    file.write_all(&vec![7; 128 << 20]).unwrap();
+    file.as_file().sync_all().unwrap();
+    posix_fadvise(file.as_file(), 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
+    file
+}
+
+#[test]
+fn a_file_larger_than_the_limit_is_cold_once_and_then_refaults() {
+    require!(Root);
+    let (file, cgroup, daemon) = (cold_file(), MemoryCgroup::new("reader"), start_daemon());
+    let path = file.path().to_str().unwrap();
+    cgroup.set_limit("32M");
+
+    let (first, _task) = run(&daemon, &cgroup, "mem-first", &["read", "1", path]);
+    assert!(first.others > 0.0 && first.memory < 0.2 * (first.others + first.reclaim));
+    assert!(first.reclaim > 0.0);
+
+    let (again, _task) = run(&daemon, &cgroup, "mem-again", &["read", "4", path]);
+    assert!(again.memory > 4.0 * again.others && again.reclaim > 0.0);
+    let (_, text) = finding(&daemon, "mem-again");
+    assert!(text.contains("on memory") && text.contains("own memory limit of 32 MiB"), "{text}");
+
+    let (mapped, _task) = run(&daemon, &cgroup, "mem-mapped", &["touch-file", "1000", path]);
+    assert!(mapped.memory > 4.0 * mapped.others);
+}
+
+#[test]
+#[ignore = "slow: it writes 128 MiB"]
+fn a_file_that_was_dropped_from_the_cache_on_request_is_cold() {
+    require!(Root);
+    let (file, cgroup, daemon) = (cold_file(), MemoryCgroup::new("roomy"), start_daemon());
+    let (stalls, _task) =
+        run(&daemon, &cgroup, "mem-cold", &["read", "2", file.path().to_str().unwrap()]);
+    assert!(stalls.others > 0.0 && stalls.memory < 0.1 * stalls.others);
+    assert_ne!(finding(&daemon, "mem-cold").0, "memory");
+}
