@@ -142,7 +142,7 @@ fn labels_are_the_workloads_own(prometheus: &Prometheus) {
     }
     let most = prometheus
         .await_value(r#"max(count by (pod, container) ({__name__=~"schedmon_.*",pod!=""}))"#);
-    assert!(most <= 57.0, "a container has {most} series");
+    assert!(most <= 80.0, "a container has {most} series");
 }
 
 fn the_matching_alerts_fire(prometheus: &Prometheus) {

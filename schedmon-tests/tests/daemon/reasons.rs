@@ -170,7 +170,12 @@ fn waits_for_a_disk_tell_a_read_from_a_sync_and_a_fault() {
     {
         let labels = [("thread", thread), ("state", "iowait"), ("reason", reason)];
         let waited = of(&scrape, TIME, thread, "iowait");
-        assert!(waited > 0.0 && scrape.sum(REASON, &labels) == waited, "{thread}: {waited} s");
+        let named = scrape.sum(REASON, &labels);
+        // A sleep whose wakeup the kernel did not report is `other`.
+        let is_complete = scrape.sum(LOST, &[("reason", "missed_event")]) == 0.0;
+        let other = scrape.sum(REASON, &[labels[0], labels[1], ("reason", "other")]);
+        assert!(named > 0.0 && (other == 0.0 || !is_complete), "{thread}: {named} s and {other} s");
+        schedmon_tests::assert_within(thread, named + other, waited, 1e-9);
     }
 }
 
