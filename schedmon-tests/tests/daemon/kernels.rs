@@ -75,6 +75,22 @@ fn sixteen_cpus() {
     run_in(Kernel::V6_12, 16, &["machine::many_cpus"]);
 }
 
+#[test]
+#[ignore = "slow: it boots a guest"]
+fn swap_and_memory_pressure() {
+    require!(Vm);
+    let mut vm = Vm::new(Kernel::V6_12).modules(&["virtio_pci", "virtio_blk"]);
+    let disks = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+    for disk in &disks {
+        disk.as_file().set_len(128 << 20).unwrap();
+        let path = disk.path().display();
+        let drive = format!("file={path},format=raw,if=virtio,throttling.iops-total=1000");
+        vm = vm.qemu_flags(&["-drive", &drive]);
+    }
+    let vm = vm.program(&binary("schedmon")).program(&binary("pressure"));
+    vm.run_own_tests(&["memory::machine::swap_in", "interrupts::steal"]);
+}
+
 /// No other place runs the tests of `machine`, so one that no guest is given would be lost.
 #[test]
 fn every_test_that_needs_a_guest_has_one() {

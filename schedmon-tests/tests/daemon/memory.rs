@@ -1,9 +1,11 @@
-//! Stalls on memory.
+//! Stalls on memory. The tests in `machine` run only in a guest.
 
+use std::fs::File;
 use std::io::Write;
+use std::process::Command;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-use schedmon_tests::{MemoryCgroup, pressure, require};
+use schedmon_tests::{MemoryCgroup, assert_within, output_of, pressure, require, vm};
 use tempfile::NamedTempFile;
 
 use crate::*;
@@ -71,4 +73,57 @@ fn a_file_that_was_dropped_from_the_cache_on_request_is_cold() {
         run(&daemon, &cgroup, "mem-cold", &["read", "2", file.path().to_str().unwrap()]);
     assert!(stalls.others > 0.0 && stalls.memory < 0.1 * stalls.others);
     assert_ne!(finding(&daemon, "mem-cold").0, "memory");
+}
+
+mod machine {
+    use super::*;
+
+    /// The guest has two empty disks of 128 MiB.
+    #[test]
+    #[ignore = "only in a virtual machine"]
+    fn swap_in_and_limits_of_v2_against_psi() {
+        assert!(vm::is_guest(), "this test is only for a virtual machine");
+        let daemon = start_daemon();
+
+        // With no swap, nothing can be reclaimed, so all of the stall is the kernel's penalty.
+        let high = MemoryCgroup::new("high");
+        high.write("memory.high", "8M");
+        let (stalls, _task) = run(&daemon, &high, "mem-high", &["touch-memory", "1", "9"]);
+        assert_within(
+            "memory.high against PSI",
+            stalls.memory + stalls.reclaim,
+            high.pressure(),
+            0.2,
+        );
+        assert!(finding(&daemon, "mem-high").1.contains("own `memory.high` of 8 MiB"));
+
+        output_of(Command::new("sh").args(["-c", "mkswap /dev/vda && swapon /dev/vda"]));
+        let pod = MemoryCgroup::new("pod");
+        pod.set_limit("8M");
+        let container = pod.child("container");
+        let (stalls, swapper) = run(&daemon, &container, "mem-swap", &["touch-memory", "3", "12"]);
+        assert!(stalls.memory > 4.0 * stalls.others);
+        println!(
+            "swapping against PSI: {} against {}",
+            stalls.memory + stalls.reclaim,
+            pod.pressure()
+        );
+        assert!(finding(&daemon, "mem-swap").1.contains("of 8 MiB on a cgroup above its own"));
+        drop(swapper);
+        output_of(Command::new("swapoff").arg("/dev/vda"));
+
+        // A disk's cache lasts only while it is open.
+        let (_disk, roomy) = (File::open("/dev/vdb").unwrap(), MemoryCgroup::new("roomy"));
+        let spare = <procfs::Meminfo as procfs::Current>::current().unwrap().mem_available.unwrap()
+            - (48 << 20);
+        output_of(
+            Command::new("sh").args(["-c", "mkdir /hog && mount -t tmpfs -o size=100% hog /hog"]),
+        );
+        let hog = File::create("/hog/file").unwrap();
+        nix::fcntl::posix_fallocate(&hog, 0, spare as i64).unwrap();
+        let (stalls, _task) = run(&daemon, &roomy, "mem-machine", &["read", "3", "/dev/vdb"]);
+        hog.set_len(0).unwrap();
+        assert!(stalls.memory > 0.5 * stalls.others);
+        assert!(finding(&daemon, "mem-machine").1.contains("The machine is short of memory."));
+    }
 }
