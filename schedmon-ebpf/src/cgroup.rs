@@ -218,6 +218,7 @@ extern "C" fn was_moved_apart(directory: u64, mut best: u64, deeper: u32) -> u32
 
 /// Of two directories at one level, the highest part of the first's path that has another name in
 /// the second's. It is zero when the paths are the same.
+#[expect(clippy::inline_always, reason = "a chain of calls has at most eight frames")]
 #[inline(always)]
 fn first_difference(mut directory: u64, mut other: u64) -> u64 {
     let mut highest = 0;
@@ -233,6 +234,7 @@ fn first_difference(mut directory: u64, mut other: u64) -> u64 {
     highest
 }
 
+#[expect(clippy::inline_always, reason = "a chain of calls has at most eight frames")]
 #[inline(always)]
 fn names_plain_unit(directory: u64) -> bool {
     let name: u64 = read(directory, layout!(kn_name));

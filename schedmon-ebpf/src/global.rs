@@ -13,6 +13,7 @@
 
 /// A global function's pointer argument, which the verifier takes for possibly null.
 #[inline]
+#[expect(clippy::not_unsafe_ptr_arg_deref, reason = "the verifier checks the pointer")]
 pub fn argument<T>(pointer: *mut T) -> Option<&'static mut T> {
     // SAFETY: the verifier checks at each call that the pointer is null or has room for a `T`.
     unsafe { pointer.as_mut() }
