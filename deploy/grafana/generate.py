@@ -159,6 +159,27 @@ def reasons(scope: Scope) -> list[Panel]:
     ]
 
 
+def disks(scope: Scope) -> list[Panel]:
+    pair = f"{WORKLOAD}, {CULPRIT}"
+    waits = scope.rate("schedmon_disk_wait_seconds_total", by="device, cause")
+    return [
+        graph(
+            "Who held the disk",
+            "The average number of threads that waited for a disk, by whose requests it served.",
+            "short",
+            {"{{device}} {{cause}}": waits},
+            stacked=True,
+        ),
+        ranking(
+            "Noisy neighbors on disks",
+            "The average number of a workload's threads that waited behind the culprit's requests.",
+            "threads",
+            "short",
+            scope.rate("schedmon_disk_neighbor_wait_seconds_total", by=pair, over=RANGE),
+        ),
+    ]
+
+
 def stuck(scope: Scope) -> list[Panel]:
     oldest = scope.select("schedmon_longest_open_seconds", IN_D)
     return [
@@ -255,6 +276,7 @@ def rows(scope: Scope) -> dict[str, list[Panel]]:
         "Culprits": culprits(scope),
         "Reasons": reasons(scope),
         "Memory, interrupts and steal": lost_time(scope),
+        "Disks": disks(scope),
         "Stuck tasks": stuck(scope),
     }
 

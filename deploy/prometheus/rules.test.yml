@@ -304,6 +304,36 @@ tests:
               description: On a, the time of 2 threads is in the node's totals but in no group.
               runbook: docs/runbook.md#schedmontimeunattributed
 
+  - name: the victim of a heavy writer alerts, but not the writer, a peer or a tiny workload
+    interval: 1m
+    input_series:
+      - {series: 'schedmon_state_seconds_total{node="a", unit="db.service", state="iowait"}', values: 0+48x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="db.service", state="running"}', values: 0+12x20}
+      - {series: 'schedmon_disk_wait_seconds_total{node="a", unit="db.service", device="sda", cause="self"}', values: 0+3x20}
+      - {series: 'schedmon_disk_neighbor_wait_seconds_total{node="a", unit="db.service", culprit_unit="backup.service"}', values: 0+45x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="backup.service", state="iowait"}', values: 0+54x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="backup.service", state="running"}', values: 0+6x20}
+      - {series: 'schedmon_disk_wait_seconds_total{node="a", unit="backup.service", device="sda", cause="self"}', values: 0+51x20}
+      - {series: 'schedmon_disk_neighbor_wait_seconds_total{node="a", unit="backup.service", culprit_unit="db.service"}', values: 0+3x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="peer.service", state="iowait"}', values: 0+60x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="peer.service", state="running"}', values: 0+1x20}
+      - {series: 'schedmon_disk_wait_seconds_total{node="a", unit="peer.service", device="sda", cause="self"}', values: 0+24x20}
+      - {series: 'schedmon_disk_neighbor_wait_seconds_total{node="a", unit="peer.service", culprit_unit="backup.service"}', values: 0+36x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="tiny.service", state="iowait"}', values: 0+3x20}
+      - {series: 'schedmon_state_seconds_total{node="a", unit="tiny.service", state="running"}', values: 0+1x20}
+      - {series: 'schedmon_disk_wait_seconds_total{node="a", unit="tiny.service", device="sda", cause="self"}', values: 0+0x20}
+      - {series: 'schedmon_disk_neighbor_wait_seconds_total{node="a", unit="tiny.service", culprit_unit="backup.service"}', values: 0+3x20}
+    alert_rule_test:
+      - {alertname: SchedmonNoisyDiskNeighbor, eval_time: 9m}
+      - alertname: SchedmonNoisyDiskNeighbor
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, unit: db.service, culprit_unit: backup.service}
+            exp_annotations:
+              summary: One workload keeps another from a disk.
+              description: db.service on a spends 75% of its time awake waiting for a disk behind backup.service.
+              runbook: docs/runbook.md#schedmonnoisydiskneighbor
+
   - name: a daemon is down, and later none is found at all
     interval: 1m
     input_series:

@@ -8,6 +8,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::calls::CallLayout;
+use crate::disk::BlockLayout;
 
 /// The offset of a field that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
@@ -98,6 +99,7 @@ pub struct Layout {
     pub signal_thread_count: u32,
 
     pub calls: CallLayout,
+    pub block: BlockLayout,
 
     pub css_set_default: u32,
     pub css_set_cpu: u32,

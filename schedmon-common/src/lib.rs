@@ -9,6 +9,7 @@ pub mod cgroup;
 pub mod clock;
 pub mod cpus;
 pub mod culprit;
+pub mod disk;
 mod identity;
 pub mod layout;
 pub mod ledger;

@@ -20,10 +20,12 @@ pub enum Loss {
     /// A slow wait was over its group's rate limit.
     SlowWaitLimit,
     SlowWaitRingFull,
+    /// A request, or a part of a wait, found no room in the tables of disks.
+    DiskTableFull,
 }
 
 impl Loss {
-    pub const COUNT: usize = 7;
+    pub const COUNT: usize = 8;
     pub const ALL: [Self; Self::COUNT] = [
         Self::ExitRingFull,
         Self::RenameRingFull,
@@ -32,6 +34,7 @@ impl Loss {
         Self::LogFull,
         Self::SlowWaitLimit,
         Self::SlowWaitRingFull,
+        Self::DiskTableFull,
     ];
 
     /// The value of the `reason` label.
@@ -44,6 +47,7 @@ impl Loss {
             Self::LogFull => "log_full",
             Self::SlowWaitLimit => "slow_wait_kernel_limit",
             Self::SlowWaitRingFull => "slow_wait_ring_full",
+            Self::DiskTableFull => "disk_table_full",
         }
     }
 }

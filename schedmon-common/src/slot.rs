@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::calls::KnownDescriptor;
 use crate::cpus::CpuSet;
+use crate::disk::DiskUse;
 use crate::ledger::{Interval, Ledger};
 use crate::log::{Flag, Length, Record};
 use crate::lost::{Lost, Stall};
@@ -166,6 +167,7 @@ pub struct Slot {
     pub totals: Totals,
     pub descriptor: KnownDescriptor,
 
+    pub disks: DiskUse,
     pub former: FormerGroup,
     pub stall: Stall,
     pub renamed_at: Nanos,
@@ -183,8 +185,9 @@ pub struct Slot {
     pub exiting: u8,
     /// It is 1 when the thread had asked to come last, at its birth, its last poll or its exit.
     pub low_priority: u8,
-    padding: [u8; 7],
-    unused: [u64; 1],
+    /// It is 1 from a request to a disk until the end of its next wait for one.
+    pub has_submitted: u8,
+    padding: [u8; 6],
 }
 
 const _: () = {

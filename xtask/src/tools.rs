@@ -16,10 +16,12 @@ const TEST_PACKAGES: &[&str] = &[
     "chromium",
     "chromium-driver",
     "curl",
+    "e2fsprogs",
     "g++",
     "iproute2",
     "libxml2-utils",
     "linux-perf",
+    "mount",
     "openssl",
     "prometheus",
     "tmux",
@@ -38,7 +40,15 @@ pub fn for_services() -> Result<()> {
 
 /// Installs the emulator, the guests' kernels, and the programs that only guests run.
 pub fn for_guests() -> Result<()> {
-    apt(&["busybox-static", "cpio", "qemu-system-x86", "redis-tools", "trace-cmd", "xz-utils"])?;
+    apt(&[
+        "busybox-static",
+        "cpio",
+        "dmsetup",
+        "qemu-system-x86",
+        "redis-tools",
+        "trace-cmd",
+        "xz-utils",
+    ])?;
     for kernel in Kernel::ALL.into_iter().filter(|kernel| !kernel.image().exists()) {
         if !(has_apt() && update_lists().is_ok() && kernel.download()) {
             eprintln!(

@@ -62,6 +62,10 @@ groups:
             - sum without (culprit_cgroup, culprit_namespace, culprit_pod, culprit_container, culprit_unit) (
               workload_culprit:schedmon_wait_for_victim:ratio5m)
           or workload:schedmon_harmful_wait:ratio5m
+      - record: workload_culprit:schedmon_disk_neighbor_wait_seconds:rate5m
+        expr: |
+          sum without (process, thread, pid, tid, culprit_process, culprit_thread, culprit_pid, culprit_tid) (
+            rate(schedmon_disk_neighbor_wait_seconds_total[5m]))
       - record: namespace_state:schedmon_state_seconds:rate5m
         expr: |
           sum without (node, instance, cgroup, pod, container, unit, process, thread, pid, tid) (
@@ -189,6 +193,33 @@ groups:
             on {{ $labels.node }} loses {{ $value | humanizePercentage }} of its time on a CPU
             to {{ if eq $labels.to "steal" }}the hypervisor{{ else }}interrupts{{ end }}.
           runbook: docs/runbook.md#schedmonrunningtimelost
+
+      # A heavy writer waits for its victims too, but far longer for its own requests.
+      - alert: SchedmonNoisyDiskNeighbor
+        expr: |
+          workload_culprit:schedmon_disk_neighbor_wait_seconds:rate5m{
+            cgroup!="(other)", namespace!="(other)", pod!="(other)", container!="(other)", unit!="(other)",
+            culprit_cgroup!="(other)", culprit_namespace!="(other)", culprit_pod!="(other)",
+            culprit_container!="(other)", culprit_unit!="(other)"}
+            / ignoring (culprit_cgroup, culprit_namespace, culprit_pod, culprit_container, culprit_unit) group_left ()
+            sum without (state, process, thread, pid, tid) (
+              rate(schedmon_state_seconds_total{state!~"sleeping|other"}[5m])) > 0.5
+          and (workload_culprit:schedmon_disk_neighbor_wait_seconds:rate5m > 0.1)
+            > ignoring (culprit_cgroup, culprit_namespace, culprit_pod, culprit_container, culprit_unit) group_left ()
+            2 * sum without (device, cause, process, thread, pid, tid) (
+              rate(schedmon_disk_wait_seconds_total{cause="self"}[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One workload keeps another from a disk.
+          description: >-
+            {{ if $labels.pod }}{{ $labels.namespace }}/{{ $labels.pod }}/{{ $labels.container }}
+            {{- else }}{{ or $labels.unit $labels.container $labels.cgroup "the host" }}{{ end }}
+            on {{ $labels.node }} spends {{ $value | humanizePercentage }} of its time awake
+            waiting for a disk behind
+            {{ if $labels.culprit_pod }}{{ $labels.culprit_namespace }}/{{ $labels.culprit_pod }}/{{ $labels.culprit_container }}
+            {{- else }}{{ or $labels.culprit_unit $labels.culprit_container $labels.culprit_cgroup "the host" }}{{ end }}.
+          runbook: docs/runbook.md#schedmonnoisydiskneighbor
 
       - alert: SchedmonTaskStuck
         expr: schedmon_longest_open_seconds{state=~"blocked|iowait"} > 120

@@ -43,6 +43,11 @@ fn main() {
         ["bursts", count, busy, idle] => bursts(count, duration(busy), duration(idle)),
         ["ping-pong", times] => ping_pong(times),
         ["direct-read", times, path] => direct_read(times, path),
+        ["direct-write", kibibytes, pause, path] => direct_write(kibibytes, duration(pause), path),
+        ["fsync", pause, path] => append_and_sync(duration(pause), path),
+        ["dirty", kibibytes, path] => {
+            std::fs::write(path, vec![1; kibibytes.parse::<usize>().unwrap() << 10]).unwrap();
+        }
         ["vfork", micros] => vfork(duration(micros)),
         ["threads", count, times, micros] => threads(count, times, duration(micros)),
         ["crowd", count] => crowd(count.parse().unwrap()),
@@ -173,6 +178,28 @@ fn direct_read(times: &str, path: &str) {
     let mut buffer = vec![0; 65 * BLOCK];
     let start = buffer.as_ptr().align_offset(BLOCK);
     repeat(times, || file.read_exact_at(&mut buffer[start..][..64 * BLOCK], 0).unwrap());
+}
+
+/// Writes the start of a file over and over, past the page cache.
+fn direct_write(kibibytes: &str, pause: Duration, path: &str) -> ! {
+    let size = kibibytes.parse::<usize>().unwrap() << 10;
+    let mut options = File::options();
+    let file = options.write(true).create(true).custom_flags(libc::O_DIRECT).open(path).unwrap();
+    let buffer = vec![1; size + 4096];
+    let start = buffer.as_ptr().align_offset(4096);
+    loop {
+        file.write_all_at(&buffer[start..][..size], 0).unwrap();
+        thread::sleep(pause);
+    }
+}
+
+/// Like a database's log. The file grows, so each sync waits for the journal too.
+fn append_and_sync(pause: Duration, path: &str) -> ! {
+    let mut file = File::create(path).unwrap();
+    loop {
+        file.write_all(&[1; 64]).and_then(|()| file.sync_all()).unwrap();
+        thread::sleep(pause);
+    }
 }
 
 /// The parent of a `vfork` waits in D, with no I/O, until the child exits.

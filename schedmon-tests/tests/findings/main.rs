@@ -1,5 +1,6 @@
 //! The findings and the alerts together, for staged troubles and for real, healthy services.
 
+mod disks;
 mod healthy;
 mod quota;
 mod staged;

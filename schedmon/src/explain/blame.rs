@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use schedmon_common::State;
 
+use super::finding::Kind;
 use super::loss::{Blamed, Loss, Losses, NOTABLE};
 use super::window::Subject;
 use crate::groups::{Histogram, Labels};
@@ -23,6 +24,8 @@ const TIRELESS: f64 = 1.0;
 pub struct Victim<'a> {
     pub subject: &'a Subject,
     pub seconds: f64,
+    /// The kind of most of that harm.
+    pub kind: Kind,
 }
 
 /// The harm that one group did to another, by their positions as `(victim, culprit)`.
@@ -55,7 +58,13 @@ pub fn settle<'a>(groups: &mut [Losses<'a>]) -> Vec<Vec<Victim<'a>>> {
     for ((victim, culprit), seconds) in lopsided {
         let losses = &groups[victim];
         if losses.is_harmed() && seconds >= LEAST_PART * losses.harm() {
-            victims[culprit].push(Victim { subject: losses.subject, seconds });
+            let part = |loss: &Loss| {
+                let blamed = loss.blamed.iter().filter(|it| position(it) == Some(culprit));
+                loss.harm * blamed.map(|it| it.share).sum::<f64>()
+            };
+            let worst = losses.all.iter().max_by(|a, b| part(a).total_cmp(&part(b)));
+            let kind = worst.map_or(Kind::Contended, |loss| loss.kind);
+            victims[culprit].push(Victim { subject: losses.subject, seconds, kind });
         }
     }
     for (victims, losses) in victims.iter_mut().zip(&*groups) {

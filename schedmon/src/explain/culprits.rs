@@ -1,12 +1,12 @@
-//! Who held the CPU while a group waited for it.
+//! Who held a CPU or a disk while a group waited for it.
 
 use schedmon_common::culprit::Cause;
 use serde::{Serialize, Serializer};
 
-use crate::groups::{Named, Usage};
+use crate::groups::{Named, NamedWait, Usage};
 use crate::model::seconds;
 
-/// A part of the finished run-queue waits.
+/// A part of the finished waits for a CPU, or of those for a disk.
 #[derive(Serialize)]
 pub struct Culprit {
     #[serde(serialize_with = "by_name")]
@@ -22,14 +22,22 @@ fn by_name<S: Serializer>(cause: &Cause, serializer: S) -> Result<S::Ok, S::Erro
     serializer.serialize_str(cause.name())
 }
 
-/// The worst comes first.
+/// Who held the CPU. The worst comes first.
 pub fn culprits(usage: &Usage) -> Vec<Culprit> {
-    let mut unnamed = usage.counters.causes;
-    for culprit in &usage.culprits {
+    rank(usage.counters.causes, &usage.culprits)
+}
+
+/// Whose requests the disks served. The worst comes first.
+pub fn disk_culprits(usage: &Usage) -> Vec<Culprit> {
+    rank(Cause::ALL.map(|cause| usage.counters.disks.of(cause)), &usage.disk_culprits)
+}
+
+fn rank(mut unnamed: [u128; Cause::COUNT], named: &[NamedWait]) -> Vec<Culprit> {
+    for culprit in named {
         let rest = &mut unnamed[culprit.cause as usize];
         *rest = rest.saturating_sub(culprit.wait);
     }
-    let named = usage.culprits.iter().map(|it| (it.cause, Some(Named::new(&it.labels)), it.wait));
+    let named = named.iter().map(|it| (it.cause, Some(Named::new(&it.labels)), it.wait));
     let unnamed = Cause::ALL.into_iter().zip(unnamed).map(|(cause, wait)| (cause, None, wait));
     let mut all: Vec<_> = named.chain(unnamed).filter(|&(.., wait)| wait > 0).collect();
     all.sort_by_key(|&(.., wait)| std::cmp::Reverse(wait));

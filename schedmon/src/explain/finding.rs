@@ -24,6 +24,7 @@ pub enum Kind {
     Memory,
     Interrupts,
     Steal,
+    Disk,
     IoWait,
     Blocked,
     /// It causes more waiting than it suffers.
@@ -95,15 +96,24 @@ impl Finding {
         let caused: f64 = victims.iter().map(|victim| victim.seconds).sum();
         let names = victims.iter().map(|victim| Named::new(&victim.subject.labels).name);
         let cpus = subject.time(&[State::Running]) / subject.span();
+        let (deed, remedy) = match victims[0].kind {
+            Kind::Disk => (
+                "kept a disk busy".into(),
+                "Limit its I/O with io.max or io.weight, or move it to another disk.",
+            ),
+            _ => (
+                format!("used {cpus:.2} CPUs"),
+                "Lower its weight, give it a limit, or move it away from its victims.",
+            ),
+        };
         let mut text = format!(
-            "Made {} wait for {}, while it used {cpus:.2} CPUs.",
+            "Made {} wait for {}, while it {deed}.",
             list(names.collect(), MOST_VICTIMS_NAMED),
             duration(caused),
         );
         if losses.is_harmed() {
             text = format!("{text} {}", sentences(losses, &worth_naming(losses)));
         }
-        let remedy = "Lower its weight, give it a limit, or move it away from its victims.";
         Self {
             remedy: Some(remedy.into()),
             role: Some(Role::Cause),

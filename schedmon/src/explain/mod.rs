@@ -12,6 +12,7 @@
 mod blame;
 mod cpu;
 mod culprits;
+mod disk;
 mod finding;
 mod interrupts;
 mod loss;
@@ -25,7 +26,7 @@ mod uninterruptible;
 mod window;
 mod words;
 
-pub use self::culprits::{Culprit, culprits};
+pub use self::culprits::{Culprit, culprits, disk_culprits};
 pub use self::finding::Finding;
 use self::loss::{Loss, Losses, Unclaimed};
 pub use self::quota::{Advice, Basis};
@@ -41,6 +42,7 @@ const DETECTORS: &[Detector] = &[
     memory::detect,
     interrupts::detect_interrupts,
     interrupts::detect_steal,
+    disk::detect,
     uninterruptible::detect_io,
     uninterruptible::detect_blocked,
 ];

@@ -10,11 +10,11 @@ use super::finding::Kind;
 use super::*;
 use crate::groups::{Circumstance, Dimension, GroupId, Labels, NamedWait, Usage};
 
-fn nanos(seconds: f64) -> Nanos {
+pub fn nanos(seconds: f64) -> Nanos {
     (seconds * 1e9).round() as Nanos
 }
 
-fn labels(name: &str) -> Arc<Labels> {
+pub fn labels(name: &str) -> Arc<Labels> {
     let value = |dimension| if dimension == Dimension::Process { name } else { "" }.into();
     Arc::new(Labels::from_fn(value))
 }
@@ -69,7 +69,7 @@ impl Subject {
     }
 }
 
-fn judge(subjects: Vec<Subject>) -> Vec<(String, Finding)> {
+pub fn judge(subjects: Vec<Subject>) -> Vec<(String, Finding)> {
     let window = Window { subjects, max_groups: 64, lost_to: Vec::new() };
     let names = window.subjects.iter().map(|it| crate::groups::Named::new(&it.labels).name);
     names.zip(findings(&window)).collect()

@@ -33,7 +33,8 @@ pub fn detect_blocked(subject: &Subject, _: &Window, unclaimed: &mut Unclaimed) 
     Some(Loss { excuse, ..judge(subject, State::Blocked, loss) })
 }
 
-fn judge(subject: &Subject, state: State, mut loss: Loss) -> Loss {
+/// Leaves as harm only what a healthy workload would not have spent in `state`.
+pub fn judge(subject: &Subject, state: State, mut loss: Loss) -> Loss {
     let whole = subject.time(&[state]);
     if whole < BOUND.0 * subject.awake() || whole < BOUND.1 * subject.span() {
         let histogram = subject.usage.counters.histogram(state);

@@ -15,6 +15,7 @@ use super::log::{GroupSums, Holder};
 use super::placement::Placements;
 use super::table::{Applicant, GroupId, Scraped, Table};
 use super::threads::Thread;
+use crate::probe::DiskWait;
 
 /// How many hashes can wait for their cgroups' names, or for a place. Past that, a path has to do.
 const MOST_HELD: usize = 512;
@@ -33,13 +34,16 @@ struct Pending {
     polls_waited: u32,
     counters: Counters,
     holders: Vec<Holder>,
+    /// The neighbors whose requests it waited behind.
+    disk_holders: Vec<(GroupHash, Nanos)>,
     /// The threads that the poll under way has listed.
     threads: PerState<u32>,
     longest_open: PerState<Nanos>,
 }
 
-/// One group's waits for others since the last booking: for neighbors, and for siblings.
-type NamedWaits = [Vec<(Arc<Labels>, Nanos)>; 2];
+/// One group's waits for others since the last booking: for neighbors and for siblings on a
+/// CPU, and for neighbors on a disk.
+type NamedWaits = [Vec<(Arc<Labels>, Nanos)>; 3];
 
 pub struct Accounts {
     /// Every thread of the machine, selected or not.
@@ -120,6 +124,16 @@ impl Accounts {
         }
     }
 
+    pub fn add_disk_waits(&mut self, all: Vec<DiskWait>) {
+        for DiskWait { waiter, device, cause, neighbor, wait } in all {
+            let pending = self.pending(waiter);
+            pending.counters.disks.add(&device, cause, wait.into());
+            if cause == Cause::Neighbor {
+                pending.disk_holders.push((neighbor, wait));
+            }
+        }
+    }
+
     /// Books all that can be. With `poll`, every live thread has just reported, so this also counts
     /// threads and decides on evictions. It gives the number of hashes that have live threads.
     pub fn book(&mut self, now: Nanos, poll: Option<&Scraped>) -> usize {
@@ -157,9 +171,10 @@ impl Accounts {
             }
         }
         for group in self.table.iter_mut() {
-            if let Some([neighbors, siblings]) = waits.remove(&group.id) {
+            if let Some([neighbors, siblings, on_disks]) = waits.remove(&group.id) {
                 group.neighbors.add(neighbors, self.max_culprits, now);
                 group.siblings.add(siblings, self.max_culprits, now);
+                group.disks.neighbors.add(on_disks, self.max_culprits.saturating_sub(1), now);
             }
         }
         live_hashes
@@ -241,8 +256,18 @@ impl Accounts {
             }
             false
         });
-        if !pending.holders.is_empty() && self.pending.len() < MOST_HELD {
-            self.pending(hash).holders = pending.holders;
+        pending.disk_holders.retain(|&(holder, wait)| {
+            let Some(culprit) = self.placements.of_hash(holder) else { return keep_unknown };
+            if culprit.labels != self.other {
+                let [.., on_disks] = waits.entry(id).or_default();
+                on_disks.push((culprit.labels.clone(), wait));
+            }
+            false
+        });
+        let Pending { holders, disk_holders, .. } = *pending;
+        if holders.len() + disk_holders.len() > 0 && self.pending.len() < MOST_HELD {
+            let kept = self.pending(hash);
+            (kept.holders, kept.disk_holders) = (holders, disk_holders);
         }
     }
 
@@ -259,6 +284,7 @@ impl Accounts {
             group.brief_waits.book(&mut group.counters);
             group.neighbors.balance(group.counters.causes[Cause::Neighbor as usize], stale);
             group.siblings.balance(group.counters.causes[Cause::Own as usize], stale);
+            group.disks.end_poll(&group.counters.disks, now, stale);
         }
     }
 }

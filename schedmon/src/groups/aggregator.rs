@@ -28,7 +28,7 @@ use crate::identity::{Names, Selection};
 use crate::model::Workload;
 use crate::os::clock;
 use crate::probe::waits::SlowProbe;
-use crate::probe::{Attached, Settings, ThreadProbe};
+use crate::probe::{Attached, DiskProbe, Settings, ThreadProbe};
 
 /// Between polls, what has gathered is booked when it has this many group hashes.
 const MOST_PENDING: usize = 2048;
@@ -100,6 +100,7 @@ pub enum Placed {
 
 pub struct Aggregator {
     probe: ThreadProbe,
+    disks: DiskProbe,
     pub log: LogReader,
     threads: Threads,
     dead: LruCache<ThreadId, ThreadIdentity, FxBuildHasher>,
@@ -118,12 +119,13 @@ impl Aggregator {
     pub fn attach(options: Options, slow: &slow::Settings) -> Result<(Self, SlowProbe)> {
         let settings =
             Settings { hasher: options.hasher()?, slow: *slow, slots: options.thread_slots };
-        let Attached { threads: probe, logs, paths, slow } = ThreadProbe::attach(&settings)?;
+        let Attached { threads: probe, logs, paths, slow, disks } = ThreadProbe::attach(&settings)?;
         let (other, names) = (Labels::other(&options.group_by), Names::new(options.kubelet_links));
         let placements = Placements::new(options.group_by, options.selection, paths, names);
         let aggregator = Self {
             measures_lost: probe.measures_lost(),
             probe,
+            disks,
             log: LogReader::new(logs),
             threads: Threads::default(),
             dead: LruCache::with_hasher(MOST_DEAD, FxBuildHasher),
@@ -198,6 +200,7 @@ impl Aggregator {
         let now = clock::monotonic();
         // The log comes first, so that each hash in it has a report by the end of the poll.
         self.accounts.add_log(self.log.collect(self.live_hashes));
+        self.accounts.add_disk_waits(self.disks.collect(now)?);
         let spills = self.probe.spills()?;
         let lost = |loss: Loss| spills.iter().map(|spill| spill.losses[loss as usize]).sum();
         self.read_unlogged(lost(Loss::LogFull))?;

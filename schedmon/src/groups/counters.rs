@@ -5,6 +5,7 @@ use schedmon_common::reason::PerPair;
 use schedmon_common::{Nanos, PerState, State};
 
 use super::contention::Circumstance;
+use super::disks::DiskWaits;
 use super::histogram::Histogram;
 use super::lost::LostSums;
 
@@ -41,6 +42,8 @@ pub struct Counters {
     pub histograms: [Histogram; HISTOGRAMS],
     pub causes: [u128; Cause::COUNT],
     pub lost: LostSums,
+    /// Only groups have these.
+    pub disks: DiskWaits,
     /// Parts of the time in run queues. Only groups have them all.
     pub circumstances: [u128; Circumstance::COUNT],
     pub migrations: u64,
@@ -62,11 +65,13 @@ impl Counters {
     pub fn merge(&mut self, other: &Self) {
         self.combine(other, |mine, theirs| mine + theirs, Histogram::merge);
         self.lost.take_limit(&other.lost);
+        self.disks.merge(&other.disks);
     }
 
     /// It stops at zero.
     pub fn subtract(&mut self, other: &Self) {
         self.combine(other, u128::saturating_sub, Histogram::subtract);
+        self.disks.subtract(&other.disks);
     }
 
     fn combine(

@@ -14,6 +14,7 @@ use schedmon_common::{Nanos, PerState};
 use super::contention::BriefWaits;
 use super::counters::Counters;
 use super::culprits::Culprits;
+use super::disks::GroupDisks;
 use super::labels::Labels;
 use super::quota::Quotas;
 
@@ -56,6 +57,7 @@ pub struct Group {
     /// The groups of its own cgroup or pod that it waits for.
     pub siblings: Culprits,
     pub quotas: Quotas,
+    pub disks: GroupDisks,
     /// It has only had kernel threads.
     pub is_kernel: bool,
     pub(super) brief_waits: BriefWaits,
@@ -275,6 +277,7 @@ fn new_group(
         neighbors: Culprits::default(),
         siblings: Culprits::default(),
         quotas: Quotas::default(),
+        disks: GroupDisks::default(),
         is_kernel: true,
         brief_waits: BriefWaits::default(),
         born_at,

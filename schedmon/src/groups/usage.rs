@@ -6,6 +6,7 @@ use schedmon_common::Nanos;
 use schedmon_common::culprit::Cause;
 
 use super::counters::Counters;
+use super::culprits::Culprits;
 use super::labels::Labels;
 use super::quota::Demands;
 use super::table::Group;
@@ -15,11 +16,13 @@ pub struct Usage {
     pub start: Nanos,
     pub end: Nanos,
     pub counters: Counters,
+    /// Those that held a CPU while it waited, and those that held a disk.
     pub culprits: Vec<NamedWait>,
+    pub disk_culprits: Vec<NamedWait>,
     pub demands: Demands,
 }
 
-/// The run-queue wait for one other group.
+/// The wait for one other group.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NamedWait {
     pub cause: Cause,
@@ -34,24 +37,25 @@ impl Usage {
         if let Some(earlier) = earlier {
             counters.subtract(&earlier.counters);
         }
-        let culprits = [Cause::Neighbor, Cause::Own].into_iter().flat_map(|cause| {
-            group.culprits(cause).named().map(move |(labels, wait)| {
-                // A culprit that was forgotten and came back starts from zero.
-                let before = earlier.map_or(0, |earlier| earlier.culprits(cause).wait_for(labels));
-                NamedWait {
-                    cause,
-                    labels: labels.clone(),
-                    wait: wait.checked_sub(before).unwrap_or(wait),
-                }
-            })
-        });
+        let on_cpus =
+            |cause| growth(cause, group.culprits(cause), earlier.map(|it| it.culprits(cause)));
+        let culprits = on_cpus(Cause::Neighbor).chain(on_cpus(Cause::Own)).collect();
+        let on_disks =
+            growth(Cause::Neighbor, &group.disks.neighbors, earlier.map(|it| &it.disks.neighbors));
         let demands = group.quotas.demands.since(earlier.map(|it| &it.quotas.demands));
-        Self {
-            start,
-            end,
-            counters,
-            demands,
-            culprits: culprits.filter(|it| it.wait > 0).collect(),
-        }
+        Self { start, end, counters, demands, culprits, disk_culprits: on_disks.collect() }
     }
+}
+
+fn growth(
+    cause: Cause,
+    culprits: &Culprits,
+    earlier: Option<&Culprits>,
+) -> impl Iterator<Item = NamedWait> {
+    let grown = culprits.named().map(move |(labels, wait)| {
+        // A culprit that was forgotten and came back starts from zero.
+        let before = earlier.map_or(0, |earlier| earlier.wait_for(labels));
+        NamedWait { cause, labels: labels.clone(), wait: wait.checked_sub(before).unwrap_or(wait) }
+    });
+    grown.filter(|it| it.wait > 0)
 }

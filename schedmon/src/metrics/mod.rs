@@ -1,6 +1,7 @@
 //! From groups to Prometheus.
 
 pub mod custom;
+mod disks;
 mod histogram;
 mod process;
 mod scheduler;
@@ -86,6 +87,7 @@ impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let Exposition { histograms, contributors } = &self.exposition;
         scheduler::encode(&mut encoder, &self.snapshot, *histograms)?;
+        disks::encode(&mut encoder, &self.snapshot, *histograms)?;
         for contributor in contributors {
             contributor.encode(&mut encoder)?;
         }

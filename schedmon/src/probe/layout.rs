@@ -4,6 +4,7 @@
 use std::cell::Cell;
 
 use anyhow::{Context, Result, anyhow};
+use bytemuck::Zeroable;
 use schedmon_common::layout::{ABSENT, Layout};
 
 use super::btf::{Btf, Member, Type};
@@ -61,14 +62,7 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         structure("task_group").member("cfs_rq").filter(|&member| btf.points_to_pointer(member));
     let switch_arguments =
         btf.tracepoint_arguments("sched_switch").context("it has no sched_switch")?;
-    let [page, counter, bio, inode] = ["page", "page_counter", "bio", "inode"].map(structure);
-    let reads_pages = Cell::new(true);
-    let for_pages = |structure: &Structure, names: &[&str]| {
-        let found = structure.required(names).ok();
-        reads_pages.set(reads_pages.get() && found.is_some());
-        found.map_or(ABSENT, Member::byte_offset)
-    };
-    let swap_backed = btf.enumerator("pageflags", "PG_swapbacked");
+    let counter = structure("page_counter");
     Ok(Layout {
         switch_has_prev_state: (switch_arguments > 3).into(),
 
@@ -110,20 +104,6 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         counter_high: counter.optional("high"),
         counter_max: counter.optional("max"),
         counter_parent: counter.optional("parent"),
-        page_flags: for_pages(&page, &["flags"]),
-        page_swap_backed: swap_backed.and_then(|bit| 1_u32.checked_shl(bit)).unwrap_or(0),
-        page_mapping: for_pages(&page, &["mapping"]),
-        page_index: for_pages(&page, &["index", "__folio_index"]),
-        pages_in_2_mib_log2: 21 - procfs::page_size().ilog2(),
-        mapping_inode: for_pages(&structure("address_space"), &["host"]),
-        inode_file_system: for_pages(&inode, &["i_sb"]),
-        file_system_device: for_pages(&structure("super_block"), &["s_dev"]),
-        inode_number: for_pages(&inode, &["i_ino"]),
-        inode_generation: for_pages(&inode, &["i_generation"]),
-        bio_operation: for_pages(&bio, &["bi_opf"]),
-        bio_pages: for_pages(&bio, &["bi_io_vec"]),
-        bio_vec_page: for_pages(&structure("bio_vec"), &["bv_page"]),
-        reads_pages: reads_pages.get().into(),
         // The first is as fresh as the run queue's clock, and the second moves at each tick.
         rq_steal: rq
             .required(&["prev_steal_time_rq", "prev_steal_time"])
@@ -133,6 +113,7 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         signal_thread_count: structure("signal_struct").offset("nr_threads")?,
 
         calls: super::calls::layout(btf)?,
+        block: super::disks::layout(btf),
 
         css_set_default: css_set.offset("dfl_cgrp")?,
         css_set_cpu: controller("cpu_cgrp_id"),
@@ -167,7 +148,38 @@ pub fn read(btf: &Btf) -> Result<Layout> {
             Some(_) => 0x0f00_0000,
             None => 0x000f_0000,
         },
+        ..of_pages(btf)
     })
+}
+
+/// The fields that lead from a bio to its first page and that page's file. The rest are zero.
+fn of_pages(btf: &Btf) -> Layout {
+    let structure = |name| Structure::new(btf, name);
+    let [page, bio, inode] = ["page", "bio", "inode"].map(structure);
+    let reads_pages = Cell::new(true);
+    let for_pages = |structure: &Structure, names: &[&str]| {
+        let found = structure.required(names).ok();
+        reads_pages.set(reads_pages.get() && found.is_some());
+        found.map_or(ABSENT, Member::byte_offset)
+    };
+    let swap_backed = btf.enumerator("pageflags", "PG_swapbacked");
+    Layout {
+        page_flags: for_pages(&page, &["flags"]),
+        page_swap_backed: swap_backed.and_then(|bit| 1_u32.checked_shl(bit)).unwrap_or(0),
+        page_mapping: for_pages(&page, &["mapping"]),
+        page_index: for_pages(&page, &["index", "__folio_index"]),
+        pages_in_2_mib_log2: 21 - procfs::page_size().ilog2(),
+        mapping_inode: for_pages(&structure("address_space"), &["host"]),
+        inode_file_system: for_pages(&inode, &["i_sb"]),
+        file_system_device: for_pages(&structure("super_block"), &["s_dev"]),
+        inode_number: for_pages(&inode, &["i_ino"]),
+        inode_generation: for_pages(&inode, &["i_generation"]),
+        bio_operation: for_pages(&bio, &["bi_opf"]),
+        bio_pages: for_pages(&bio, &["bi_io_vec"]),
+        bio_vec_page: for_pages(&structure("bio_vec"), &["bv_page"]),
+        reads_pages: reads_pages.get().into(),
+        ..Layout::zeroed()
+    }
 }
 
 /// A stack has 16 KiB or a page at least. A virtually mapped one has a guard page too, and is

@@ -10,13 +10,12 @@ use super::btf::Btf;
 use super::host::Finding;
 
 /// Each end comes before its beginning, so that no reclaim stays open.
-pub const TRACEPOINTS: [&str; 6] = [
+pub const TRACEPOINTS: [&str; 5] = [
     "mm_vmscan_direct_reclaim_end",
     "mm_vmscan_direct_reclaim_begin",
     "mm_vmscan_memcg_reclaim_end",
     "mm_vmscan_memcg_reclaim_begin",
     "mm_filemap_delete_from_page_cache",
-    "block_bio_queue",
 ];
 
 /// Whether each is measured. The others are left out, as a zero would say that nothing was lost.

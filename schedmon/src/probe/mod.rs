@@ -3,6 +3,7 @@
 mod btf;
 mod calls;
 mod cgroups;
+mod disks;
 pub mod host;
 mod layout;
 mod log;
@@ -14,5 +15,6 @@ mod threads;
 pub mod waits;
 
 pub use cgroups::CgroupPaths;
+pub use disks::{DiskProbe, DiskWait};
 pub use log::CpuLog;
 pub use threads::{Attached, Settings, ThreadProbe};

@@ -16,7 +16,7 @@ use schedmon_common::waits::slow;
 use super::layout::possible_cpus;
 use super::object::{Object, Plain};
 use super::waits::SlowProbe;
-use super::{CgroupPaths, CpuLog, log, lost};
+use super::{CgroupPaths, CpuLog, DiskProbe, log, lost};
 
 /// Births come last: no slot exists before the programs that keep it are attached.
 const TRACEPOINTS: [&str; 9] = [
@@ -63,6 +63,7 @@ pub struct Attached {
     pub logs: Vec<CpuLog>,
     pub paths: CgroupPaths,
     pub slow: SlowProbe,
+    pub disks: DiskProbe,
 }
 
 pub struct ThreadProbe {
@@ -97,12 +98,13 @@ impl ThreadProbe {
         object.load_iterator("poll")?;
         object.attach_if_present(&lost::TRACEPOINTS)?;
         object.attach(&TRACEPOINTS)?;
+        let disks = DiskProbe::attach(&mut object)?;
         let slow = SlowProbe::take_from(&mut object)?;
         object.done_loading();
         let paths = CgroupPaths::take_from(&mut object)?;
         let (reports, spill) = (object.take_map("REPORTS")?, object.take_map("SPILL")?);
         let threads = Self { reports, spill, unlogged: object.take_map("UNLOGGED")?, object };
-        Ok(Attached { threads, logs, paths, slow })
+        Ok(Attached { threads, logs, paths, slow, disks })
     }
 
     /// Which losses of running time this kernel shows.

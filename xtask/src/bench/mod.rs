@@ -4,6 +4,7 @@
 //! `schedmon_tests::binary` finds the release build of schedmon, unless `--binary` names another.
 
 mod churn;
+mod disk;
 mod load;
 mod page;
 mod per_switch;
@@ -39,7 +40,7 @@ pub struct Args {
     /// For `switch`: only these workloads
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Workload>,
-    /// For `switch`: how often each tool has its turn
+    /// For `switch` and `disk`: how often each tool has its turn
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// The length of `soak` and `churn` [default: 20 and 7]
@@ -54,6 +55,8 @@ pub struct Args {
 enum Benchmark {
     /// The daemon's cost per context switch, beside runqlat
     Switch,
+    /// The daemon's cost per disk request, beside biolatency
+    Disk,
     /// The cost of a fork, and the slowdown of perf bench
     Load,
     /// The daemon's memory, CPU time and scrape time with many threads and cgroups
@@ -96,6 +99,7 @@ pub fn run(args: &Args) -> Result<()> {
     for benchmark in if args.benchmarks.is_empty() { all } else { &args.benchmarks } {
         match benchmark {
             Benchmark::Switch => switch::run(args),
+            Benchmark::Disk => disk::run(args),
             Benchmark::Load => load::run(),
             Benchmark::Scale => scale::run(),
             Benchmark::DeadCgroups => scale::with_dead_cgroups(),

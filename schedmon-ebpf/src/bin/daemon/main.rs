@@ -8,6 +8,7 @@
 #![expect(clippy::needless_pass_by_value, reason = "aya passes a program its context by value")]
 #![expect(clippy::inline_always, reason = "a call on this path costs as much as its body")]
 
+mod disks;
 mod entitlement;
 mod identity;
 mod interrupts;
@@ -61,6 +62,7 @@ fn sched_wakeup(context: BtfTracePointContext) {
     if let Some(sleep) = slot.wake(now) {
         throttle::begin_wait(task, &mut slot.throttle, sleep.end());
         slow::on_wakeup(task, slot, &sleep);
+        disks::on_wakeup(task, slot, &sleep);
     }
 }
 

@@ -138,14 +138,6 @@ fn mm_filemap_delete_from_page_cache(context: BtfTracePointContext) {
     }
 }
 
-#[btf_tracepoint(function = "block_bio_queue")]
-fn block_bio_queue(context: BtfTracePointContext) {
-    let task = kernel::current();
-    if let Some(slot) = slots::find(task) {
-        on_bio(task, slot, Object::argument(&context, 0));
-    }
-}
-
 /// For each request that a thread submits.
 #[inline]
 pub fn on_bio(task: Task, slot: &mut Slot, bio: Object) {

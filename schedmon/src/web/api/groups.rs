@@ -7,6 +7,7 @@ use schedmon_common::lost::LostTo;
 use serde::Serialize;
 
 use super::Api;
+use super::disks::Disk;
 use super::json::{ByState, Intervals, Reasons, reasons, seconds};
 use super::query::{Key, Page, Query};
 use crate::explain::{self, Advice, Basis, Culprit, Finding, Subject, WAITING};
@@ -52,6 +53,8 @@ pub struct Summary {
     runqueue: Intervals,
     culprits: Vec<Culprit>,
     quota: Option<Quota>,
+    disks: Vec<Disk>,
+    disk_culprits: Vec<Culprit>,
     #[serde(skip_serializing_if = "Option::is_none")]
     histograms: Option<ByState<Option<Intervals>>>,
 }
@@ -141,6 +144,8 @@ fn summary(
         runqueue: Intervals::runqueue(counters, false),
         culprits: explain::culprits(&group.usage),
         quota: Quota::of(group),
+        disks: Disk::all(&counters.disks),
+        disk_culprits: explain::disk_culprits(&group.usage),
         histograms: with_histograms.then(|| ByState::new(histogram)),
     }
 }

@@ -1,5 +1,6 @@
 //! `/api/v1`: the daemon's numbers as JSON. The page uses nothing else.
 
+mod disks;
 mod findings;
 mod groups;
 mod json;

@@ -3,7 +3,7 @@
 use schedmon_common::{Nanos, buckets};
 
 use crate::groups::quota::Demands;
-use crate::groups::{Counters, NamedWait, Usage};
+use crate::groups::{Counters, DiskWaits, NamedWait, Usage};
 
 /// A [`Usage`] in some tens to hundreds of bytes.
 pub struct Step {
@@ -13,9 +13,11 @@ pub struct Step {
     counters: Box<[u8]>,
     culprits: Box<[NamedWait]>,
     demands: Demands,
+    /// Most steps have no wait for a disk.
+    disks: Option<Box<(DiskWaits, Box<[NamedWait]>)>>,
 }
 
-/// What the allocator adds to each of a step's two blocks, at most.
+/// What the allocator adds to each of a step's blocks, at most.
 const BLOCK_OVERHEAD: usize = 24;
 
 impl Step {
@@ -32,13 +34,10 @@ impl Step {
                 add(&mut sum.counters, position, value);
             }
             sum.demands.merge(&step.demands);
-            for culprit in &step.culprits {
-                let is_same =
-                    |it: &&mut NamedWait| it.cause == culprit.cause && it.labels == culprit.labels;
-                match sum.culprits.iter_mut().find(is_same) {
-                    Some(known) => known.wait += culprit.wait,
-                    None => sum.culprits.push(culprit.clone()),
-                }
+            add_culprits(&mut sum.culprits, &step.culprits);
+            if let Some((waits, culprits)) = step.disks.as_deref() {
+                sum.counters.disks.merge(waits);
+                add_culprits(&mut sum.disk_culprits, culprits);
             }
         }
         sum
@@ -51,17 +50,26 @@ impl Step {
             put(&mut bytes, value);
             last = position;
         }
+        let disks = Some(&usage.counters.disks).filter(|disks| !disks.devices().is_empty());
         Self {
             start: usage.start,
             end: usage.end,
             counters: bytes[..].into(),
             culprits: usage.culprits[..].into(),
             demands: usage.demands.clone(),
+            disks: disks.map(|disks| Box::new((disks.clone(), usage.disk_culprits[..].into()))),
         }
     }
 
     pub fn bytes(&self) -> usize {
-        size_of::<Self>()
+        let disks = self.disks.as_deref().map_or(0, |disks @ (waits, culprits)| {
+            size_of_val(disks)
+                + size_of_val(waits.devices())
+                + size_of_val(&**culprits)
+                + 3 * BLOCK_OVERHEAD
+        });
+        disks
+            + size_of::<Self>()
             + self.demands.bytes()
             + self.counters.len()
             + size_of_val(&*self.culprits)
@@ -69,9 +77,19 @@ impl Step {
     }
 }
 
+fn add_culprits(sums: &mut Vec<NamedWait>, more: &[NamedWait]) {
+    for culprit in more {
+        match sums.iter_mut().find(|it| it.cause == culprit.cause && it.labels == culprit.labels) {
+            Some(known) => known.wait += culprit.wait,
+            None => sums.push(culprit.clone()),
+        }
+    }
+}
+
 /// The counters that are in use, each with the position that [`add`] takes, in ascending order.
 fn numbers(counters: &Counters) -> impl Iterator<Item = (usize, u128)> {
-    let Counters { time, reasons, histograms, causes, lost, circumstances, migrations } = counters;
+    let Counters { time, reasons, histograms, causes, lost, circumstances, migrations, disks: _ } =
+        counters;
     let starts =
         (time.len() + reasons.len() + causes.len() + lost.sums.len() + circumstances.len() + 1..)
             .step_by(buckets::COUNT + 1);
@@ -91,7 +109,8 @@ fn numbers(counters: &Counters) -> impl Iterator<Item = (usize, u128)> {
 }
 
 fn add(counters: &mut Counters, position: usize, value: u128) {
-    let Counters { time, reasons, histograms, causes, lost, circumstances, migrations } = counters;
+    let Counters { time, reasons, histograms, causes, lost, circumstances, migrations, disks: _ } =
+        counters;
     let Some(position) = position.checked_sub(time.len()) else { return time[position] += value };
     let Some(position) = position.checked_sub(reasons.len()) else {
         return reasons[position] += value;
@@ -153,12 +172,16 @@ mod tests {
             }
             let culprit = |wait| NamedWait { cause: Cause::Own, labels: Arc::default(), wait };
             usage.culprits.push(culprit(21));
+            usage.disk_culprits.push(culprit(4));
+            usage.counters.disks.add(&"sda".into(), Cause::Kernel, 5);
             let twice = Step::sum(&[Step::pack(&usage), Step::pack(&usage)]);
             assert_eq!(
                 numbers(&twice.counters).filter(|it| it.1 > 0).collect::<Vec<_>>(),
                 expected
             );
             assert_eq!(twice.culprits, [culprit(42)]);
+            assert_eq!(twice.disk_culprits, [culprit(8)]);
+            assert_eq!(twice.counters.disks.of(Cause::Kernel), 10);
         }
     }
 }
