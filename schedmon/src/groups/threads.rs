@@ -33,6 +33,8 @@ pub struct Thread {
     missing_since: Option<Nanos>,
     /// Whether the poll under way has listed it.
     seen: bool,
+    /// Whether any poll has. A change of group makes a thread known before that.
+    was_listed: bool,
     totals: Totals,
     /// What has been counted, with open intervals.
     time: PerState<Nanos>,
@@ -58,6 +60,7 @@ impl Thread {
             epoch: 0,
             missing_since: None,
             seen: false,
+            was_listed: false,
             totals: Totals::default(),
             time: [0; _],
             counts: [0; _],
@@ -154,7 +157,7 @@ impl Threads {
         });
         let delta = thread.advance(report);
         if !report.has(Report::REGROUPED) {
-            (thread.seen, thread.missing_since) = (true, None);
+            (thread.seen, thread.was_listed, thread.missing_since) = (true, true, None);
         }
         // Such a thread was given up for dead, and what it had then was counted.
         let was_forgotten = is_new && report.has(Report::REPORTED);
@@ -198,7 +201,10 @@ impl Threads {
 
     /// Those that the last poll saw, and that have not died since.
     pub fn live(&mut self) -> impl Iterator<Item = &mut Thread> {
-        self.by_id.values_mut().map(Box::as_mut).filter(|thread| thread.missing_since.is_none())
+        self.by_id
+            .values_mut()
+            .map(Box::as_mut)
+            .filter(|thread| thread.was_listed && thread.missing_since.is_none())
     }
 }
 
