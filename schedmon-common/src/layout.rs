@@ -28,8 +28,9 @@ pub struct Layout {
     pub switch_has_prev_state: u32,
 
     pub possible_cpus: u32,
-    /// The size of the daemon's table of slots.
+    /// The size of the daemon's table of slots, and 2³² divided by that.
     pub slot_count: u32,
+    pub slot_count_inverse: u32,
     /// The kernel stacks of two threads lie at least 2 to this power apart.
     pub stack_spacing_log2: u32,
 

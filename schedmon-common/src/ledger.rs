@@ -110,8 +110,7 @@ impl Ledger {
             state: self.state(),
             reason: self.reason(),
             start: self.since,
-            // Two CPUs' readings of the clock can arrive out of order.
-            length: now.saturating_sub(self.since),
+            length: crate::elapsed(self.since, now),
             missed_event: false,
         }
     }

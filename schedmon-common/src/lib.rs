@@ -36,6 +36,14 @@ pub type Pid = u32;
 /// A task's name as the kernel keeps it: arbitrary bytes, padded with NULs.
 pub type Comm = [u8; 16];
 
+/// The time from one instant to another, or zero if they are out of order, as two CPUs' readings of
+/// the clock can be. In eBPF this takes half the instructions of `saturating_sub`.
+#[inline]
+pub const fn elapsed(from: Nanos, to: Nanos) -> Nanos {
+    let difference = to.wrapping_sub(from);
+    if difference.cast_signed() < 0 { 0 } else { difference }
+}
+
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config {

@@ -73,8 +73,12 @@ pub struct Cpu {
     /// The run-queue lock guards this, as wakeups from other CPUs use it too.
     pub clock: Clock,
     pub lost: CpuMarks,
-    /// Keeps the next CPU's entry out of this one's pair of cache lines.
+    /// The draft gets a cache line of its own, and the next CPU's entry a pair of its own.
     padding: [u64; 4],
+    /// The record that it is filling in. On the stack, the verifier would follow every value that
+    /// each word can have, and it gives up at a million instructions.
+    pub draft: Record,
+    more_padding: [u64; 8],
 }
 
 /// A place in a [`Record`].

@@ -243,7 +243,7 @@ impl Slot {
         let WakerNote { waker, time_and_kind } =
             core::mem::replace(&mut self.waker, WakerNote::NONE);
         if time_and_kind != 0 {
-            let delay = Length::new(woken_at.saturating_sub(time_and_kind >> 3));
+            let delay = Length::new(crate::elapsed(time_and_kind >> 3, woken_at));
             record.set_waker(waker, time_and_kind as u8 & 7, delay);
         }
         self.slept_in = StateAndReason::RUNNING;

@@ -9,9 +9,9 @@
 
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
-use schedmon_common::Nanos;
 use schedmon_common::layout::ABSENT;
 use schedmon_common::slot::ThrottleMark;
+use schedmon_common::{Nanos, elapsed};
 
 use crate::global::argument;
 use crate::kernel::{Address, Object, Task, as_number, read_word};
@@ -113,7 +113,7 @@ fn open_since(cfs_rq: impl Fields) -> Option<Nanos> {
 /// All the time that `cfs_rq` has been throttled, when its run queue's clock reads `clock`.
 #[inline]
 fn throttled_time(cfs_rq: impl Fields, clock: Nanos) -> Nanos {
-    let open = open_since(cfs_rq).map_or(0, |since| clock.saturating_sub(since));
+    let open = open_since(cfs_rq).map_or(0, |since| elapsed(since, clock));
     cfs_rq.word(layout!(cfs_rq_throttled_time)).wrapping_add(open)
 }
 
@@ -140,6 +140,19 @@ pub fn begin_wait(task: Task, mark: &mut ThrottleMark, now: Nanos) {
     }
 }
 
+/// A quick look that is true for nearly every wait: nothing was throttled since its start.
+#[inline]
+pub fn is_unchanged(task: Task, mark: &ThrottleMark) -> bool {
+    let sum = layout!(cfs_rq_throttled_time);
+    if sum == ABSENT {
+        return true;
+    }
+    let cfs_rq = cfs_rq_of(task);
+    cfs_rq.address() == mark.cfs_rq
+        && cfs_rq.word(sum) == mark.throttled_time
+        && cfs_rq.int(layout!(cfs_rq_throttle_count)) == 0
+}
+
 /// The throttled part of a wait that began at `start`.
 #[inline]
 pub fn so_far(task: Task, mark: &ThrottleMark, start: Nanos, now: Nanos) -> Nanos {
@@ -150,7 +163,7 @@ pub fn so_far(task: Task, mark: &ThrottleMark, start: Nanos, now: Nanos) -> Nano
     let throttled = if cfs_rq.address() == mark.cfs_rq {
         // A poll may find the CPU idle and its clock stale, so the clock is worked out instead.
         let total = throttled_time(cfs_rq, now.wrapping_add(mark.clock_offset));
-        growth(mark.throttled_time, total, now.saturating_sub(start))
+        growth(mark.throttled_time, total, elapsed(start, now))
     } else {
         across_move(as_number(cfs_rq.address()), mark, start, now)
     };

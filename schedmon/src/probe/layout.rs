@@ -68,6 +68,7 @@ pub fn read(btf: &Btf) -> Result<Layout> {
 
         possible_cpus: possible_cpus()?,
         slot_count: 0,
+        slot_count_inverse: 0,
         stack_spacing_log2: stack_spacing_log2(btf),
 
         cast_function: btf.function_id("bpf_rdonly_cast").unwrap_or(ABSENT),

@@ -35,7 +35,9 @@ impl Object {
     /// the number of entries in maps.
     pub fn open(bytes: &[u8], globals: &[(&str, &[u8])], sizes: &[(&str, u32)]) -> Result<Self> {
         let slots = sizes.iter().find(|(name, _)| *name == "SLOTS");
-        let layout = Layout { slot_count: slots.map_or(0, |slots| slots.1), ..host::require()? };
+        let slot_count = slots.map_or(1, |slots| slots.1);
+        let slot_count_inverse = (1_u64 << 32).div_ceil(slot_count.into()) as u32;
+        let layout = Layout { slot_count, slot_count_inverse, ..host::require()? };
         let log_level = if tracing::enabled!(Level::DEBUG) {
             aya_log::Level::Debug
         } else {

@@ -89,7 +89,6 @@ impl ThreadProbe {
                 ("SLOTS", slots),
                 ("POSTED", slots),
                 ("CPUS", capacities.len() as u32),
-                ("DRAFTS", capacities.len() as u32),
                 ("LOGS", log::total_records(&capacities)),
                 ("REPORTS", report_ring_bytes(online.len())),
             ],

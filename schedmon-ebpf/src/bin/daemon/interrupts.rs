@@ -19,8 +19,8 @@ const SAMPLE_EVERY: Nanos = 1_000_000;
 /// At each switch, before the outgoing thread can send its last report. It gives the steal time
 /// since the CPU's last switch.
 #[inline(always)]
-pub fn on_switch(incoming: Task, marks: &mut CpuMarks, now: Nanos) -> Coarse {
-    let Some(run_queue) = incoming.run_queue() else { return 0 };
+pub fn on_switch(run_queue: Option<Object>, marks: &mut CpuMarks, now: Nanos) -> Coarse {
+    let Some(run_queue) = run_queue else { return 0 };
     if now >= marks.next_sample {
         sample_interrupts(now);
     }

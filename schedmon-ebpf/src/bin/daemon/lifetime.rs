@@ -33,7 +33,8 @@ fn task_newtask(context: BtfTracePointContext) {
 fn sched_wakeup_new(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
     let Some(slot) = slots::find(task) else { return };
-    let now = log::cpu(task.cpu()).map_or_else(kernel::now, |cpu| crate::now_on(cpu, task));
+    let now =
+        log::cpu(task.cpu()).map_or_else(kernel::now, |cpu| crate::now_on(cpu, task.run_queue()));
     (slot.born, slot.ledger) = (now, Ledger::new(State::Woken, now));
     throttle::begin_wait(task, &mut slot.throttle, now);
     slot.waker = wakers::describe_current(Some(WakeKind::Fork), now);

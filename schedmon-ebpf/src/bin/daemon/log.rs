@@ -31,17 +31,12 @@ pub fn cpu(number: u32) -> Option<&'static mut Cpu> {
     value(CPUS.get_ptr_mut(number))
 }
 
-/// The record that each CPU is filling in. On the stack, the verifier would follow every value that
-/// each word can have, and it gives up at a million instructions. User space sizes it.
-#[btf_map]
-static DRAFTS: Array<Record, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
-
 /// Starts a record on this CPU, in the place of the one before.
 #[inline(always)]
-pub fn draft(number: u32, time: Nanos) -> Option<&'static mut Record> {
-    let record = value(DRAFTS.get_ptr_mut(number))?;
-    *record = Record::at(time);
-    Some(record)
+pub fn draft(cpu: &mut Cpu, time: Nanos) -> &'static mut Record {
+    cpu.draft = Record::at(time);
+    // SAFETY: it is in a map, and nothing else uses that field of the entry.
+    unsafe { &mut *core::ptr::addr_of_mut!(cpu.draft) }
 }
 
 /// Appends to the log of the CPU that this runs on. It is false when the log has no room, and the

@@ -30,7 +30,7 @@ use schedmon_common::loss::Loss;
 use schedmon_common::lost::LostTo;
 use schedmon_common::slot::Slot;
 use schedmon_common::{GroupHash, Nanos, State, ThreadId};
-use schedmon_ebpf::kernel::{self, Switch, Task};
+use schedmon_ebpf::kernel::{self, Object, Switch, Task};
 use schedmon_ebpf::sync::reload;
 use schedmon_ebpf::{global, layout, reason, throttle};
 
@@ -55,7 +55,7 @@ fn sched_wakeup(context: BtfTracePointContext) {
     if !slot.ledger.state().is_asleep() && !slot.present_ledger().state().is_asleep() {
         return;
     }
-    let now = now_on(cpu, task);
+    let now = now_on(cpu, task.run_queue());
     catch_up(task, slot, now);
     wakers::on_wakeup(task, slot, is_local, now);
     reason::confirm(task, &mut slot.ledger, now);
@@ -72,13 +72,14 @@ fn sched_switch(context: BtfTracePointContext) {
     let (switch, number) = (Switch(&context), kernel::this_cpu());
     let (outgoing, incoming) = (switch.outgoing(), switch.incoming());
     let Some(cpu) = log::cpu(number) else { return };
-    let now = now_on(cpu, incoming);
+    let run_queue = incoming.run_queue();
+    let now = now_on(cpu, run_queue);
     // What is rare comes first, where the verifier reaches it on only a few paths.
+    let stolen = interrupts::on_switch(run_queue, &mut cpu.lost, now);
     let mut incoming_slot = slots::find(incoming);
     if let Some(slot) = &mut incoming_slot {
         catch_up(incoming, slot, now);
     }
-    let stolen = interrupts::on_switch(incoming, &mut cpu.lost, now);
     let mut outgoing_slot = slots::find(outgoing);
     if let Some(slot) = &mut outgoing_slot {
         if stolen != 0 {
@@ -89,7 +90,7 @@ fn sched_switch(context: BtfTracePointContext) {
             prepare_switch_out(*slot, now);
         }
     }
-    let Some(record) = log::draft(number, now) else { return };
+    let record = log::draft(cpu, now);
     match outgoing_slot {
         Some(slot) => switch_out(outgoing, slot, switch.outgoing_state(), record),
         None => record.set_outgoing(group_without_slot(outgoing)),
@@ -144,12 +145,14 @@ fn switch_out(task: Task, slot: &mut Slot, into: Option<State>, record: &mut Rec
 /// Finishes the record and appends it.
 #[inline(always)]
 fn switch_in(task: Task, slot: &mut Slot, (number, cpu): (u32, &mut Cpu), record: &mut Record) {
-    let open = slot.ledger.open(record.time());
-    let throttled = if open.state.is_runqueue() {
-        throttle::so_far(task, &slot.throttle, open.start, open.end())
-    } else {
+    let throttled = if !slot.ledger.state().is_runqueue() {
         losses::count(Loss::MissedEvent);
         0
+    } else if throttle::is_unchanged(task, &slot.throttle) {
+        0
+    } else {
+        let open = slot.ledger.open(record.time());
+        throttle::so_far(task, &slot.throttle, open.start, open.end())
     };
     wakers::on_switch_in(task, slot);
     let wait = slot.switch_in(number, throttled, record);
@@ -185,16 +188,14 @@ fn complete_the_log(task: Task, slot: &mut Slot, now: Nanos) {
         if arrival.is_none() || slot.ledger.state().is_runqueue() {
             losses::count(Loss::MissedEvent);
         }
-        if let Some(record) = arrival.and_then(|at| log::draft(number, slot.ledger.open(at).end()))
-        {
+        if let Some(arrival) = arrival {
+            let record = log::draft(cpu, slot.ledger.open(arrival).end());
             switch_in(task, slot, (number, cpu), record);
         }
     }
     let (run, former) = (slot.ledger.open(now), slot.former);
-    if core::mem::take(&mut slot.regrouped) != 0
-        && (run.start..now).contains(&former.until)
-        && let Some(record) = log::draft(number, former.until)
-    {
+    if core::mem::take(&mut slot.regrouped) != 0 && (run.start..now).contains(&former.until) {
+        let record = log::draft(cpu, former.until);
         record.set_outgoing(former.group);
         record.set_held(Length::new(former.until.saturating_sub(former.from.max(run.start))));
         record.set_incoming(slot.identity.id, slot.identity.group);
@@ -214,10 +215,10 @@ fn group_without_slot(task: Task) -> GroupHash {
     if task.is_idle() { GroupHash::IDLE } else { GroupHash::UNKNOWN }
 }
 
-/// The time by the clock of the CPU that `task` is on, whose run-queue lock the caller holds.
+/// The time by the clock of a CPU whose run-queue lock the caller holds.
 #[inline(always)]
-fn now_on(cpu: &mut Cpu, task: Task) -> Nanos {
-    match task.run_queue() {
+fn now_on(cpu: &mut Cpu, run_queue: Option<Object>) -> Nanos {
+    match run_queue {
         Some(run_queue) => cpu.clock.now(run_queue.field(layout!(rq_clock)), kernel::now),
         None => kernel::now(),
     }

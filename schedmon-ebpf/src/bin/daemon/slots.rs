@@ -22,14 +22,17 @@ static SLOTS: Array<Slot, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
 #[btf_map]
 static COLLIDED: TaskStorage<Slot> = TaskStorage::new();
 
+/// The stack's number modulo the table's size, by two multiplications in place of a division.
 #[inline]
-pub fn index(stack: u64) -> Option<u32> {
-    ((stack >> layout!(stack_spacing_log2)) as u32).checked_rem(layout!(slot_count))
+pub fn index(stack: u64) -> u32 {
+    let number = (stack >> layout!(stack_spacing_log2)) as u32;
+    let fraction = number.wrapping_mul(layout!(slot_count_inverse));
+    ((u64::from(fraction) * u64::from(layout!(slot_count))) >> 32) as u32
 }
 
 #[inline]
 fn place(stack: u64) -> Option<&'static mut Slot> {
-    value(SLOTS.get_ptr_mut(index(stack)?))
+    value(SLOTS.get_ptr_mut(index(stack)))
 }
 
 #[inline]

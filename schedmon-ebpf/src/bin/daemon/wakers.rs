@@ -34,7 +34,7 @@ struct Posted {
 
 #[inline(always)]
 fn posted(task: Task) -> Option<&'static mut Posted> {
-    value(POSTED.get_ptr_mut(slots::index(task.stack())?))
+    value(POSTED.get_ptr_mut(slots::index(task.stack())))
 }
 
 #[inline(always)]
