@@ -22,10 +22,14 @@ fn a_worker_that_hops_is_throttled_in_the_tenant_and_never_in_its_pool() {
     let [there, back] = [&tenant, &pool].map(|it| it.file("cgroup.procs").display().to_string());
     let mut worker = workload("hopper", &["hop", "3", &there, &back, "35000"]);
     pin_to(worker.pid(), 1);
+    let before = Schedstat::of(worker.pid());
     finish(&mut worker);
-    let scrape = daemon.scrape();
+    let (scrape, waited) = (daemon.scrape(), Schedstat::of(worker.pid()).since(before).waiting);
     assert!(tenant.throttled() > 0.3, "{}", tenant.throttled());
-    assert_within("throttled", in_cgroup(&scrape, &tenant, "throttled"), tenant.throttled(), 0.1);
+    // `cpu.stat` goes on counting a throttle that the worker has left behind, so it is only a bound.
+    let throttled = in_cgroup(&scrape, &tenant, "throttled");
+    assert!(throttled < 1.02 * tenant.throttled(), "{throttled} {}", tenant.throttled());
+    assert_within("throttled", throttled, waited, 0.1);
     assert_eq!(in_cgroup(&scrape, &pool, "throttled"), 0.0);
     assert!(in_cgroup(&scrape, &tenant, "running") >= 0.1);
     assert!(in_cgroup(&scrape, &pool, "sleeping") >= 0.6);
