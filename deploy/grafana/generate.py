@@ -205,7 +205,8 @@ def lost_time(scope: Scope) -> list[Panel]:
     return [
         graph(
             "Running time lost",
-            "CPUs that went to interrupts, steal or reclaim. No line: the kernel cannot measure it.",
+            "CPUs that went to interrupts, steal or reclaim. "
+            "No line: the kernel cannot measure it.",
             "short",
             {"{{to}}": scope.rate(lost, by="to")},
             stacked=True,
