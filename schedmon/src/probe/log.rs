@@ -102,15 +102,6 @@ impl CpuLog {
         record.is_of_lap(Record::lap(position, self.capacity_log2)).then_some(record)
     }
 
-    /// Fetches the next records into the cache. Another CPU wrote them, and a tight loop has many
-    /// misses under way at once, where folding them would wait for each in turn.
-    pub fn warm(&self, count: u64) {
-        let records = &self.records.words().as_chunks::<8>().0[self.start..];
-        for position in self.position..self.position + count.min(self.backlog()) {
-            records[(position & (self.capacity() - 1)) as usize][0].load(Relaxed);
-        }
-    }
-
     #[inline]
     pub fn advance(&mut self) {
         self.position += 1;

@@ -121,7 +121,6 @@ impl Reader {
     fn pass(&mut self, until: Nanos) {
         for (cpu, log) in self.logs.iter_mut().enumerate() {
             let mut cursor = Cursor::new(cpu);
-            log.warm(RECORDS_PER_PASS);
             while let Some(record) = log.peek(0).filter(|record| record.time() <= until) {
                 self.folder.fold(&mut cursor, &record);
                 log.advance();
