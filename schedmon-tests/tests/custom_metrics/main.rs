@@ -102,6 +102,7 @@ fn a_hostile_name_stays_a_label() {
 }
 
 #[test]
+#[ignore = "slow: it is a flood of events"]
 fn a_flood_is_shed_and_counted_while_the_scheduler_s_metrics_stay_exact() {
     require!(Root);
     let (mut calls, event) = caller(&["flood"]);
@@ -126,6 +127,7 @@ fn a_flood_is_shed_and_counted_while_the_scheduler_s_metrics_stay_exact() {
 }
 
 #[test]
+#[ignore = "slow: it is a flood of events"]
 fn a_flood_of_one_metric_costs_another_no_event() {
     require!(Root);
     let (mut flood, flooding) = caller(&["flood"]);

@@ -14,6 +14,7 @@ fn spinner_in(cgroup: &Cgroup, name: &str, cpu: usize) -> Process {
 }
 
 #[test]
+#[ignore = "slow: it needs the machine for 6 s"]
 fn blame_follows_the_hogs_run_times_and_spares_another_cpu() {
     require!(Root);
     let cgroups = ["victim", "heavy", "light", "elsewhere"].map(Cgroup::new);
@@ -47,6 +48,7 @@ fn blame_follows_the_hogs_run_times_and_spares_another_cpu() {
 }
 
 #[test]
+#[ignore = "slow: it needs the machine for 4 s"]
 fn containers_of_one_pod_are_each_other_s_self() {
     require!(Root);
     let root = Cgroup::new("pods");

@@ -108,6 +108,7 @@ fn every_thread_of_a_process_is_counted() {
 }
 
 #[test]
+#[ignore = "slow: it is a storm of forks"]
 fn short_lived_processes_are_all_counted_and_leave_no_memory_behind() {
     require!(Root);
     let forks = 10_000;

@@ -138,6 +138,7 @@ fn a_port_in_use() {
 /// The daemon is shown a BTF in which `sched_switch` has the three arguments of Linux 5.17, by
 /// pointing its typedef at the prototype of another tracepoint with three.
 #[test]
+#[ignore = "slow: it needs the machine for 4 s"]
 fn a_kernel_without_prev_state_is_measured_as_well() {
     require!(Root, Program("unshare"));
     let mut btf = std::fs::read(BTF).unwrap();

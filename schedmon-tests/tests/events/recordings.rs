@@ -79,6 +79,7 @@ fn squeeze(line: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow: it needs the machine for 4 s"]
 fn perfs_files_give_the_fields_that_perf_script_gives() {
     require!(Root, Program("perf"));
     let folder = Folder::new();

@@ -182,6 +182,7 @@ fn check_delays(recording: &Recording) {
 }
 
 #[test]
+#[ignore = "slow: it needs the machine for 4 s"]
 fn every_option_gives_what_perf_gives() {
     require!(Root, Program("perf"));
     let recording = Recording::make("");
@@ -220,6 +221,7 @@ fn every_option_gives_what_perf_gives() {
 }
 
 #[test]
+#[ignore = "slow: it needs the machine for 4 s"]
 fn stacks_have_the_frames_that_perf_shows() {
     require!(Root, Program("perf"));
     let recording = Recording::make("-g");

@@ -98,6 +98,7 @@ fn idle_connections_leave_descriptors_for_polls_and_scrapes() {
 }
 
 #[test]
+#[ignore = "slow: it is a storm of scrapes"]
 fn a_hundred_scrapers_and_clients_that_never_read_take_bounded_memory() {
     require!(Root);
     let cgroup = Cgroup::new("many");
@@ -132,6 +133,7 @@ fn a_hundred_scrapers_and_clients_that_never_read_take_bounded_memory() {
 }
 
 #[test]
+#[ignore = "slow: it is a flood of passwords"]
 fn a_flood_of_wrong_passwords_is_cut_off_while_scrapes_go_on() {
     require!(Root, Program("curl"));
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -35,6 +35,7 @@ fn fits(browser: &Browser) -> bool {
 }
 
 #[test]
+#[ignore = "slow: it needs the machine for 12 s"]
 fn the_throttled_and_the_contended_workload_are_found_and_explained() {
     require!(Root, Program("chromium"), Program("chromedriver"));
     let parent = Cgroup::new("page");

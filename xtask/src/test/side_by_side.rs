@@ -61,7 +61,6 @@ const QUICK: &[&str] = &[
     "events live::a_mistake",
     "events live::a_process",
     "events live::a_signal",
-    "events live::a_stack",
     "events live::the_run_ends",
     "pair a_",
     "pair keys_pair",
