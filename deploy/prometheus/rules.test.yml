@@ -274,9 +274,9 @@ tests:
       - {series: 'schedmon_lost_events_total{node="b", reason="exit_ring_full"}', values: 0+0x15 9000+0x15}
       - {series: 'schedmon_lost_events_total{node="b", reason="slow_wait_limit"}', values: 0+600x30}
       - {series: 'schedmon_lost_events_total{node="b", reason="slow_wait_kernel_limit"}', values: 0+600x30}
-      - {series: 'schedmon_node_state_duration_seconds_count{node="a", state="running"}', values: 0+30000x30}
+      - {series: 'schedmon_node_switches_total{node="a"}', values: 0+30000x30}
       # Here 8 of 100,000 switches a second are missed, and the log has stalled.
-      - {series: 'schedmon_node_state_duration_seconds_count{node="c", state="running"}', values: 0+6000000x30}
+      - {series: 'schedmon_node_switches_total{node="c"}', values: 0+6000000x30}
       - {series: 'schedmon_lost_events_total{node="c", reason="missed_event"}', values: 0+480x30}
       - {series: 'schedmon_lost_events_total{node="c", reason="slow_wait_log"}', values: 0+300x30}
       - {series: 'schedmon_unattributed_seconds_total{node="a"}', values: 0+120x30}

@@ -73,9 +73,7 @@ groups:
       - record: node_state:schedmon_node_state_seconds:rate5m
         expr: rate(schedmon_node_state_seconds_total[5m])
       - record: node:schedmon_switches:rate5m
-        expr: |
-          sum without (state) (histogram_count(rate(schedmon_node_state_duration_seconds{state="running"}[5m])))
-          or sum without (state) (rate(schedmon_node_state_duration_seconds_count{state="running"}[5m]))
+        expr: rate(schedmon_node_switches_total[5m])
       - record: node:schedmon_runqueue_duration_seconds:p99_5m
         expr: |
           histogram_quantile(0.99, sum without (state) (

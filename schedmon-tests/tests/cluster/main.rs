@@ -9,8 +9,11 @@ mod node;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use node::Node;
-use schedmon_tests::{Cgroup, Prometheus, deploy, eventually, require, workload};
+use schedmon_tests::{
+    Cgroup, FileSystem, LoopDevice, MemoryCgroup, Prometheus, deploy, eventually, require, workload,
+};
 use serde_json::{Value, json};
 
 const SPIN: &str = "while :; do :; done";
@@ -53,8 +56,10 @@ fn an_operator_sees_which_pod_waits_and_why() {
         every_kind_of_workload_is_named(prometheus);
         labels_are_the_workloads_own(prometheus);
         the_matching_alerts_fire(prometheus);
-        monitor::every_rule_and_dashboard_query_has_data(prometheus);
     }
+    with_waits_for_a_disk_and_for_memory(&slice, || {
+        servers.iter().for_each(monitor::every_rule_and_dashboard_query_has_data);
+    });
     print_series(&servers[1]);
     a_slow_wait_has_named_kernel_frames(&node);
     deleted_pods_expire(&node, &servers[0]);
@@ -94,6 +99,31 @@ fn start_pods(node: &Node) {
     let fixed = pod("static", "exec /busybox sleep 600");
     fs::write(node.file("static.json"), fixed.to_string()).unwrap();
     fs::rename(node.file("static.json"), node.file("static-pods/static.json")).unwrap();
+}
+
+/// Three units share a disk, and one of them reads a file that does not fit its memory.
+fn with_waits_for_a_disk_and_for_memory(slice: &Cgroup, check: impl FnOnce()) {
+    let disk = LoopDevice::new(256);
+    let (files, memory) = (FileSystem::on(&disk.path), MemoryCgroup::new("cramped"));
+    let [log, backup, table] = ["log", "backup", "table"].map(|name| files.file(name));
+    fs::write(&table, vec![7; 64 << 20]).unwrap();
+    let written = fs::File::open(&table).unwrap();
+    written.sync_all().unwrap();
+    posix_fadvise(&written, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
+    drop(written);
+    memory.set_limit("32M");
+    let units = ["db", "backup", "cramped"].map(|name| slice.child(&format!("{name}.service")));
+    let mut tasks = [
+        workload("db", &["fsync", "1000", &log]),
+        workload("backup", &["direct-write", "32768", "0", &backup]),
+        workload("cramped", &["read", "1000000", &table]),
+    ];
+    memory.add(tasks[2].pid());
+    for (task, unit) in tasks.iter_mut().zip(&units) {
+        unit.add(task.pid());
+        task.go();
+    }
+    check();
 }
 
 fn each_pod_waits_for_its_own_reason(prometheus: &Prometheus) {

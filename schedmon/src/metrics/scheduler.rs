@@ -98,6 +98,11 @@ fn node(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {
         counter(&mut family.encode_family(&[("state", state.name())])?, &seconds(time))?;
     }
 
+    // A native histogram's count takes a function that older Prometheus servers refuse in a rule.
+    let help = "Times that a thread of the machine left a CPU.";
+    let mut family = encoder.encode_descriptor("schedmon_node_switches", help, None, Counter)?;
+    counter(&mut family, &snapshot.node.histograms[State::Running as usize].count())?;
+
     let help = "Finished intervals of all threads of the machine.";
     let mut family =
         encoder.encode_descriptor("schedmon_node_state_duration_seconds", help, None, Histogram)?;
