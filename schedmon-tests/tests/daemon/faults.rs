@@ -87,6 +87,7 @@ fn a_fork_storm_of_distinct_names_is_counted_under_a_tight_quota() {
     let last = daemon.scrape();
     assert_monotonic(&middle, &last);
     assert_all_there(&last);
+    println!("the resident set went from {resident} to {}", daemon.resident());
     assert!(cgroup.throttled() > 0.0 && daemon.resident() < resident + (24 << 20));
     assert_births(&last.since(&before), forks, kernel_before);
 }

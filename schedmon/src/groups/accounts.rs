@@ -21,7 +21,7 @@ use crate::probe::DiskWait;
 const MOST_HELD: usize = 512;
 /// How many hashes from the log can wait for a report that says whose they are, and for how many
 /// polls. A dying thread is in no poll, and reports only at its last switch.
-const MOST_UNKNOWN: (usize, u32) = (4096, 2);
+const MOST_UNKNOWN: (usize, u32) = (2048, 2);
 /// Between polls, a hash with less time awake than this does not wait for a place.
 const WORTH_A_PLACE: u128 = 10_000_000;
 

@@ -31,7 +31,7 @@ use crate::probe::waits::SlowProbe;
 use crate::probe::{Attached, DiskProbe, Settings, ThreadProbe};
 
 /// Between polls, what has gathered is booked when it has this many group hashes.
-const MOST_PENDING: usize = 2048;
+const MOST_PENDING: usize = 512;
 /// So many dead threads are remembered, as a waker is often gone before its wakee's wait is read.
 const MOST_DEAD: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 

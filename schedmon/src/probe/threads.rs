@@ -32,8 +32,6 @@ const TRACEPOINTS: [&str; 9] = [
 ];
 
 const MOST_REPORT_BYTES: usize = 8 << 20;
-/// More than the ring holds, so a drain ends even while a fork storm refills it.
-const REPORTS_PER_DRAIN: usize = MOST_REPORT_BYTES / size_of::<Report>();
 
 /// The ring holds the exits during a poll. With more CPUs, both come in greater numbers.
 fn report_ring_bytes(cpus: usize) -> u32 {
@@ -69,6 +67,7 @@ pub struct Attached {
 pub struct ThreadProbe {
     object: Object,
     reports: RingBuf<MapData>,
+    ring_bytes: usize,
     spill: PerCpuArray<MapData, Plain<Spill>>,
     unlogged: PerCpuArray<MapData, Plain<Unlogged>>,
 }
@@ -102,7 +101,13 @@ impl ThreadProbe {
         object.done_loading();
         let paths = CgroupPaths::take_from(&mut object)?;
         let (reports, spill) = (object.take_map("REPORTS")?, object.take_map("SPILL")?);
-        let threads = Self { reports, spill, unlogged: object.take_map("UNLOGGED")?, object };
+        let threads = Self {
+            reports,
+            ring_bytes: report_ring_bytes(online.len()) as usize,
+            spill,
+            unlogged: object.take_map("UNLOGGED")?,
+            object,
+        };
         Ok(Attached { threads, logs, paths, slow, disks })
     }
 
@@ -128,7 +133,8 @@ impl ThreadProbe {
 
     /// Visits the reports of the threads that have died or changed their group, oldest first.
     pub fn drain_reports(&mut self, mut visit: impl FnMut(&Report)) {
-        for _ in 0..REPORTS_PER_DRAIN {
+        // That is all that the ring can hold, so a drain ends even while a fork storm refills it.
+        for _ in 0..self.ring_bytes / size_of::<Report>() {
             let Some(item) = self.reports.next() else { return };
             visit(bytemuck::from_bytes(&item));
         }

@@ -25,7 +25,7 @@ use crate::probe::CpuLog;
 /// No log gets further ahead of the others than this many records.
 const RECORDS_PER_PASS: u64 = 2048;
 /// How many group hashes the sums can hold, besides those of the live threads.
-const SPARE_HASHES: usize = 4096;
+const SPARE_HASHES: usize = 2048;
 
 /// The reader comes back when the busiest log should be this full.
 const TARGET_FILL: f64 = 1.0 / 8.0;
