@@ -84,7 +84,9 @@ fn swap_and_memory_pressure() {
     for disk in &disks {
         disk.as_file().set_len(128 << 20).unwrap();
         let path = disk.path().display();
-        let drive = format!("file={path},format=raw,if=virtio,throttling.iops-total=1000");
+        // An emulated CPU is slow, so the disk must be too, or waiting for it is lost in the noise.
+        let limits = "throttling.iops-total=1000,throttling.bps-read=50000000";
+        let drive = format!("file={path},format=raw,if=virtio,{limits}");
         vm = vm.qemu_flags(&["-drive", &drive]);
     }
     let vm = vm.program(&binary("schedmon")).program(&binary("pressure"));

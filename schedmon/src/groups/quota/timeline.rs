@@ -59,6 +59,8 @@ pub struct Timeline {
     /// The bins since the tasks were last idle, and whether they were held back in any.
     busy_bins: u64,
     has_backlog: bool,
+    /// The log covers only a part of the first period, so what looks idle before this may not be.
+    whole_from: Nanos,
     /// Up to when a sample may span a gap in the log.
     doubtful_until: Nanos,
     demand: Demand,
@@ -77,6 +79,7 @@ impl Timeline {
             elapsed: 0.0,
             busy_bins: 0,
             has_backlog: false,
+            whole_from: now + period,
             doubtful_until: 0,
             demand: Demand::default(),
         }
@@ -147,7 +150,7 @@ impl Timeline {
         self.demand.held_back += u64::from(throttled > 0.0);
         self.has_backlog |= throttled > 0.0;
         self.busy_bins += 1;
-        if ran + throttled + queued < BUSY * length {
+        if ran + throttled + queued < BUSY * length && self.first << self.shift >= self.whole_from {
             self.demand.caught_up += u64::from(self.has_backlog);
             (self.busy_bins, self.has_backlog) = (0, false);
         }
@@ -271,6 +274,17 @@ mod tests {
         let (demand, _) = simulate(Pool { threads: 1, cpus: 1, burst: 60_000, pause: 0 }, 20);
         assert_eq!((enough(&demand), demand.caught_up), (1000, 0));
         assert!(demand.uncertain > demand.needed.total() / 2);
+    }
+
+    #[test]
+    fn a_start_in_the_middle_of_a_bin_is_no_idle_moment() {
+        for start in (0..20).map(|millis| PERIOD + millis * MILLI) {
+            let mut timeline = Timeline::new(PERIOD, 1, start);
+            timeline.waited(0, 0, 5 * PERIOD, 5 * PERIOD);
+            timeline.ran(0, 5 * PERIOD, 15 * PERIOD);
+            let demand = timeline.collect(15 * PERIOD, false);
+            assert_eq!((demand.held_back > 0, demand.caught_up), (true, 0), "{start}");
+        }
     }
 
     #[test]
