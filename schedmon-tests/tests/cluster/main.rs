@@ -116,7 +116,7 @@ fn with_waits_for_a_disk_and_for_memory(slice: &Cgroup, check: impl FnOnce()) {
     let mut tasks = [
         workload("db", &["fsync", "1000", &log]),
         workload("backup", &["direct-write", "32768", "0", &backup]),
-        workload("cramped", &["read", "1000000", &table]),
+        schedmon_tests::pressure("cramped", &["read", "1000000", &table]),
     ];
     memory.add(tasks[2].pid());
     for (task, unit) in tasks.iter_mut().zip(&units) {

@@ -152,7 +152,7 @@ impl Placements {
             }
         }
         if let Progress::Awaited { since } = cgroup.progress {
-            if !allow_unresolved && now - since < NAME_PATIENCE {
+            if !allow_unresolved && now.saturating_sub(since) < NAME_PATIENCE {
                 return None;
             }
             cgroup.progress = Progress::Overdue;
