@@ -85,7 +85,7 @@ impl Links {
 
     /// Reads the folder again if it has changed, unless that was checked a moment ago.
     pub fn refresh(&mut self, now: Instant) {
-        if self.last_check.is_some_and(|last| now.saturating_sub(last) < CHECK_INTERVAL) {
+        if self.last_check.is_some_and(|last| now - last < CHECK_INTERVAL) {
             return;
         }
         self.last_check = Some(now);
@@ -101,7 +101,7 @@ impl Links {
             };
         }
         self.read_creations();
-        let waited = now.saturating_sub(*self.first_check.get_or_insert(now));
+        let waited = now - *self.first_check.get_or_insert(now);
         if self.containers.is_empty() && waited >= EMPTY_PATIENCE {
             self.problem.get_or_insert_with(|| "has no links".into());
         }
