@@ -81,12 +81,12 @@ fn swap_and_memory_pressure() {
     require!(Vm);
     let mut vm = Vm::new(Kernel::V6_12).modules(&["virtio_pci", "virtio_blk"]);
     let disks = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
-    for disk in &disks {
+    // The first is for swap. An emulated CPU is slow, so the second must be too, or waiting for it
+    // is lost in the noise.
+    for (disk, limit) in disks.iter().zip(["", ",throttling.bps-read=50000000"]) {
         disk.as_file().set_len(128 << 20).unwrap();
         let path = disk.path().display();
-        // An emulated CPU is slow, so the disk must be too, or waiting for it is lost in the noise.
-        let limits = "throttling.iops-total=1000,throttling.bps-read=50000000";
-        let drive = format!("file={path},format=raw,if=virtio,{limits}");
+        let drive = format!("file={path},format=raw,if=virtio{limit}");
         vm = vm.qemu_flags(&["-drive", &drive]);
     }
     let vm = vm.program(&binary("schedmon")).program(&binary("pressure"));

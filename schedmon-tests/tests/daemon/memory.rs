@@ -85,6 +85,9 @@ mod machine {
         assert!(vm::is_guest(), "this test is only for a virtual machine");
         let daemon = start_daemon();
 
+        // PSI averages over the CPUs that a cgroup used, so it is a sum only for tasks on one CPU.
+        schedmon_tests::pin_to(0, 0);
+
         // With no swap, nothing can be reclaimed, so all of the stall is the kernel's penalty.
         let high = MemoryCgroup::new("high");
         high.write("memory.high", "8M");
@@ -101,6 +104,8 @@ mod machine {
         let pod = MemoryCgroup::new("pod");
         pod.set_limit("8M");
         let container = pod.child("container");
+        // For a moment all of its pages can be on their way to swap, which must not kill it.
+        std::fs::write("/proc/self/oom_score_adj", "-1000").unwrap();
         let (stalls, swapper) = run(&daemon, &container, "mem-swap", &["touch-memory", "3", "12"]);
         assert!(stalls.memory > 4.0 * stalls.others);
         println!(
@@ -110,6 +115,7 @@ mod machine {
         );
         assert!(finding(&daemon, "mem-swap").1.contains("of 8 MiB on a cgroup above its own"));
         drop(swapper);
+        std::fs::write("/proc/self/oom_score_adj", "0").unwrap();
         output_of(Command::new("swapoff").arg("/dev/vda"));
 
         // A disk's cache lasts only while it is open.
