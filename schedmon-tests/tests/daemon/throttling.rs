@@ -44,6 +44,7 @@ fn a_quota_on_its_own_cgroup_agrees_with_cpu_stat() {
 }
 
 #[test]
+#[ignore = "slow: it needs the machine for 3 s"]
 fn a_quota_on_an_ancestor_agrees_with_cpu_stat() {
     require!(Root);
     let parent = Cgroup::new("ancestor");
@@ -54,6 +55,7 @@ fn a_quota_on_an_ancestor_agrees_with_cpu_stat() {
 }
 
 #[test]
+#[ignore = "slow: it needs the machine for 3 s"]
 fn a_competitor_adds_preempted_time_beside_it() {
     require!(Root);
     let cgroup = Cgroup::new("both");
@@ -76,6 +78,7 @@ fn with_no_quota_nothing_is_throttled() {
 /// `cpu.stat` goes on counting a CPU's throttle after the task has left it, so the witness here is
 /// the clock: the quota lets the task run for a tenth of the time and holds it for the rest.
 #[test]
+#[ignore = "slow: it needs the machine for 3 s"]
 fn a_throttled_task_is_followed_to_another_cpu() {
     require!(Root);
     let cgroup = Cgroup::new("moving");

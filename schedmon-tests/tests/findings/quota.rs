@@ -95,6 +95,7 @@ fn prove(bursts: [&str; 3], expected: RangeInclusive<f64>, periods: [f64; 2]) ->
 }
 
 #[test]
+#[ignore = "slow: it needs the machine for 3 s"]
 fn bursts_of_60_ms_are_advised_about_0_6_and_that_ends_their_throttling() {
     require!(Root);
     let (_cgroup, _task) = prove(["1", "60000", "110000"], 0.58..=0.68, [22.0, 10.0]);

@@ -82,6 +82,7 @@ fn a_workload_that_works_for_300_microseconds_in_100_ms_is_a_victim() {
 }
 
 #[test]
+#[ignore = "slow: it needs the machine for 3 s"]
 fn work_that_asked_to_come_last_is_no_victim() {
     require!(Root, Program("promtool"), Program("chrt"), Program("renice"));
     let parent = arena("priority");

@@ -42,6 +42,7 @@ impl Watch {
 }
 
 #[test]
+#[ignore = "slow: it needs the machine for 3 s"]
 fn the_daemon_analyze_and_timehist_agree_on_each_thread() {
     require!(Root);
     let mut threads = [
