@@ -34,6 +34,7 @@ pub struct GroupHash(pub u64);
 
 const OWNER_SHIFT: u32 = 39;
 const KERNEL_OWNER: u64 = 2;
+const OF_COMMAND: u64 = 1 << (OWNER_SHIFT - 1);
 
 impl GroupHash {
     /// A thread that has no slot, or a time for which the log has no record.
@@ -54,6 +55,12 @@ impl GroupHash {
     #[inline]
     pub const fn is_kernel_thread(self) -> bool {
         self.owner() == KERNEL_OWNER
+    }
+
+    /// The thread is of [`GroupHasher::command`], or descends from it.
+    #[inline]
+    pub const fn is_of_command(self) -> bool {
+        self.0 & OF_COMMAND != 0
     }
 
     /// What a thread of this group, holding a CPU, is to one that waits for it.
@@ -93,18 +100,24 @@ pub struct GroupHasher {
     pub thread_mask: u64,
     pub pid_mask: u32,
     pub tid_mask: u32,
+    /// The pid of a process that is told apart with all its descendants, or 0.
+    pub command: u64,
 }
 
 impl GroupHasher {
-    /// `owner` is the thread's pod or cgroup, and `None` for a kernel thread.
+    /// `owner` is the thread's pod or cgroup, and `None` for a kernel thread. The identity has the
+    /// thread's earlier hash, or its parent's.
     #[inline]
     pub fn hash(&self, identity: &ThreadIdentity, owner: Option<CgroupId>) -> GroupHash {
         // One bit that is always set keeps a hashed owner apart from the reserved ones.
         let owner = owner.map_or(KERNEL_OWNER, |owner| self.mix(self.seed, owner.0) >> 40 | 4);
-        self.rehash(identity, GroupHash(owner << OWNER_SHIFT))
+        let is_of_command =
+            identity.group.is_of_command() || self.command == u64::from(identity.pid);
+        let of_command = if is_of_command && self.command != 0 { OF_COMMAND } else { 0 };
+        self.rehash(identity, GroupHash(owner << OWNER_SHIFT | of_command))
     }
 
-    /// The hash of `identity`, with the owner of an earlier hash.
+    /// The hash of `identity`, with the owner and the descent of an earlier hash.
     #[inline]
     pub fn rehash(&self, identity: &ThreadIdentity, earlier: GroupHash) -> GroupHash {
         let [thread, process]: [[u64; 2]; 2] =
@@ -115,7 +128,7 @@ impl GroupHasher {
         let hash = self.mix(self.mix(hash, process[0]), process[1]);
         let hash = self.mix(hash, thread[0] & self.thread_mask);
         let hash = self.mix(hash, thread[1] & self.thread_mask);
-        GroupHash(earlier.owner() << OWNER_SHIFT | hash & ((1 << OWNER_SHIFT) - 1))
+        GroupHash(earlier.0 & !(OF_COMMAND - 1) | hash & (OF_COMMAND - 1))
     }
 
     #[inline]

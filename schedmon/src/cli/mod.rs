@@ -9,6 +9,7 @@ mod pair;
 mod record;
 mod select;
 mod serve;
+mod socket;
 mod source;
 mod stuck;
 mod task_state;

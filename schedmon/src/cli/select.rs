@@ -24,6 +24,9 @@ pub struct Tasks {
     /// Tasks of these systemd units: globs, where `.service` may be left out
     #[arg(long, value_name = "GLOB,...", value_delimiter = ',')]
     pub unit: Vec<String>,
+    /// Tasks of these containers: globs on the name, or outside Kubernetes on the id
+    #[arg(long, value_name = "GLOB,...", value_delimiter = ',')]
+    pub container: Vec<String>,
 }
 
 impl Tasks {
@@ -36,6 +39,7 @@ impl Tasks {
             cgroups: &self.cgroups,
             pods: &self.pod,
             units: &self.unit,
+            containers: &self.container,
         })
         .map_err(super::usage)
     }

@@ -63,7 +63,7 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
     let settings = Settings::load(config_file)?;
     super::start_logging(settings.verbose);
     let args = &settings.args;
-    let selectors = ["pid", "tid", "filter", "cgroups", "pod", "unit"];
+    let selectors = ["pid", "tid", "filter", "cgroups", "pod", "unit", "container"];
     let selection = settings.locate(&selectors, args.tasks.live())?;
     let custom = settings.locate(&["event"], custom::open(&args.event))?;
     let web = crate::web::Options {
@@ -76,6 +76,7 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
     let options = Options {
         group_by: args.group_by.clone(),
         selection,
+        keeps_unselected: false,
         max_groups: args.max_groups as usize,
         max_neighbors: args.group_histograms.max_neighbors(),
         expiry: args.group_expiry,

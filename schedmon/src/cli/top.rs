@@ -91,13 +91,13 @@ fn rank_groups(args: &Args) -> Result<()> {
     let mut selection = args.source.tasks.live()?;
     let command = Child::hold(&args.source.command, false)?;
     let pid = command.as_ref().filter(|_| !args.source.all_cpus).map(Child::pid);
-    let pid = selection.command_before_workloads(pid);
-    selection.pids.extend(pid);
+    selection.command = selection.command_before_workloads(pid);
     let limits = Limits { duration: args.source.duration, command, ..Limits::default() };
     let mut ticks = Run::new(Box::new(Timer::new(Some(args.interval), None)), limits);
     let monitor = Monitor::attach(Options {
         group_by: args.group_by.clone(),
         selection,
+        keeps_unselected: false,
         max_groups: MAX_GROUPS,
         max_neighbors: 0,
         // A group must outlast the interval in which its last task exited.

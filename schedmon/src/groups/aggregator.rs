@@ -38,6 +38,8 @@ const MOST_DEAD: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 pub struct Options {
     pub group_by: Vec<Dimension>,
     pub selection: Selection,
+    /// All tasks get groups, and the selected ones share none with the rest.
+    pub keeps_unselected: bool,
     pub max_groups: usize,
     /// Named neighbors per group.
     pub max_neighbors: usize,
@@ -57,6 +59,7 @@ impl Options {
             thread_mask: mask(by(Dimension::Thread) || self.selection.by_name()),
             pid_mask: mask(by(Dimension::Pid) || !self.selection.pids.is_empty()) as u32,
             tid_mask: mask(by(Dimension::Tid) || !self.selection.tids.is_empty()) as u32,
+            command: self.selection.command.map_or(0, u64::from),
         })
     }
 }
@@ -121,7 +124,13 @@ impl Aggregator {
             Settings { hasher: options.hasher()?, slow: *slow, slots: options.thread_slots };
         let Attached { threads: probe, logs, paths, slow, disks } = ThreadProbe::attach(&settings)?;
         let (other, names) = (Labels::other(&options.group_by), Names::new(options.kubelet_links));
-        let placements = Placements::new(options.group_by, options.selection, paths, names);
+        let placements = Placements::new(
+            options.group_by,
+            options.selection,
+            options.keeps_unselected,
+            paths,
+            names,
+        );
         let aggregator = Self {
             measures_lost: probe.measures_lost(),
             probe,

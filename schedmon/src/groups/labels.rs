@@ -2,7 +2,7 @@
 
 use schedmon_common::{Comm, ThreadIdentity};
 
-use crate::identity::Workload;
+use crate::identity::{Selection, Workload};
 use crate::text::{printable, until_nul};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
@@ -16,10 +16,13 @@ pub enum Dimension {
     Thread,
     Pid,
     Tid,
+    /// The user chose these tasks by something that the other labels do not show.
+    #[value(skip)]
+    Selected,
 }
 
 impl Dimension {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Cgroup,
         Self::Namespace,
         Self::Pod,
@@ -29,6 +32,7 @@ impl Dimension {
         Self::Thread,
         Self::Pid,
         Self::Tid,
+        Self::Selected,
     ];
 
     /// The label's name.
@@ -47,6 +51,7 @@ impl Dimension {
             Self::Thread => "culprit_thread",
             Self::Pid => "culprit_pid",
             Self::Tid => "culprit_tid",
+            Self::Selected => "culprit_selected",
         }
     }
 
@@ -83,6 +88,7 @@ impl Labels {
             Dimension::Thread => name(&identity.thread),
             Dimension::Pid => identity.pid.to_string(),
             Dimension::Tid => identity.tid.to_string(),
+            Dimension::Selected => String::new(),
         })
     }
 
@@ -94,6 +100,32 @@ impl Labels {
     pub fn from_fn(value: impl Fn(Dimension) -> String) -> Self {
         let labels = Dimension::ALL.into_iter().map(|dimension| (dimension, value(dimension)));
         Self(labels.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    /// It is empty where the label does not apply.
+    pub fn get(&self, wanted: Dimension) -> &str {
+        self.iter().find(|&(dimension, _)| dimension == wanted).map_or("", |(_, value)| value)
+    }
+
+    /// The labels for tasks that `selection` matches, which keep them apart from their namesakes.
+    pub fn selected(mut self, selection: &Selection) -> Self {
+        if !self.are_selected(selection) {
+            self.0.push((Dimension::Selected, "true".into()));
+        }
+        self
+    }
+
+    /// Whether the labels alone show that all of the group's tasks are selected.
+    pub fn are_selected(&self, selection: &Selection) -> bool {
+        use Dimension::{Cgroup, Container, Namespace, Pid, Pod, Process, Thread, Tid, Unit};
+        let [pid, tid] = [Pid, Tid].map(|id| self.get(id).parse().unwrap_or(0));
+        let [cgroup, namespace, pod, container, unit] =
+            [Cgroup, Namespace, Pod, Container, Unit].map(|name| self.get(name).into());
+        !self.get(Dimension::Selected).is_empty()
+            || selection.command.is_none()
+                && selection.matches_id(pid, tid)
+                && selection.matches_name(self.get(Process), self.get(Thread))
+                && selection.matches_workload(&Workload { cgroup, namespace, pod, container, unit })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Dimension, &str)> {

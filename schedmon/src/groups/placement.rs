@@ -52,6 +52,7 @@ enum Progress {
 pub struct Placements {
     group_by: Vec<Dimension>,
     selection: Selection,
+    keeps_unselected: bool,
     paths: CgroupPaths,
     names: Names,
     hashes: LruCache<GroupHash, Placement, FxBuildHasher>,
@@ -64,6 +65,7 @@ impl Placements {
     pub fn new(
         group_by: Vec<Dimension>,
         selection: Selection,
+        keeps_unselected: bool,
         paths: CgroupPaths,
         names: Names,
     ) -> Self {
@@ -74,7 +76,16 @@ impl Placements {
         );
         hashes.resize(HASHES);
         cgroups.resize(CGROUPS);
-        Self { group_by, selection, paths, names, hashes, cgroups, unknown_cgroups: 0 }
+        Self {
+            group_by,
+            selection,
+            keeps_unselected,
+            paths,
+            names,
+            hashes,
+            cgroups,
+            unknown_cgroups: 0,
+        }
     }
 
     /// `None` while the thread's cgroup awaits its name, unless `allow_unresolved` settles for what there is.
@@ -96,17 +107,21 @@ impl Placements {
                     [&identity.process, &identity.thread].map(|name| printable(until_nul(name)));
                 let selected = self.selection.matches_id(identity.pid, identity.tid)
                     && self.selection.matches_name(&process, &thread)
-                    && self.selection.matches_workload(&workload);
+                    && self.selection.matches_workload(&workload)
+                    && (self.selection.command.is_none() || identity.group.is_of_command());
                 let runs_softirqs =
                     identity.group.is_kernel_thread() && process.starts_with("ksoftirqd/");
-                let labels = Arc::new(Labels::of(identity, &workload, &self.group_by));
+                let mut labels = Labels::of(identity, &workload, &self.group_by);
+                if self.keeps_unselected && selected {
+                    labels = labels.selected(&self.selection);
+                }
                 self.hashes.put(
                     identity.group,
                     Placement {
-                        labels,
+                        labels: labels.into(),
                         cgroup: identity.cgroup,
                         workload,
-                        selected,
+                        selected: selected || self.keeps_unselected,
                         runs_softirqs,
                         provisional,
                     },

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use globset::{GlobBuilder, GlobSet};
 
+use super::kubelet::SHORT_ID;
 use super::{Membership, Workload};
 
 /// The selectors as the user typed them.
@@ -18,6 +19,7 @@ pub struct Patterns<'a> {
     pub cgroups: &'a [String],
     pub pods: &'a [String],
     pub units: &'a [String],
+    pub containers: &'a [String],
 }
 
 /// A task must match each kind of selector that was given. Pids and tids are one kind.
@@ -25,10 +27,13 @@ pub struct Patterns<'a> {
 pub struct Selection {
     pub pids: Vec<u32>,
     pub tids: Vec<u32>,
+    /// A process with all that it starts. Only a monitor can tell them, so no `matches_` does.
+    pub command: Option<u32>,
     names: GlobSet,
     cgroups: GlobSet,
     pods: GlobSet,
     units: GlobSet,
+    containers: GlobSet,
 }
 
 /// The kernel keeps this many bytes of a task's name.
@@ -39,6 +44,7 @@ impl Selection {
         Ok(Self {
             pids: patterns.pids.to_vec(),
             tids: patterns.tids.to_vec(),
+            command: None,
             names: compile("--filter", patterns.names, |name| {
                 let literal = !name.contains(['*', '?', '[', '{', '\\']);
                 let kept = name.get(..NAME_BYTES).filter(|_| literal);
@@ -54,6 +60,11 @@ impl Selection {
             })?,
             units: compile("--unit", patterns.units, |unit| {
                 [unit.into(), format!("{unit}.service")]
+            })?,
+            containers: compile("--container", patterns.containers, |container| {
+                let is_id = container.bytes().all(|byte| byte.is_ascii_hexdigit());
+                let short = container.get(..SHORT_ID).filter(|_| is_id);
+                [container.into(), short.unwrap_or(container).into()]
             })?,
         })
     }
@@ -78,11 +89,11 @@ impl Selection {
     }
 
     pub fn by_workload(&self) -> bool {
-        !(self.cgroups.is_empty() && self.pods.is_empty() && self.units.is_empty())
+        [&self.cgroups, &self.pods, &self.units, &self.containers].iter().any(|it| !it.is_empty())
     }
 
     pub fn is_everybody(&self) -> bool {
-        !(self.by_id() || self.by_name() || self.by_workload())
+        !(self.by_id() || self.by_name() || self.by_workload() || self.command.is_some())
     }
 
     /// The precedence of `-- COMMAND` in `task-state`, `timehist` and `analyze`: it is followed only
@@ -100,7 +111,7 @@ impl Selection {
                 "tracing only the command, in any cgroup; \
                  add -a to trace the selected cgroups while it runs"
             );
-            (self.cgroups, self.pods, self.units) = Default::default();
+            (self.cgroups, self.pods, self.units, self.containers) = Default::default();
         }
         Some(command)
     }
@@ -114,11 +125,13 @@ impl Selection {
     }
 
     pub fn matches_workload(&self, workload: &Workload) -> bool {
-        let Workload { cgroup, namespace, pod, unit, .. } = workload;
+        let Workload { cgroup, namespace, pod, unit, container } = workload;
         (self.cgroups.is_empty() || self.cgroups.is_match(cgroup))
             && (self.pods.is_empty()
                 || !pod.is_empty() && self.pods.is_match(format!("{namespace}/{pod}")))
             && (self.units.is_empty() || !unit.is_empty() && self.units.is_match(unit))
+            && (self.containers.is_empty()
+                || !container.is_empty() && self.containers.is_match(container))
     }
 }
 
@@ -205,6 +218,17 @@ mod tests {
         };
         assert!(matches("/system.slice") && matches("/system.slice/a/b") && matches("/jobs/1/a/b"));
         assert!(!matches("/system.slice2") && !matches("/jobs/1") && !matches("/"));
+    }
+
+    #[test]
+    fn a_container_is_named_or_has_its_long_or_short_id() {
+        let containers = list(&format!("db-*,{}", "a1".repeat(32)));
+        let selection =
+            Selection::new(&Patterns { containers: &containers, ..Patterns::default() }).unwrap();
+        let matches = |name: &str| {
+            selection.matches_workload(&Workload { container: name.into(), ..Workload::default() })
+        };
+        assert!(matches("db-1") && matches("a1a1a1a1a1a1") && !matches("web") && !matches(""));
     }
 
     #[test]

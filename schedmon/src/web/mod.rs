@@ -6,6 +6,7 @@
 
 mod access;
 mod api;
+mod client;
 mod history;
 mod page;
 mod refusal;
@@ -27,6 +28,7 @@ use axum::{Router, middleware};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::access::{ConfigFile, Token};
+pub use self::client::{Client, DEFAULT_SOCKET};
 use self::refusal::{Refusal, Refusals};
 use self::serial_queue::SerialQueue;
 use crate::groups::Monitor;

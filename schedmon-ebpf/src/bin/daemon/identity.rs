@@ -23,7 +23,8 @@ use crate::{report, slots};
 const RENAME_TAKES: Nanos = 1_000_000_000;
 
 #[unsafe(no_mangle)]
-static HASHER: GroupHasher = GroupHasher { seed: 0, thread_mask: 0, pid_mask: 0, tid_mask: 0 };
+static HASHER: GroupHasher =
+    GroupHasher { seed: 0, thread_mask: 0, pid_mask: 0, tid_mask: 0, command: 0 };
 
 /// How often a process of several threads has been moved or renamed.
 static mut GENERATION: u64 = 0;
@@ -76,6 +77,16 @@ fn tell_siblings(task: Task) {
 fn name(task: Task, slot: &Slot, now: Nanos) -> Comm {
     let is_fresh = slot.renamed_at != 0 && now.saturating_sub(slot.renamed_at) < RENAME_TAKES;
     if is_fresh { slot.identity.thread } else { task.name() }
+}
+
+/// Tells a new thread's slot whether its parent, the current task, is of the followed command.
+#[inline]
+pub fn inherit(slot: &mut Slot) {
+    if read_once(&HASHER.command) != 0
+        && let Some(parent) = slots::find(kernel::current())
+    {
+        slot.identity.group = parent.identity.group;
+    }
 }
 
 /// Brings the slot's identity up to date. `owner` is the thread's pod or cgroup.

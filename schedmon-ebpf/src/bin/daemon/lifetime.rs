@@ -24,6 +24,7 @@ fn task_newtask(context: BtfTracePointContext) {
         debug!(&context, "no memory for the slot of thread {}", task.tid());
         return;
     };
+    identity::inherit(slot);
     begin(task, slot, State::Woken, kernel::now());
     slots::publish(slot, task.stack());
 }
