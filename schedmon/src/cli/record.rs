@@ -96,7 +96,7 @@ fn create(path: &Path) -> Result<(File, bool)> {
 }
 
 /// Returns the number of events.
-fn copy(source: &mut dyn Source, requests: &[Request], writer: &mut Writer) -> Result<u64> {
+fn copy(source: &mut dyn Source, requests: &[Request], writer: &mut Writer<File>) -> Result<u64> {
     const CANNOT_WRITE: &str = "cannot write the recording";
     if source.machine().live && requests.iter().any(|request| request.max_stack > 0) {
         host::describe_code(|map| writer.write(map)).context(CANNOT_WRITE)?;

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use globset::{GlobBuilder, GlobSet};
+use rustc_hash::FxHashSet;
 
 use super::kubelet::SHORT_ID;
 use super::{Membership, Workload};
@@ -141,12 +142,34 @@ pub struct TaskFilter {
     pub selection: Selection,
     /// The live source keeps this up to date. There is one only if workloads are selected.
     pub membership: Option<Rc<RefCell<Membership>>>,
+    /// In its place, the threads that a recording has put in the selected workloads.
+    labelled: Option<Rc<RefCell<FxHashSet<u32>>>>,
 }
 
 impl TaskFilter {
     pub fn new(selection: Selection) -> Self {
         let membership = || Rc::new(Membership::new(selection.clone(), "/proc".into()).into());
-        Self { membership: selection.by_workload().then(membership), selection }
+        Self { membership: selection.by_workload().then(membership), labelled: None, selection }
+    }
+
+    /// For a recording, whose reader calls [`Self::label`] and [`Self::inherit`].
+    pub fn recorded(selection: Selection) -> Self {
+        Self { membership: None, labelled: selection.by_workload().then(Rc::default), selection }
+    }
+
+    pub fn label(&self, tid: u32, workload: &Workload) {
+        self.set_member(tid, self.selection.matches_workload(workload));
+    }
+
+    pub fn inherit(&self, tid: u32, parent: u32) {
+        let members = self.labelled.as_ref();
+        self.set_member(tid, members.is_some_and(|members| members.borrow().contains(&parent)));
+    }
+
+    fn set_member(&self, tid: u32, is_member: bool) {
+        if let Some(mut members) = self.labelled.as_ref().map(|members| members.borrow_mut()) {
+            _ = if is_member { members.insert(tid) } else { members.remove(&tid) };
+        }
     }
 
     /// `names` gives those of the process and the thread, and is called only if they matter.
@@ -162,6 +185,7 @@ impl TaskFilter {
         };
         self.selection.matches_id(pid, tid)
             && (!self.selection.by_name() || has_name(names()))
+            && self.labelled.as_ref().is_none_or(|members| members.borrow().contains(&tid))
             && self
                 .membership
                 .as_ref()

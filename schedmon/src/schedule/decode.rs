@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use regex_lite::Regex;
 use schedmon_common::{State, Tid};
 
+use crate::events::own::Annotation;
 use crate::events::{Field, Format, MAX_CPUS, Request};
 use crate::text::until_nul;
 
@@ -23,7 +24,12 @@ pub fn requests(live: bool, max_stack: u16) -> Vec<Request> {
     let optional =
         |name| Request { optional: true, ..Request::new("sched", &format!("sched_{name}")) };
     let switch = Request { max_stack, ..optional("switch") };
-    [switch].into_iter().chain(common.into_iter().chain(recorded).map(optional)).collect()
+    let own = Annotation::requests(["sleep", "throttled", "labels"]).into_iter().filter(|_| !live);
+    [switch]
+        .into_iter()
+        .chain(common.into_iter().chain(recorded).map(optional))
+        .chain(own)
+        .collect()
 }
 
 /// A task that an event names.
@@ -60,7 +66,8 @@ pub enum Decoded<'a> {
         prev: EventTask<'a>,
         next: EventTask<'a>,
         letter: StateLetter,
-        priorities: [i32; 2],
+        /// The flight recorder does not know them.
+        priorities: [Option<i32>; 2],
     },
     Wake {
         kind: WakeKind,
@@ -110,7 +117,7 @@ enum Kind {
         next: TaskFields,
         state: Field,
         flags: Vec<(u64, u8)>,
-        priorities: [Field; 2],
+        priorities: [Option<Field>; 2],
     },
     Wake {
         kind: WakeKind,
@@ -158,7 +165,7 @@ impl Decoder {
                 next: named("next_")?,
                 state: field("prev_state")?,
                 flags: state_flags(&format.print_fmt),
-                priorities: [field("prev_prio")?, field("next_prio")?],
+                priorities: [field("prev_prio").ok(), field("next_prio").ok()],
             },
             "sched_waking" => wake(WakeKind::Waking)?,
             "sched_wakeup" => wake(WakeKind::Wakeup)?,
@@ -187,10 +194,12 @@ impl Decoder {
             Some(EventTask { tid: below(&named.tid, TID_LIMIT)?, comm: named.name.bytes(payload)? })
         };
         let decoded = match &self.kind {
-            Kind::Switch { prev, next, state, flags, priorities: [out, into] } => {
+            Kind::Switch { prev, next, state, flags, priorities } => {
                 let (prev, next) = (named_task(prev)?, named_task(next)?);
                 let letter = letter(flags, state.integer(payload)? as u64);
-                let priorities = [out.integer(payload)? as i32, into.integer(payload)? as i32];
+                let priorities = priorities
+                    .each_ref()
+                    .map(|field| Some(field.as_ref()?.integer(payload)? as i32));
                 return Some((prev.tid, Decoded::Switch { prev, next, letter, priorities }));
             }
             Kind::Wake { kind, task, target, flags } => Decoded::Wake {

@@ -5,6 +5,7 @@
 //! from another task than the CPU last got, and a second `sched_waking` with no run between. After
 //! such a gap, as before its first event, a task has no ledger until an event shows its state.
 
+mod annotations;
 mod decode;
 mod observer;
 mod tasks;
@@ -18,12 +19,14 @@ use anyhow::{Result, ensure};
 use schedmon_common::ledger::{Interval, Ledger};
 use schedmon_common::{Nanos, State};
 
+use self::annotations::{Annotations, report_parts};
 use self::decode::{Decoded, Decoder, EventTask, WakeKind};
 pub use self::decode::{Interrupt, TID_LIMIT, requests};
 pub use self::observer::{Coverage, Migration, Observer, Switch};
 use self::tasks::TaskTracker;
 pub use self::tasks::{TaskIdentity, TaskScope, TrackedTask, Wakeup};
 use self::tid_map::Key;
+use crate::events::own::AnnotationReader;
 use crate::events::{Event, MAX_CPUS, Record, Source, UNKNOWN};
 
 /// How many finished tasks a report keeps to list. Later ones count only in its totals.
@@ -62,6 +65,7 @@ pub fn follow(
     let formats = source.formats();
     ensure!(formats.iter().any(|format| format.is("sched", "sched_switch")), NO_SWITCHES);
     let decoders = formats.iter().map(|format| Decoder::new(format)).collect::<Result<Vec<_>>>()?;
+    let annotations: Vec<_> = formats.iter().map(|format| AnnotationReader::new(format)).collect();
     let mut needs_pids = !scope.filter.selection.pids.is_empty();
     let mut schedule = Schedule::new(scope, observer);
     let mut malformed = 0_u64;
@@ -73,7 +77,12 @@ pub fn follow(
                         "the recording has no pids, so -p finds only main threads; use -t"
                     );
                 }
-                let Some(decoder) = &decoders[event.index] else { continue };
+                let Some(decoder) = &decoders[event.index] else {
+                    if let Some(reader) = &annotations[event.index] {
+                        reader.read(event.payload).into_iter().for_each(|it| schedule.annotate(it));
+                    }
+                    continue;
+                };
                 match decoder.decode(event.payload).filter(|_| event.cpu < MAX_CPUS) {
                     Some((running, decoded)) => {
                         schedule.event(&event, Key::new(running, event.cpu), &decoded)?;
@@ -223,11 +232,14 @@ impl<'a, O: Observer> Schedule<'a, O> {
         let key = Key::new(prev.tid, cpu);
         let task = self.tasks.named(key, prev, true);
         let state = switch.letter.state().filter(|_| prev.tid != 0);
-        let into = state.unwrap_or(State::Preempted);
+        let sleep = task.annotations.next_sleep.filter(|_| state.is_some_and(State::has_reasons));
+        let into = sleep.map(|(state, _)| state).or(state).unwrap_or(State::Preempted);
         task.cpu = cpu;
         self.observer.switch(switch, task)?;
         let run = task.ledger.as_mut().map(|ledger| ledger.switch_out(now, into));
-        task.ledger.get_or_insert(Ledger::new(into, now));
+        let ledger = task.ledger.get_or_insert(Ledger::new(into, now));
+        sleep.inspect(|&(_, reason)| ledger.set_reason(reason));
+        task.annotations = Annotations::default();
         run.map_or(Ok(()), |run| report_interval(self.observer, task, run))?;
         task.switched_out = Some((now, into));
         task.runnable_since = (state == Some(State::Preempted)).then_some(now);
@@ -242,7 +254,7 @@ impl<'a, O: Observer> Schedule<'a, O> {
     }
 
     #[inline]
-    fn switch_in(&mut self, next: EventTask, event: &Event, priority: i32) -> Result<()> {
+    fn switch_in(&mut self, next: EventTask, event: &Event, priority: Option<i32>) -> Result<()> {
         let (now, key) = (event.time, Key::new(next.tid, event.cpu));
         self.cpus[event.cpu as usize].current = Some(key);
         let task = self.tasks.named(key, next, true);
@@ -260,7 +272,7 @@ impl<'a, O: Observer> Schedule<'a, O> {
             wait = Some(ledger.switch_in(now));
         }
         task.ledger = Some(Ledger::new(State::Running, now));
-        (task.cpu, task.priority) = (event.cpu, Some(priority));
+        (task.cpu, task.priority) = (event.cpu, priority);
         if let Some(mut wait) = wait {
             // A recording with no wakeups cannot tell a sleep from the wait that follows it.
             wait.missed_event &= self.coverage.has_wakeups || !wait.state.is_asleep();
@@ -343,7 +355,7 @@ impl<'a, O: Observer> Schedule<'a, O> {
                 // A sleep that an early wakeup may have ended is neither one thing nor the other.
                 && !(open.state.is_asleep() && task.wakeup.is_some())
             {
-                self.observer.interval(open, true, &mut task)?;
+                report_parts(self.observer, &mut task, open, true)?;
             }
             self.observer.task_ended(task)?;
         }
@@ -362,7 +374,7 @@ fn report_interval<O: Observer>(
         task.discarded += 1;
         return Ok(());
     }
-    observer.interval(closed, false, task)
+    report_parts(observer, task, closed, false)
 }
 
 /// The task's open interval has a gap that its ledger cannot see. The same rules apply to it.

@@ -57,7 +57,7 @@ pub struct Switch<'a> {
     /// The time of the previous switch on this CPU.
     pub since: Option<Nanos>,
     pub letter: StateLetter,
-    pub priority: i32,
+    pub priority: Option<i32>,
     pub next: EventTask<'a>,
 }
 

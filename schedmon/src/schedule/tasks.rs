@@ -2,15 +2,17 @@
 
 use std::ops::Deref;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use schedmon_common::ledger::Ledger;
 use schedmon_common::{Comm, Nanos, Pid, State, Tid};
 
+use super::annotations::Annotations;
 use super::decode::{EventTask, Interrupt};
 use super::tid_map::{Key, TidMap};
 use crate::events::{Event, UNKNOWN};
-use crate::identity::TaskFilter;
-use crate::model;
+use crate::identity::{Selection, TaskFilter};
+use crate::model::{self, Workload};
 use crate::text::printable;
 
 /// A task as it was known at one time. A new name makes a new one of these.
@@ -21,6 +23,9 @@ pub struct TaskIdentity {
     /// The name of its main thread.
     #[serde(skip)]
     pub process: Option<String>,
+    /// Only schedmon's own recordings have it.
+    #[serde(skip)]
+    pub workload: Option<Arc<Workload>>,
     /// Unlike a tid, this is never reused.
     #[serde(skip)]
     pub serial: u64,
@@ -66,6 +71,7 @@ pub struct TrackedTask<TaskData> {
     pub wakeup: Option<Wakeup>,
     /// How many of its intervals were dropped because events went missing.
     pub discarded: u64,
+    pub annotations: Annotations,
     /// There is no ledger while its state is unknown.
     pub(super) ledger: Option<Ledger>,
     /// When its state last became unknown. This is zero if that never happened.
@@ -83,6 +89,7 @@ struct TaskFacts {
     /// Its pid and tid as the recorder saw them, which differ in a pid namespace.
     sampled: Option<(Pid, Tid)>,
     under_command: bool,
+    workload: Option<Arc<Workload>>,
 }
 
 /// Which tasks a report is about.
@@ -93,6 +100,10 @@ pub struct TaskScope {
 }
 
 impl TaskScope {
+    pub fn everybody() -> Self {
+        Self { filter: TaskFilter::new(Selection::default()), command: None }
+    }
+
     pub fn is_everybody(&self) -> bool {
         self.command.is_none() && self.filter.selection.is_everybody()
     }
@@ -178,6 +189,10 @@ impl<TaskData: Default> TaskTracker<TaskData> {
         });
     }
 
+    pub fn set_workload(&mut self, key: Key, workload: Arc<Workload>) {
+        self.change(key, |facts| facts.workload = Some(workload));
+    }
+
     /// Finds the task that caused `event`, and takes its ids and name from the event.
     #[inline]
     pub fn running(&mut self, key: Key, event: &Event) -> &mut TrackedTask<TaskData> {
@@ -243,6 +258,7 @@ impl<TaskData: Default> TaskTracker<TaskData> {
             priority: None,
             wakeup: None,
             discarded: 0,
+            annotations: Annotations::default(),
             ledger: None,
             unknown_since: 0,
             facts,
@@ -270,7 +286,8 @@ impl<TaskData: Default> TaskTracker<TaskData> {
         let process = self.process_name(tid, &task.name, facts).map(String::from);
         let selected =
             self.scope.is_everybody() || tid != 0 && self.selects(tid, &task.name, facts);
-        Rc::new(TaskIdentity { serial, label: task.label(), task, process, selected })
+        let workload = facts.workload.clone();
+        Rc::new(TaskIdentity { serial, label: task.label(), task, process, workload, selected })
     }
 
     /// The pid and tid as the recorder saw them, which are those that the user gives.

@@ -9,7 +9,6 @@ use schedmon_common::{Reason, Tid, log};
 use super::decode::StateLetter;
 use super::*;
 use crate::events::language::sample::Sample;
-use crate::identity::{Selection, TaskFilter};
 
 /// Tid 0 is each CPU's idle task, which is left out of the comparison.
 const TIDS: usize = 5;
@@ -137,8 +136,7 @@ impl Observer for Shown {
 
 fn shown_by_a_recording(steps: &[Step]) -> Shown {
     let (mut shown, sample) = (Shown::default(), Sample::typical());
-    let scope = TaskScope { filter: TaskFilter::new(Selection::default()), command: None };
-    let mut schedule = Schedule::new(scope, &mut shown);
+    let mut schedule = Schedule::new(TaskScope::everybody(), &mut shown);
     let task = |tid: usize| EventTask { tid: tid as Tid, comm: b"task" };
     for &Step { time, cpu, kind } in steps {
         let (running, decoded) = match kind {
@@ -147,7 +145,7 @@ fn shown_by_a_recording(steps: &[Step]) -> Shown {
                 (waker, Decoded::Wake { kind, task: task(wakee), target: None, interrupt: None })
             }
             Kind::Switch { prev, into: (_, letter), next, .. } => {
-                let (letter, priorities) = (StateLetter(letter), [120; 2]);
+                let (letter, priorities) = (StateLetter(letter), [Some(120); 2]);
                 (prev, Decoded::Switch { prev: task(prev), next: task(next), letter, priorities })
             }
         };

@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 pub use self::selectors::{point_at, requests};
 use super::{duration, select, usage};
 use crate::events::language::Selector;
+use crate::events::own::LabelFollower;
 use crate::events::{
     self, CgroupFollower, Endpoint, Input, Limits, Live, Narrowed, Options, Part, PerfData, Push,
     Request, Run, Source, TRACE_DAT_MAGIC, Target, Tracefs, host, trace_dat,
@@ -114,7 +115,7 @@ impl Args {
             Scope::Selected => tasks.command_before_workloads(pid),
             Scope::Machine => tasks.command_unless_selected(pid),
         };
-        let filter = TaskFilter::new(tasks);
+        let filter = if live { TaskFilter::new(tasks) } else { TaskFilter::recorded(tasks) };
         let mut limits = Limits {
             events: self.most_events,
             duration: self.duration,
@@ -123,7 +124,12 @@ impl Args {
         };
         let mut parts = Vec::new();
         if let Some(path) = &self.input {
-            parts.push(self.open_file(path, &own, rows_follow && self.output.is_none())?);
+            parts.push(self.open_file(
+                path,
+                &own,
+                &filter,
+                rows_follow && self.output.is_none(),
+            )?);
         } else if live {
             let mut options = match scope {
                 Scope::Selected => target::options(&filter.selection, cpus.as_deref(), pid)?,
@@ -176,8 +182,8 @@ impl Args {
         let mut pushed = requests.iter().flat_map(|request| &request.push);
         let listens = pushed.any(|it| matches!(Endpoint::parse(it), Ok(Endpoint::Tcp(_))));
         ensure!(
-            live || !tasks.by_workload(),
-            "recorded and pulled events name no cgroups; select with -p, -t or --filter"
+            live || self.input.is_some() || !tasks.by_workload(),
+            "pulled events name no cgroups; select with -p, -t or --filter"
         );
         ensure!(self.input.is_none() || !pulls, "pull= and --input are two sources; keep one");
         ensure!(
@@ -196,8 +202,30 @@ impl Args {
     }
 
     /// With no requests, gives all of the file's events.
-    fn open_file(&self, path: &Path, requests: &[Request], rows_follow: bool) -> Result<Part> {
-        fn narrow(source: impl Source + 'static, name: &str, requests: &[Request]) -> Result<Part> {
+    fn open_file(
+        &self,
+        path: &Path,
+        requests: &[Request],
+        filter: &TaskFilter,
+        rows_follow: bool,
+    ) -> Result<Part> {
+        fn narrow(
+            source: impl Source + 'static,
+            name: &str,
+            requests: &[Request],
+            filter: &TaskFilter,
+        ) -> Result<Part> {
+            if filter.selection.by_workload() {
+                let source = LabelFollower::new(source, name, filter.clone()).map_err(usage)?;
+                return deliver(source, name, requests);
+            }
+            deliver(source, name, requests)
+        }
+        fn deliver(
+            source: impl Source + 'static,
+            name: &str,
+            requests: &[Request],
+        ) -> Result<Part> {
             let everything =
                 [Request { max_stack: u16::MAX, optional: true, ..Request::new("*", "*") }];
             let requests = if requests.is_empty() { &everything } else { requests };
@@ -206,11 +234,11 @@ impl Args {
         }
         if is_trace_dat(path) {
             let source = trace_dat::open(path, self.instance.as_deref(), rows_follow)?;
-            return narrow(source, &path.display().to_string(), requests);
+            return narrow(source, &path.display().to_string(), requests, filter);
         }
         let input = Input::open(path, rows_follow)?;
         let name = input.name.clone();
-        narrow(PerfData::open(input)?, &name, requests)
+        narrow(PerfData::open(input)?, &name, requests, filter)
     }
 }
 

@@ -4,8 +4,8 @@
 //! contents. perf puts the formats last, but here they survive a recorder that is killed.
 
 use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::{self, Seek, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -26,8 +26,8 @@ pub fn create_recording(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
-pub struct Writer {
-    file: File,
+pub struct Writer<W> {
+    file: W,
     encoder: Encoder,
     machine: Machine,
     /// Where the formats lie; `None` in the pipe format. The data follows them.
@@ -35,11 +35,11 @@ pub struct Writer {
     written: u64,
 }
 
-impl Writer {
+impl<W: Write + Seek> Writer<W> {
     /// `events` are formats, each with whether to write call chains, in the order of
     /// `Event::index`. Unless it is a `pipe`, the file is empty and can seek.
     pub fn new(
-        file: File,
+        file: W,
         pipe: bool,
         events: Vec<(Arc<Format>, bool)>,
         machine: Machine,
@@ -90,7 +90,9 @@ impl Writer {
         self.write_out()?;
         let present =
             features.iter().fold(1 << feature::TRACING_DATA, |all, (id, _)| all | 1 << id);
-        self.file.write_all_at(&self.header(formats.end..data_end, present), 0)?;
+        let header = self.header(formats.end..data_end, present);
+        self.file.rewind()?;
+        self.file.write_all(&header)?;
         Ok(self.written)
     }
 

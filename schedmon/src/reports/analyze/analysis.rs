@@ -8,9 +8,10 @@ use super::stats::{CpuStats, Lost, TaskStats};
 use super::worst::LongestWaits;
 
 /// The states that a recording can show apart from running, with their headings.
-pub const ROWS: [(State, &str); 6] = [
+pub const ROWS: [(State, &str); 7] = [
     (State::Woken, "Wakeup"),
     (State::Preempted, "Preempted"),
+    (State::Throttled, "Throttled"),
     (State::Blocked, "Blocked"),
     (State::IoWait, "I/O wait"),
     (State::Sleeping, "Sleeping"),
@@ -24,6 +25,7 @@ pub enum Sort {
     Runqueue,
     Wakeup,
     Preempted,
+    Throttled,
     /// Blocked and I/O wait together
     Blocked,
     Sleeping,
@@ -55,18 +57,19 @@ impl Analysis {
     }
 
     pub fn sorted(&self, sort: Sort) -> Vec<&TaskStats> {
-        use State::{Blocked, IoWait, Preempted, Running, Sleeping, Woken};
+        use State::{Blocked, IoWait, Preempted, Running, Sleeping, Throttled, Woken};
         let rank = |TaskStats { stats, .. }: &TaskStats| {
             let total = |states: &[State]| {
                 states.iter().map(|&state| stats.of(state).total_ns).fold(0, Nanos::saturating_add)
             };
-            let longest =
-                [Woken, Preempted, Blocked, IoWait].map(|state| stats.of(state).longest_ns);
+            let longest = [Woken, Preempted, Throttled, Blocked, IoWait]
+                .map(|state| stats.of(state).longest_ns);
             match sort {
                 Sort::Runtime => total(&[Running]),
                 Sort::Runqueue => total(&[Woken, Preempted]),
                 Sort::Wakeup => total(&[Woken]),
                 Sort::Preempted => total(&[Preempted]),
+                Sort::Throttled => total(&[Throttled]),
                 Sort::Blocked => total(&[Blocked, IoWait]),
                 Sort::Sleeping => total(&[Sleeping]),
                 Sort::Longest => longest.into_iter().fold(0, Nanos::max),

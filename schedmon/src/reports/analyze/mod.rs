@@ -13,18 +13,18 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use schedmon_common::ledger::Interval;
-use schedmon_common::{Nanos, State};
+use schedmon_common::{Nanos, Reason, State};
 
 use self::analysis::{Analysis, Sort};
 use self::stats::{CpuStats, Stats, TaskStats};
 use self::timeline::Timeline;
 use self::worst::RecentRuns;
 use super::trace::StackNamer;
-use crate::events::Record;
+use crate::events::{Record, Source};
 use crate::model::{Moment, Wait};
 use crate::reports::recording::{Cpus, Recording};
 use crate::schedule::{
-    self, Coverage, MAX_LISTED, Migration, Observer, Switch, TrackedTask, Wakeup,
+    self, Coverage, MAX_LISTED, Migration, Observer, Switch, TaskScope, TrackedTask, Wakeup,
 };
 
 /// `io_schedule` is at most this far from the top of a switch's stack.
@@ -53,12 +53,12 @@ impl Options {
     }
 }
 
-struct Analyzer {
+struct Analyzer<'a> {
     analysis: Analysis,
     shown_cpus: Cpus,
     cpus: Vec<(CpuStats, RecentRuns)>,
-    stacks: StackNamer,
-    timeline: Option<Timeline>,
+    stacks: Option<StackNamer>,
+    timeline: Option<Timeline<'a>>,
     wall_offset: Option<i64>,
 }
 
@@ -83,17 +83,9 @@ struct ClosedInterval {
 }
 
 pub fn report(recording: Recording, options: &Options, mut out: impl Write) -> Result<()> {
+    let timeline = options.timeline.as_deref().map(Timeline::create).transpose()?;
     let Recording { mut source, scope, cpus, stacks } = recording;
-    let mut analyzer = Analyzer {
-        analysis: Analysis::default(),
-        shown_cpus: cpus,
-        cpus: vec![Default::default(); source.machine().cpus as usize],
-        stacks,
-        wall_offset: source.machine().wall_clock_offset,
-        timeline: options.timeline.as_deref().map(Timeline::create).transpose()?,
-    };
-    let coverage = schedule::follow(source.as_mut(), scope, &mut analyzer)?;
-    let analysis = analyzer.finish(&coverage)?;
+    let (analysis, coverage) = analyze(source.as_mut(), scope, cpus, Some(stacks), timeline)?;
     if options.json {
         json::print(&analysis, options, &mut out)?;
     } else {
@@ -103,7 +95,33 @@ pub fn report(recording: Recording, options: &Options, mut out: impl Write) -> R
     coverage.warn_of_gaps("the intervals around them are discarded")
 }
 
-impl Analyzer {
+/// Writes only the timeline, with all tasks.
+#[allow(dead_code, reason = "the route of recordings follows")]
+pub fn export(source: &mut dyn Source, out: impl Write) -> Result<()> {
+    let timeline = Timeline::new(Box::new(out), "cannot write the timeline".into())?;
+    analyze(source, TaskScope::everybody(), Cpus(None), None, Some(timeline)).map(drop)
+}
+
+fn analyze(
+    source: &mut dyn Source,
+    scope: TaskScope,
+    cpus: Cpus,
+    stacks: Option<StackNamer>,
+    timeline: Option<Timeline>,
+) -> Result<(Analysis, Coverage)> {
+    let mut analyzer = Analyzer {
+        analysis: Analysis::default(),
+        shown_cpus: cpus,
+        cpus: vec![Default::default(); source.machine().cpus as usize],
+        stacks,
+        wall_offset: source.machine().wall_clock_offset,
+        timeline,
+    };
+    let coverage = schedule::follow(source, scope, &mut analyzer)?;
+    Ok((analyzer.finish(&coverage)?, coverage))
+}
+
+impl Analyzer<'_> {
     fn cpu(&mut self, cpu: u32) -> &mut (CpuStats, RecentRuns) {
         if self.cpus.len() <= cpu as usize {
             self.cpus.resize(cpu as usize + 1, Default::default());
@@ -147,7 +165,7 @@ impl Analyzer {
             }
         }
         let worst = match interval.state {
-            State::Woken | State::Preempted => &mut self.analysis.worst_runqueue,
+            State::Woken | State::Preempted | State::Throttled => &mut self.analysis.worst_runqueue,
             State::Blocked | State::IoWait => &mut self.analysis.worst_blocked,
             _ => return Ok(()),
         };
@@ -161,6 +179,8 @@ impl Analyzer {
             let start = Moment { monotonic: start, wall_offset: self.wall_offset };
             let wait = Wait {
                 process: task.identity.process.clone(),
+                workload: task.identity.workload.clone(),
+                reason: Some(interval.reason).filter(|&reason| reason != Reason::Other),
                 open: unfinished,
                 cpu: Some(cpu),
                 waker: wakeup.as_ref().map(worst::waker),
@@ -183,7 +203,7 @@ impl Analyzer {
     }
 }
 
-impl Observer for Analyzer {
+impl Observer for Analyzer<'_> {
     type TaskData = TaskData;
 
     fn begin(&mut self, time: Nanos) {
@@ -195,8 +215,8 @@ impl Observer for Analyzer {
     #[inline]
     fn switch(&mut self, switch: &Switch, prev: &mut TrackedTask<TaskData>) -> Result<()> {
         self.count_blocked(prev)?;
-        let is_io =
-            |&address| self.stacks.kernel().frame(address).name().starts_with("io_schedule");
+        let Some(stacks) = &self.stacks else { return Ok(()) };
+        let is_io = |&address| stacks.kernel().frame(address).name().starts_with("io_schedule");
         prev.data.for_io = switch.letter.state() == Some(State::Blocked)
             && switch.event.stack.kernel.iter().any(is_io);
         Ok(())
@@ -252,7 +272,7 @@ impl Observer for Analyzer {
                 stats.lost.add(count);
             }
         }
-        self.stacks.observe(record);
+        self.stacks.iter_mut().for_each(|stacks| stacks.observe(record));
         Ok(())
     }
 

@@ -82,6 +82,12 @@ fn waits(title: &str, waits: &LongestWaits, out: &mut impl Write) -> Result<()> 
         let (cpu, task) = (wait.cpu.unwrap_or(0), wait.task.label());
         let note = if wait.open { ", still waiting at the end" } else { "" };
         writeln!(out, "  {length:>12}  {state:9} {start:>17} {cpu:4}  {task}{note}")?;
+        if let Some(reason) = wait.reason {
+            writeln!(out, "{:16}reason: {}", "", reason.name())?;
+        }
+        if let Some(workload) = wait.workload.as_ref().filter(|_| wait.state == State::Throttled) {
+            writeln!(out, "{:16}held back by a CPU limit on or above {}", "", workload.cgroup)?;
+        }
         if !wait.culprits.is_empty() {
             let shares = wait.culprits.iter().map(|Culprit { task, length, .. }| {
                 let holder = task.as_ref().map_or("(unattributed)".into(), Task::label);

@@ -3,18 +3,19 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use schedmon_common::Nanos;
 use schedmon_common::ledger::Interval;
+use schedmon_common::{Nanos, Reason};
 use serde_json::json;
 
 use crate::schedule::{TID_LIMIT, TaskIdentity, Wakeup};
 
-pub struct Timeline {
-    path: PathBuf,
-    out: BufWriter<File>,
+pub struct Timeline<'a> {
+    /// What to say when a write fails.
+    failure: String,
+    out: BufWriter<Box<dyn Write + 'a>>,
     /// Times count from here. Readers keep them in floats, too coarse for a long uptime.
     pub origin: Nanos,
     arrows: u64,
@@ -43,11 +44,15 @@ impl fmt::Display for Micros {
     }
 }
 
-impl Timeline {
+impl<'a> Timeline<'a> {
     pub fn create(path: &Path) -> Result<Self> {
-        let file = File::create(path).with_context(|| cannot_write(path))?;
-        let out = BufWriter::with_capacity(1 << 16, file);
-        let mut timeline = Self { path: path.into(), out, origin: 0, arrows: 0 };
+        let failure = format!("cannot write the timeline {}", path.display());
+        Self::new(Box::new(File::create(path).context(failure.clone())?), failure)
+    }
+
+    pub fn new(out: Box<dyn Write + 'a>, failure: String) -> Result<Self> {
+        let out = BufWriter::with_capacity(1 << 16, out);
+        let mut timeline = Self { failure, out, origin: 0, arrows: 0 };
         let cpus =
             json!({"ph": "M", "pid": TID_LIMIT, "name": "process_name", "args": {"name": "CPUs"}});
         timeline.write(format_args!("{{\"traceEvents\":[\n{cpus}"))?;
@@ -66,14 +71,17 @@ impl Timeline {
         identity: &TaskIdentity,
         arrow: Option<u64>,
     ) -> Result<()> {
-        let Interval { state, start, length, .. } = interval;
+        let Interval { state, reason, start, length, .. } = interval;
         if length == 0 && arrow.is_none() {
             return Ok(());
         }
         let arrow = arrow.map_or(String::new(), |id| format!(r#","bind_id":{id},"flow_in":true"#));
-        let cpu =
-            if state.is_asleep() { String::new() } else { format!(r#","args":{{"cpu":{cpu}}}"#) };
-        self.slice(Track::of_task(identity), state.name(), start, length, &(arrow + &cpu))
+        let args = match reason {
+            Reason::Other if state.is_asleep() => String::new(),
+            Reason::Other => format!(r#","args":{{"cpu":{cpu}}}"#),
+            _ => format!(r#","args":{{"reason":"{}"}}"#, reason.name()),
+        };
+        self.slice(Track::of_task(identity), state.name(), start, length, &(arrow + &args))
     }
 
     /// Begins an arrow at the waker, or at its CPU when the waker has no track or is a bystander.
@@ -101,7 +109,7 @@ impl Timeline {
         }
         let other = json!({"origin_ns": self.origin.to_string()});
         self.write(format_args!("\n],\"displayTimeUnit\":\"ns\",\"otherData\":{other}}}\n"))?;
-        self.out.flush().with_context(|| cannot_write(&self.path))
+        self.out.flush().with_context(|| self.failure.clone())
     }
 
     fn slice(
@@ -127,10 +135,6 @@ impl Timeline {
     }
 
     fn write(&mut self, text: fmt::Arguments) -> Result<()> {
-        self.out.write_fmt(text).with_context(|| cannot_write(&self.path))
+        self.out.write_fmt(text).with_context(|| self.failure.clone())
     }
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write the timeline {}", path.display())
 }

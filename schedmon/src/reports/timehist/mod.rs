@@ -220,10 +220,14 @@ impl<W: Write> Observer for Timehist<'_, W> {
             self.before_idle[cpu] = Some((self.line(&mut prev.data), names.join(" <- ")));
         }
         let Some((since, _)) = run else { return Ok(()) };
-        let times = since.filter(|_| !enters_idle).map_or_else(Times::default, |since| Times {
-            wait: prev.switched_out.and_then(|(left, _)| since.checked_sub(left)),
-            delay: prev.runnable_since.and_then(|ready| since.checked_sub(ready)),
-            run: time.checked_sub(since),
+        let times = since.filter(|_| !enters_idle).map_or_else(Times::default, |since| {
+            let delay = prev.runnable_since.and_then(|ready| since.checked_sub(ready));
+            Times {
+                wait: prev.switched_out.and_then(|(left, _)| since.checked_sub(left)),
+                delay,
+                run: time.checked_sub(since),
+                throttled: delay.min(Some(prev.annotations.throttled)).filter(|&length| length > 0),
+            }
         });
         if is_idle {
             self.totals.cpus[cpu].idle.add(times.run.unwrap_or(0));
@@ -243,8 +247,9 @@ impl<W: Write> Observer for Timehist<'_, W> {
             task: &prev.identity,
             times,
             state: if is_idle { 'I' } else { switch.letter.0.into() },
+            reason: prev.annotations.next_sleep.map(|(_, reason)| reason.name()),
             prio: switch.priority,
-            prio_before: prev.priority.filter(|&before| before != switch.priority),
+            prio_before: prev.priority.filter(|&before| Some(before) != switch.priority),
             next: Next { name: next_name, tid: switch.next.tid },
             stack: &stack,
         };

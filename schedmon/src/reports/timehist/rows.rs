@@ -40,7 +40,10 @@ pub struct Run<'a> {
     #[serde(flatten)]
     pub times: Times,
     pub state: char,
-    pub prio: i32,
+    /// Why it goes to sleep, where the recording says so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<&'static str>,
+    pub prio: Option<i32>,
     /// Set if it had another priority when it got the CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prio_before: Option<i32>,
@@ -58,6 +61,9 @@ pub struct Times {
     pub delay: Option<Nanos>,
     #[serde(rename = "run_ns")]
     pub run: Option<Nanos>,
+    /// The part of the delay that a quota caused, if any.
+    #[serde(rename = "throttled_ns", skip_serializing_if = "Option::is_none")]
+    pub throttled: Option<Nanos>,
 }
 
 #[derive(Serialize)]
@@ -159,7 +165,8 @@ impl<'a, W: Write> Printer<'a, W> {
         let (line, options) = (&mut self.line, self.options);
         if options.show_prio {
             let before = run.prio_before.map_or(String::new(), |before| format!("{before}->"));
-            line.column(&format!("{before}{}", run.prio), PRIORITY_WIDTH);
+            let prio = run.prio.map_or("?".into(), |prio| prio.to_string());
+            line.column(&(before + &prio), PRIORITY_WIDTH);
             line.spaces(1);
         }
         for time in [run.times.wait, run.times.delay, run.times.run] {
@@ -172,6 +179,13 @@ impl<'a, W: Write> Printer<'a, W> {
             line.column(&format!("next: {}[{}]", run.next.name, run.next.tid), self.name_width);
         } else if options.wakeups {
             line.spaces(2 + self.name_width);
+        }
+        if let Some(throttled) = run.times.throttled {
+            line.0.extend_from_slice(b" throttled: ");
+            line.decimal::<3>(throttled / 1000, 0);
+        }
+        if let Some(reason) = run.reason.filter(|_| options.state) {
+            write!(line.0, " reason: {reason} ")?;
         }
         for (depth, frame) in run.stack.iter().enumerate() {
             line.0.extend_from_slice(if depth == 0 { b"   " } else { b" <- " });

@@ -79,6 +79,7 @@ impl Summary<'_> {
             }
             lines.try_for_each(|line| self.task(out, line, width))?;
         }
+        throttled(out, &tasks, width)?;
         let Some(cpus) = &self.cpus else { return Ok(()) };
         self.idle(out, cpus)?;
         if self.options.idle_hist && self.totals.has_stacks {
@@ -140,6 +141,23 @@ impl Summary<'_> {
         }
         Ok(())
     }
+}
+
+/// perf has no column for this, so it gets a section of its own.
+fn throttled(out: &mut impl Write, tasks: &[&TaskTotals], width: usize) -> io::Result<()> {
+    let mut tasks: Vec<_> = tasks.iter().filter(|line| line.throttled_ns > 0).collect();
+    tasks.sort_by_key(|line| Reverse(line.throttled_ns));
+    if !tasks.is_empty() {
+        writeln!(out, "\nThrottled by a CPU limit:")?;
+    }
+    tasks.iter().try_for_each(|line| {
+        writeln!(
+            out,
+            "{:>width$} throttled for {:>10}  msec",
+            label(line),
+            millis(line.throttled_ns)
+        )
+    })
 }
 
 fn idle_by_stack(out: &mut impl Write, cpus: &[(usize, &CpuTotals)]) -> io::Result<()> {

@@ -58,10 +58,13 @@ pub struct TaskTotals {
     pub exited: bool,
     #[serde(flatten)]
     pub runs: Runs,
+    /// These three leave out what a quota caused.
     pub sleep_ns: Nanos,
     /// Any wait in D.
     pub iowait_ns: Nanos,
     pub preempt_ns: Nanos,
+    /// The part of the delay that a quota caused.
+    pub throttled_ns: Nanos,
     pub delay_ns: Nanos,
     pub migrations: u64,
 }
@@ -72,12 +75,14 @@ impl TaskTotals {
     pub fn add(&mut self, times: Times, waited_in: Option<State>) {
         self.runs.add(times.run.unwrap_or(0));
         self.delay_ns = self.delay_ns.saturating_add(times.delay.unwrap_or(0));
+        let throttled = times.throttled.unwrap_or(0);
+        self.throttled_ns = self.throttled_ns.saturating_add(throttled);
         let waited = match waited_in {
             Some(State::Preempted) => &mut self.preempt_ns,
-            Some(State::Blocked) => &mut self.iowait_ns,
+            Some(State::Blocked | State::IoWait) => &mut self.iowait_ns,
             _ => &mut self.sleep_ns,
         };
-        *waited = waited.saturating_add(times.wait.unwrap_or(0));
+        *waited = waited.saturating_add(times.wait.unwrap_or(0).saturating_sub(throttled));
     }
 }
 
