@@ -170,6 +170,31 @@ fn a_signal_ends_the_run_in_good_order_and_the_command_with_it() {
 }
 
 #[test]
+fn a_command_s_failure_is_the_exit_status_after_the_report() {
+    require!(Root);
+    let exit = "sched:sched_process_exit";
+    let trace = ["trace", "-e", exit];
+    for (report, end, code, message) in [
+        (&trace[..], "exit 3", 3, "sh exited with status 3"),
+        (&trace, "kill -KILL $$", 137, "sh was killed by SIGKILL"),
+        (&trace, "kill -40 $$", 168, "sh was killed by signal 40"),
+        (&["top", "-e", exit], "exit 4", 4, "status 4"),
+        (&["top"], "exit 5", 5, "status 5"),
+        (&["task-state"], "exit 6", 6, "status 6"),
+        (&["timehist"], "exit 7", 7, "status 7"),
+        (&["analyze"], "exit 8", 8, "status 8"),
+    ] {
+        let script = format!("sleep 0.01; {end}");
+        let outcome = Tracer::run(&[report, &["--", "sh", "-c", &script]].concat());
+        assert_ne!(outcome.ended(code, message).stdout, "", "{report:?}");
+    }
+    // It only answers the signal that ends its run.
+    let script = "trap 'exit 9' TERM; while :; do sleep 0.05; done";
+    Tracer::run(&[&trace[..], &["--duration", "0.1", "--", "sh", "-c", script]].concat())
+        .ended(0, "");
+}
+
+#[test]
 fn the_run_ends_with_its_tasks_its_duration_or_its_reader() {
     require!(Root);
     let target = workload("target", &["duty", "10", "1000"]);

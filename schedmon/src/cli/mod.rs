@@ -25,6 +25,7 @@ use clap::{ArgAction, Parser, Subcommand};
 use tracing::Level;
 
 use crate::events::language::Mistake;
+use crate::os::child;
 use crate::os::descriptors::explain_shortage;
 
 /// Accounts for every thread's time: running, waiting for a CPU, throttled, sleeping or blocked.
@@ -99,7 +100,7 @@ pub fn main() -> ExitCode {
         Command::Pair(args) => pair::run(args),
         Command::Generate(args) => generate::run(args),
     };
-    match outcome {
+    let own_status = match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -108,7 +109,11 @@ pub fn main() -> ExitCode {
             let _ = writeln!(io::stderr(), "schedmon: {message}");
             ExitCode::from(if error.is::<Usage>() || error.is::<Mistake>() { 2 } else { 1 })
         }
-    }
+    };
+    child::failure().map_or(own_status, |failure| {
+        let _ = writeln!(io::stderr(), "schedmon: {}", failure.message);
+        ExitCode::from(failure.status)
+    })
 }
 
 fn start_logging(verbose: u8) {

@@ -3,16 +3,34 @@
 use std::ffi::{CString, OsString, c_char};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stdout, fork};
+use procfs::process::{Process, StatFlags};
 
 /// How long a command may take over its SIGTERM before schedmon leaves without it.
 const TERM_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// schedmon runs at most one command, and its failure outlives the run that owned it.
+static FAILURE: OnceLock<Failure> = OnceLock::new();
+
+/// How a command failed. An end that schedmon or its user asked for is no failure.
+pub struct Failure {
+    pub message: String,
+    /// As a shell gives it: the command's own, or 128 plus the signal that killed it.
+    pub status: u8,
+}
+
+/// It is final once the [`Child`] has been dropped.
+pub fn failure() -> Option<&'static Failure> {
+    FAILURE.get()
+}
 
 /// A command that is still running gets SIGTERM when this is dropped, or when schedmon dies.
 pub struct Child {
@@ -21,6 +39,8 @@ pub struct Child {
     /// A byte on the first pipe lets the command go. The second brings back `exec`'s errno.
     held: Option<(PipeWriter, PipeReader)>,
     exited: bool,
+    /// It has been executed, and we have not told it to stop.
+    ends_by_itself: bool,
 }
 
 impl Child {
@@ -34,6 +54,9 @@ impl Child {
         let argv: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
         let (gate, opener) = io::pipe()?;
         let (failure, reporter) = io::pipe()?;
+        // If our parent left this signal ignored, the kernel would discard the command's status.
+        // SAFETY: the default action runs none of our code.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         // SAFETY: the child neither allocates nor takes a lock before it execs or exits.
         match unsafe { fork() }.context("cannot start the command")? {
             ForkResult::Child => {
@@ -48,6 +71,7 @@ impl Child {
                 program: program.display().to_string(),
                 held: Some((opener, failure)),
                 exited: false,
+                ends_by_itself: false,
             })),
         }
     }
@@ -62,44 +86,58 @@ impl Child {
         let mut errno = [0; 4];
         // A child that a signal killed while it was held is found by `has_exited`.
         if opener.write_all(&[0]).is_err() || failure.read_exact(&mut errno).is_err() {
+            self.ends_by_itself = true;
             return Ok(());
         }
         Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno)))
             .with_context(|| format!("cannot run {:?}", self.program))
     }
 
-    /// Never blocks. A command that failed is mentioned on stderr; the run has still succeeded.
+    /// Never blocks.
     pub fn has_exited(&mut self) -> bool {
-        match self.reap() {
-            Some(WaitStatus::Exited(_, code @ 1..)) => {
-                tracing::warn!("{} exited with status {code}", self.program);
+        if !self.exited {
+            let mut status = 0;
+            // nix refuses the status of a process that a real-time signal killed.
+            // SAFETY: `status` is valid for the call.
+            let found = unsafe { libc::waitpid(self.pid.as_raw(), &raw mut status, libc::WNOHANG) };
+            self.exited = found != 0;
+            if found > 0 && self.ends_by_itself && !super::stop::requested() {
+                self.note(ExitStatus::from_raw(status));
             }
-            Some(WaitStatus::Signaled(_, signal, _)) if !super::stop::requested() => {
-                tracing::warn!("{} was killed by {signal}", self.program);
-            }
-            _ => {}
         }
         self.exited
     }
 
-    fn reap(&mut self) -> Option<WaitStatus> {
-        if self.exited {
-            return None;
-        }
-        let status = waitpid(self.pid, Some(WaitPidFlag::WNOHANG));
-        self.exited = status != Ok(WaitStatus::StillAlive);
-        status.ok()
+    fn note(&self, status: ExitStatus) {
+        let (how, status) = match (status.code(), status.signal()) {
+            (Some(code @ 1..), _) => (format!("exited with status {code}"), code),
+            (_, Some(number)) => {
+                let name = Signal::try_from(number).map(|signal| signal.to_string());
+                let name = name.unwrap_or_else(|_| format!("signal {number}"));
+                (format!("was killed by {name}"), 128 + number)
+            }
+            _ => return,
+        };
+        let message = format!("{} {how}", self.program);
+        FAILURE.get_or_init(|| Failure { message, status: status as u8 });
+    }
+
+    /// A command's events end a moment before it can be waited for, and the run may end with them.
+    fn is_exiting(&self) -> bool {
+        let stat = Process::new(self.pid.as_raw()).and_then(|process| process.stat());
+        stat.is_ok_and(|stat| stat.flags & StatFlags::PF_EXITING.bits() != 0)
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
         self.held = None;
-        if !self.exited {
+        if !self.has_exited() {
+            self.ends_by_itself &= self.is_exiting();
             let _ = kill(self.pid, Signal::SIGTERM);
         }
         let deadline = Instant::now() + TERM_TIMEOUT;
-        while self.reap() == Some(WaitStatus::StillAlive) && Instant::now() < deadline {
+        while !self.has_exited() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(2));
         }
     }
