@@ -21,6 +21,10 @@ impl ThreadId {
     pub const fn new(first_tid: Tid, first_seen: Nanos) -> Self {
         Self(((first_seen >> 14) << 22 | first_tid as u64) & ((1 << Self::BITS) - 1))
     }
+
+    pub const fn first_tid(self) -> Tid {
+        self.0 as Tid & ((1 << 22) - 1)
+    }
 }
 
 /// A hash of all that decides a thread's group. Threads with one hash are in one group, so the log

@@ -10,6 +10,7 @@ pub mod clock;
 pub mod cpus;
 pub mod culprit;
 pub mod disk;
+pub mod exchange;
 mod identity;
 pub mod layout;
 pub mod ledger;

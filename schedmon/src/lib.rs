@@ -8,6 +8,7 @@
 //! - `metrics`: from groups to Prometheus
 //! - `explain`: from groups to findings
 //! - `groups`: from threads to a bounded set of groups
+//! - `chains`: from a sleep to the task that it was for
 //! - `schedule`: from switches and wakeups to intervals
 //! - `probe`: the eBPF programs and their maps
 //! - `events`: tracepoint formats, selectors and sources
@@ -18,6 +19,8 @@
 //! - `duration`: durations as people type them
 //! - `text`: other people's bytes as text
 
+#[allow(dead_code, unused_imports)]
+mod chains;
 mod cli;
 mod duration;
 mod events;

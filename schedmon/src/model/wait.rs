@@ -1,6 +1,7 @@
 //! One wait of one thread. The daemon, the tracer and recordings all give this type, and each
 //! fills in what it knows.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use schedmon_common::culprit::Cause;
 use schedmon_common::{Nanos, Reason, State};
 use serde::{Serialize, Serializer};
 
-use super::{Moment, Stacks, Task, Workload, seconds};
+use super::{Chain, ChainEnd, Link, Moment, Stacks, Task, Workload, seconds};
 
 #[derive(Debug)]
 pub struct Wait {
@@ -34,6 +35,8 @@ pub struct Wait {
     pub waker: Option<Waker>,
     /// Who held the CPU during a wait for it, the longest first.
     pub culprits: Vec<Culprit>,
+    /// The tasks that a sleep was for. See [`Self::chain`].
+    pub chain: Option<Chain>,
     pub timeline: Option<Timeline>,
     pub stacks: Stacks,
 }
@@ -75,7 +78,7 @@ pub enum WakerContext {
 }
 
 /// A holder of the CPU. The daemon names a group by its labels, and a recording names a task.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Culprit {
     /// A recording has no cgroups, so it cannot tell a neighbor from the waiter's own tasks.
     #[serde(serialize_with = "cause_name")]
@@ -105,6 +108,7 @@ impl Wait {
             cpu: None,
             waker: None,
             culprits: Vec::new(),
+            chain: None,
             timeline: None,
             stacks: Stacks::default(),
         }
@@ -113,6 +117,26 @@ impl Wait {
     /// When the wait ended, or was last seen open.
     pub fn end(&self) -> Moment {
         self.start.moved_to(self.start.monotonic.saturating_add(self.length))
+    }
+
+    /// A wait for a CPU, a quota or I/O explains itself, so it is the only link of its chain.
+    pub fn chain(&self) -> Option<Cow<'_, Chain>> {
+        let explains_itself =
+            self.state.is_runqueue() || matches!(self.state, State::Throttled | State::IoWait);
+        let itself = || {
+            let link = Link {
+                reason: self.reason,
+                culprits: self.culprits.clone(),
+                ..Link::new(self.task.clone(), self.state, self.start, self.length)
+            };
+            Cow::Owned(Chain { links: vec![link], end: ChainEnd::Root, may_be_idle: false })
+        };
+        self.chain.as_ref().map(Cow::Borrowed).or_else(|| explains_itself.then(itself))
+    }
+
+    /// Whether it is a sleep that may have been for lack of work.
+    pub fn may_be_idle(&self) -> bool {
+        self.chain.as_ref().is_some_and(|chain| chain.may_be_idle)
     }
 
     /// The names of the thread, its process and its workload, as far as they are known.
@@ -175,6 +199,8 @@ struct WaitJson<'a> {
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     culprits: &'a [Culprit],
     #[serde(flatten)]
+    chain: Option<Cow<'a, Chain>>,
+    #[serde(flatten)]
     timeline: Option<TimelineJson<'a>>,
     #[serde(flatten)]
     stacks: &'a Stacks,
@@ -213,6 +239,7 @@ impl Serialize for Wait {
             cpu: self.cpu,
             waker,
             culprits: &self.culprits,
+            chain: self.chain(),
             timeline: self.timeline.as_ref().map(|timeline| TimelineJson {
                 throttled_seconds: seconds(timeline.throttled),
                 switch_out: &timeline.switch_out,

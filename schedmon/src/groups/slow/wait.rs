@@ -33,8 +33,9 @@ impl RawWait {
     pub fn names_the_unknown(&self, aggregator: &Aggregator) -> bool {
         self.details.as_ref().is_some_and(|SlowDetails { holders, wakeup, .. }| {
             holders.keys().any(|&holder| holder.is_thread() && aggregator.labels(holder).is_none())
-                || wakeup
-                    .is_some_and(|it| is_by_task(&it) && aggregator.identity(it.waker).is_none())
+                || wakeup.is_some_and(|it| {
+                    it.kind.is_by_task() && aggregator.identity(it.waker).is_none()
+                })
         })
     }
 
@@ -98,17 +99,13 @@ impl RawWait {
     }
 }
 
-fn is_by_task(wakeup: &Wakeup) -> bool {
-    matches!(wakeup.kind, WakeKind::Task | WakeKind::Fork)
-}
-
 /// `None` where it is not known: the task that an interrupt may have hit is never named instead.
 fn waker(wakeup: &Wakeup, aggregator: &Aggregator) -> Option<Waker> {
     let context = match wakeup.kind {
         WakeKind::Unknown => return None,
         WakeKind::Interrupt => WakerContext::Interrupt { handler: None },
         WakeKind::Softirq => WakerContext::Softirq { handler: None },
-        WakeKind::Task | WakeKind::Fork => {
+        _ => {
             let identity = aggregator.identity(wakeup.waker)?;
             WakerContext::Task(Task::new(identity.tid, identity.pid, &identity.thread))
         }
