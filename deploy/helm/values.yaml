@@ -10,6 +10,8 @@ image:
 groupBy: [namespace, pod, container, unit]
 groupHistograms: runqueue
 maxGroups: 512
+# A series for each CPU of each node.
+cpuMetrics: false
 # Each slow wait goes to the pod's log as a JSON line, with its kernel stack.
 slowLog: true
 # More flags for `schedmon serve`.

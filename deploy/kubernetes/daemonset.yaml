@@ -87,6 +87,7 @@ spec:
             - --group-by=namespace,pod,container,unit
             - --group-histograms=runqueue
             - --max-groups=512
+            - --disable-cpu-metrics
             - --slow.log=-
             - --web.disable-ui
           ports:

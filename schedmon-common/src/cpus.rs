@@ -13,4 +13,9 @@ impl CpuSet {
     pub const fn contains(&self, cpu: usize) -> bool {
         self.0[cpu / 64 % self.0.len()] >> (cpu % 64) & 1 != 0
     }
+
+    #[must_use]
+    pub fn union(&self, other: &Self) -> Self {
+        Self(core::array::from_fn(|word| self.0[word] | other.0[word]))
+    }
 }

@@ -105,6 +105,11 @@ pub struct Layout {
     pub css_set_default: u32,
     pub css_set_cpu: u32,
     pub css_set_pids: u32,
+    /// `ABSENT` without cpusets.
+    pub css_set_cpuset: u32,
+    pub cpuset_cpus: u32,
+    /// 1 when that field points to the mask, and 0 when it is the mask.
+    pub cpuset_cpus_is_pointer: u32,
     pub css_cgroup: u32,
     pub cgroup_level: u32,
     pub cgroup_root: u32,
@@ -128,6 +133,8 @@ pub struct Layout {
     /// `ABSENT` where cgroups have no `cpu.idle`.
     pub tg_idle: u32,
     pub tg_parent: u32,
+    /// `ABSENT` where cgroups have no weights.
+    pub tg_shares: u32,
     /// `ABSENT` without CPU quotas.
     pub tg_quota: u32,
     pub tg_period: u32,

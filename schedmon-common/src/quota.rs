@@ -1,4 +1,4 @@
-//! CPU quotas, as a poll reads them.
+//! CPU quotas and weights, as a poll reads them.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -20,6 +20,10 @@ pub struct Bandwidth {
     pub throttled_periods: u32,
     /// It is 1 when its parent is the root.
     pub is_topmost: u32,
+    /// Its weight, on the scale of `cpu.shares`.
+    pub shares: u32,
+    /// It is 0 for cgroup v2.
+    pub hierarchy: u32,
     /// The last part of its path. It ends at a NUL.
     pub name: [u8; 256],
 }
@@ -27,15 +31,17 @@ pub struct Bandwidth {
 impl Bandwidth {
     /// The kernel's `RUNTIME_INF`.
     pub const UNLIMITED: Nanos = Nanos::MAX;
+    /// The task groups that the kernel makes for sessions have no cgroup, so all have this id.
+    pub const AUTOGROUP: CgroupId = CgroupId::new(0, 0, 0);
 }
 
 /// What a poll says of one thread's quotas.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct TaskGroup {
-    /// Its cgroup in the `cpu` controller, or `NONE` where no quota can apply to it.
+    /// Its cgroup in the `cpu` controller, or `NONE` in the root and for a real-time thread.
     pub id: CgroupId,
     /// So many [`Bandwidth`]s follow: that cgroup's, and then its ancestors'. They come with its
-    /// first thread in each poll, if any of them has a limit.
+    /// first thread in each poll.
     pub levels: u64,
 }

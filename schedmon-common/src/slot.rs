@@ -297,7 +297,13 @@ pub struct Report {
 #[repr(C)]
 pub struct Listed {
     pub report: Report,
+    /// Its affinity, and the CPUs of its cpuset, which include those.
     pub cpus: CpuSet,
+    pub cpuset: CpuSet,
+    /// The CPU that it runs on, waits for, or last ran on.
+    pub cpu: u32,
+    /// The kernel's `prio`.
+    pub priority: i32,
     pub task_group: TaskGroup,
 }
 

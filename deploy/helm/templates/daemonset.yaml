@@ -50,6 +50,9 @@ spec:
             - --group-by={{ join "," .Values.groupBy }}
             - --group-histograms={{ .Values.groupHistograms }}
             - --max-groups={{ int .Values.maxGroups }}
+            {{- if not .Values.cpuMetrics }}
+            - --disable-cpu-metrics
+            {{- end }}
             {{- if .Values.slowLog }}
             - --slow.log=-
             {{- end }}

@@ -67,6 +67,7 @@ fn the_defaults_are_lean_and_unprivileged() {
     for flag in [
         "--group-by=namespace,pod,container,unit",
         "--group-histograms=runqueue",
+        "--disable-cpu-metrics",
         "--web.disable-ui",
     ] {
         assert!(container["args"].as_array().unwrap().contains(&flag.into()), "{flag}");

@@ -33,6 +33,9 @@ pub struct Args {
     /// The states that get a histogram in each group
     #[arg(long, value_name = "STATES", default_value = "all")]
     group_histograms: GroupHistograms,
+    /// Leave out the metric that has a series for each CPU
+    #[arg(long)]
+    disable_cpu_metrics: bool,
     /// Past this many groups, time goes to one named (other)
     #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     max_groups: u32,
@@ -96,7 +99,11 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
     let mut contributors = Vec::from_iter(custom.map(CustomMetrics::start).transpose()?);
     contributors.push(slow.clone());
     contributors.push(Arc::new(slow_log.clone()));
-    let exposition = Exposition { histograms: args.group_histograms, contributors };
+    let exposition = Exposition {
+        histograms: args.group_histograms,
+        per_cpu: !args.disable_cpu_metrics,
+        contributors,
+    };
     let token = web.ui.as_ref().map(|ui| ui.token.clone());
     let web_config = web.config.clone();
     Reloadable { monitor: monitor.clone(), web_config, token, slow_log }

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use schedmon_common::cpus::CpuSet;
+use schedmon_common::cgroup::CgroupId;
 use schedmon_common::culprit::Cause;
+use schedmon_common::slot::Listed;
 use schedmon_common::{GroupHash, Nanos, PerState, ThreadIdentity};
 
 use super::contention::{Circumstance, CpuRoom};
 use super::counters::{Counters, Delta};
+use super::cpus::{Round, Weights};
 use super::labels::Labels;
 use super::log::{GroupSums, Holder};
 use super::placement::Placements;
@@ -33,6 +35,7 @@ struct Pending {
     number: u64,
     polls_waited: u32,
     counters: Counters,
+    access: Round,
     holders: Vec<Holder>,
     /// The neighbors whose requests it waited behind.
     disk_holders: Vec<(GroupHash, Nanos)>,
@@ -51,6 +54,7 @@ pub struct Accounts {
     pub placements: Placements,
     pub table: Table,
     pub cpu_room: CpuRoom,
+    pub weights: Weights,
     pub other: Arc<Labels>,
     /// How many intervals in the log were of a group that no report named.
     pub unknown_intervals: u64,
@@ -72,6 +76,7 @@ impl Accounts {
             node: Counters::default(),
             placements,
             cpu_room,
+            weights: Weights::default(),
             table: Table::new(max_groups, other.clone()),
             other,
             unknown_intervals: 0,
@@ -89,21 +94,25 @@ impl Accounts {
         self.pending.entry(hash).or_default()
     }
 
-    /// `listed` is the thread and the CPUs that it may use, when this is a poll's report.
+    /// `listed` is the thread and all that the poll said of it, when this is a poll's report.
     pub fn add_report(
         &mut self,
         identity: &ThreadIdentity,
         delta: &Delta,
-        listed: Option<(&Thread, &CpuSet)>,
+        listed: Option<(&Thread, &Listed)>,
     ) {
         self.node.add(delta);
-        self.cpu_room.add(identity.group, delta, listed.map_or(&CpuSet::ALL, |(_, cpus)| cpus));
+        self.cpu_room.add(identity.group, delta, listed.map(|(_, listed)| listed));
+        if let Some((_, listed)) = listed {
+            self.weights.add_thread(listed, delta);
+        }
         self.arrivals += 1;
         let (number, pending) = (self.arrivals, self.pending(identity.group));
         if pending.identity.is_none() {
             (pending.identity, pending.number) = (Some(*identity), number);
         }
         pending.counters.add(delta);
+        pending.access.add_thread(delta, listed.map(|(_, listed)| &listed.cpus));
         if let Some((thread, _)) = listed {
             let state = thread.state as usize;
             pending.threads[state] += 1;
@@ -112,12 +121,13 @@ impl Accounts {
     }
 
     pub fn add_log(&mut self, all: Vec<GroupSums>) {
-        for GroupSums { group, counters, holders, .. } in all {
+        for GroupSums { group, counters, holders, samples, .. } in all {
             self.node.merge(&counters);
             if group.is_thread() {
                 let pending = self.pending(group);
                 pending.counters.merge(&counters);
                 pending.holders.extend(holders);
+                pending.access.add_samples(&samples);
             } else {
                 self.unknown_intervals += intervals(&counters);
             }
@@ -142,9 +152,14 @@ impl Accounts {
                 (group.threads, group.longest_open) = ([0; _], [0; _]);
             }
         }
-        for (hash, wait) in self.cpu_room.take_waits_on_full_cpus() {
-            self.pending(hash).counters.circumstances[Circumstance::CpusFull as usize] +=
-                u128::from(wait);
+        for (hash, wait, room) in self.cpu_room.take_waits() {
+            let pending = self.pending(hash);
+            if room.is_full {
+                pending.counters.circumstances[Circumstance::CpusFull as usize] += u128::from(wait);
+            }
+            if let Some(pinning) = room.pinning {
+                pending.access.add_pinned(wait, pinning);
+            }
         }
         let known = self.take_known(now, poll.is_some());
         let live_hashes = known.iter().filter(|(_, pending)| pending.is_alive()).count();
@@ -235,6 +250,8 @@ impl Accounts {
     ) {
         let group = self.table.use_group(id, now);
         group.counters.merge(&pending.counters);
+        let waiter = (hash, self.placements.of_hash(hash).map_or(CgroupId::NONE, |it| it.cgroup));
+        group.access.round.add_hash(&pending.access, &pending.counters, self.weights.of(waiter));
         group.is_kernel &= hash.is_kernel_thread();
         for (state, count) in pending.threads.into_iter().enumerate() {
             group.threads[state] += count;
@@ -250,6 +267,11 @@ impl Accounts {
                 return false;
             }
             let is_sibling = cause == Cause::Own;
+            if !is_sibling
+                && let Some(weight) = self.weights.deciding(waiter, (holder.group, culprit.cgroup))
+            {
+                group.access.round.add_neighbor(weight, holder.wait);
+            }
             if culprit.labels != self.other && !(is_sibling && culprit.labels == group.labels) {
                 let wait = (culprit.labels.clone(), holder.wait);
                 waits.entry(id).or_default()[usize::from(is_sibling)].push(wait);
@@ -279,8 +301,10 @@ impl Accounts {
 
     /// Ends a poll. What has had no task since `stale` is removed.
     pub fn end_poll(&mut self, now: Nanos, stale: Nanos) {
+        let span = now - self.table.polled_at;
         self.table.end_poll(now, stale);
         for group in self.table.iter_mut() {
+            group.access.end_poll(&self.cpu_room.online, span);
             group.brief_waits.book(&mut group.counters);
             group.neighbors.balance(group.counters.causes[Cause::Neighbor as usize], stale);
             group.siblings.balance(group.counters.causes[Cause::Own as usize], stale);

@@ -18,6 +18,7 @@ use schedmon_common::{GroupHash, GroupHasher, Nanos, ThreadId, ThreadIdentity};
 use super::accounts::Accounts;
 use super::contention::CpuRoom;
 use super::counters::Counters;
+use super::cpus::{LoadCounters, LoadMeter};
 use super::labels::{Dimension, Labels};
 use super::log::LogReader;
 use super::placement::Placements;
@@ -70,6 +71,7 @@ pub struct Snapshot {
     pub at: Nanos,
     /// Every thread of the machine, selected or not.
     pub node: Counters,
+    pub load: LoadCounters,
     /// In the order of their ids.
     pub groups: Vec<Group>,
     /// The labels of the group, and of the culprit, that stands for the rest.
@@ -109,6 +111,7 @@ pub struct Aggregator {
     dead: LruCache<ThreadId, ThreadIdentity, FxBuildHasher>,
     accounts: Accounts,
     quotas: Registry,
+    load: LoadMeter,
     /// The intervals that the logs have refused, and how many records that was.
     unlogged: (Counters, u64),
     live_hashes: usize,
@@ -135,6 +138,7 @@ impl Aggregator {
             measures_lost: probe.measures_lost(),
             probe,
             disks,
+            load: LoadMeter::new(logs.len()),
             log: LogReader::new(logs),
             threads: Threads::default(),
             dead: LruCache::with_hasher(MOST_DEAD, FxBuildHasher),
@@ -215,8 +219,10 @@ impl Aggregator {
         self.read_unlogged(lost(Loss::LogFull))?;
         self.threads.begin_poll(spills.iter().map(|spill| spill.exited));
         self.quotas.begin_poll(now);
+        self.accounts.weights.begin_poll();
         let colliding_threads = self.list_threads()?;
         self.accounts.cpu_room.measure(now)?;
+        let cpus = self.log.poll_cpus(now, &self.accounts.cpu_room.online);
         let spilled = self.threads.end_poll(now);
         self.accounts.node.merge(&Counters { time: spilled, ..Counters::default() });
         self.unattributed += spilled.iter().sum::<u128>();
@@ -224,7 +230,10 @@ impl Aggregator {
         let counters = |id| Some(&scraped?.group(id)?.counters);
         let scraped = Scraped { at: scraped.map_or(0, |scraped| scraped.at), counters: &counters };
         self.live_hashes = self.accounts.book(now, Some(&scraped));
-        self.accounts.end_poll(now, now.saturating_sub(self.expiry));
+        let stale = now.saturating_sub(self.expiry);
+        self.accounts.end_poll(now, stale);
+        let Accounts { cpu_room, placements, .. } = &mut self.accounts;
+        self.load.end_poll(cpus, cpu_room, placements, (now, stale));
         self.quotas.end_poll(&mut self.accounts, &self.log, lost(Loss::LogFull));
 
         let Accounts { node, table, other, placements, unknown_intervals, .. } = &mut self.accounts;
@@ -241,6 +250,7 @@ impl Aggregator {
             lost_to: LostTo::ALL.into_iter().filter(is_known).collect(),
             at: now,
             node,
+            load: self.load.counters.clone(),
             groups: table.iter_mut().map(|group| group.clone()).collect(),
             other: other.clone(),
             unattributed: self.unattributed,
@@ -263,6 +273,8 @@ impl Aggregator {
         let listed = self.probe.poll(|listed, bandwidths| {
             let report = &listed.report;
             self.quotas.add_listed(&report.identity, listed.task_group.id, bandwidths);
+            self.accounts.weights.add_task_group(listed.task_group.id, bandwidths);
+            self.load.add_listed(listed);
             colliding += u32::from(report.has(Report::COLLIDED));
             if self.threads.is_ahead(report) {
                 ahead.insert(report.identity.id, Box::new(*listed));
@@ -320,7 +332,8 @@ impl Aggregator {
             return Ok(());
         }
         let mut all = Counters::default();
-        self.probe.unlogged(|Unlogged { sums, counts }| {
+        self.probe.unlogged(|cpu, Unlogged { sums, counts }| {
+            self.load.set_refused(cpu, sums);
             for (state, histogram) in all.histograms.iter_mut().enumerate() {
                 histogram.sum += u128::from(sums[state]);
                 counts[state].iter().enumerate().for_each(|(at, &count)| histogram.add(at, count));
@@ -334,8 +347,8 @@ impl Aggregator {
 fn add_listed(
     threads: &mut Threads,
     accounts: &mut Accounts,
-    Listed { report, cpus, .. }: &Listed,
+    listed @ Listed { report, .. }: &Listed,
 ) {
     let (thread, delta) = threads.observe(report);
-    accounts.add_report(&report.identity, &delta, Some((thread, cpus)));
+    accounts.add_report(&report.identity, &delta, Some((thread, listed)));
 }

@@ -9,14 +9,18 @@ use std::io::{Read, Seek};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use schedmon_common::cpus::CpuSet;
+use schedmon_common::slot::Listed;
 use schedmon_common::{GroupHash, Nanos, State};
 
 use super::counters::{Counters, Delta};
+use super::cpus::{Pinning, Restriction};
 
 /// A shorter run-queue wait is brief.
 const LONG: Nanos = 2_000_000;
 /// CPUs are full when they have less than this share of their time to spare.
 const FULL: f64 = 0.1;
+/// A CPU is free when it has this share to spare, and so much more than those that a thread may use.
+const FREE: (f64, f64) = (0.6, 0.3);
 /// `/proc/stat` counts in steps of 10 ms, so it says little of a shorter time than this.
 const SHORTEST_MEASURE: Nanos = 250_000_000;
 
@@ -38,6 +42,22 @@ impl Circumstance {
         [(Self::LowPriority, "low_priority"), (Self::Brief, "brief")];
 }
 
+/// The time between two readings of `/proc/stat`.
+pub struct Measure {
+    pub length: Nanos,
+    /// The idle time of each CPU that was online at both.
+    pub idle: Vec<(usize, Nanos)>,
+    /// The time that threads which asked to come last ran.
+    pub low_priority: Nanos,
+}
+
+/// How the CPUs stood for a thread that waited.
+#[derive(Clone)]
+pub struct Room {
+    pub is_full: bool,
+    pub pinning: Option<Pinning>,
+}
+
 /// How much room each CPU has, and the waits that have yet to be compared with that.
 pub struct CpuRoom {
     /// It stays open, so that polls go on when descriptors run out.
@@ -49,7 +69,11 @@ pub struct CpuRoom {
     /// The time that threads ran since the last measure, by whether they asked to come last and by
     /// the CPUs that they may use.
     runs: FxHashMap<(bool, CpuSet), Nanos>,
-    waits: FxHashMap<(GroupHash, CpuSet), Nanos>,
+    /// By the CPUs that the threads may use, and those of their cpuset.
+    waits: FxHashMap<(GroupHash, [CpuSet; 2]), Nanos>,
+    /// In ascending order.
+    pub online: Vec<usize>,
+    pub latest: Option<Measure>,
 }
 
 impl CpuRoom {
@@ -61,17 +85,21 @@ impl CpuRoom {
             spare: Vec::new(),
             runs: FxHashMap::default(),
             waits: FxHashMap::default(),
+            online: Vec::new(),
+            latest: None,
         })
     }
 
-    /// Takes the growth of a thread that may use `cpus`.
-    pub fn add(&mut self, group: GroupHash, delta: &Delta, cpus: &CpuSet) {
+    /// Takes the growth of a thread. One that no poll has `listed` may have used any CPU.
+    pub fn add(&mut self, group: GroupHash, delta: &Delta, listed: Option<&Listed>) {
+        let (cpus, cpuset) =
+            listed.map_or((&CpuSet::ALL, &CpuSet::ALL), |it| (&it.cpus, &it.cpuset));
         let ran = delta.time[State::Running as usize];
         if ran > 0 {
             *self.runs.entry((delta.is_low_priority, *cpus)).or_default() += ran;
         }
         if !delta.is_low_priority && delta.runqueue() > 0 {
-            *self.waits.entry((group, *cpus)).or_default() += delta.runqueue();
+            *self.waits.entry((group, [*cpus, *cpuset])).or_default() += delta.runqueue();
         }
     }
 
@@ -87,7 +115,8 @@ impl CpuRoom {
     }
 
     fn update(&mut self, stat: &str, now: Nanos) {
-        let elapsed = (now - std::mem::replace(&mut self.measured_at, now)) as f64;
+        let length = now - std::mem::replace(&mut self.measured_at, now);
+        let elapsed = length as f64;
         let before =
             std::mem::replace(&mut self.idle, stat.lines().filter_map(idle_time).collect());
         // A CPU that has just come online counts as free.
@@ -95,7 +124,17 @@ impl CpuRoom {
             before.get(&cpu).map_or(1.0, |&before| idle.saturating_sub(before) as f64 / elapsed)
         };
         self.spare = self.idle.iter().map(|(&cpu, &idle)| (cpu, share(cpu, idle))).collect();
+        self.spare.sort_unstable_by_key(|&(cpu, _)| cpu);
+        self.online = self.spare.iter().map(|&(cpu, _)| cpu).collect();
         let runs = std::mem::take(&mut self.runs);
+        let growth = |(&cpu, before): (&usize, &Nanos)| {
+            Some((cpu, self.idle.get(&cpu)?.saturating_sub(*before)))
+        };
+        self.latest = (!before.is_empty()).then(|| Measure {
+            length,
+            idle: before.iter().filter_map(growth).collect(),
+            low_priority: runs.iter().filter(|(key, _)| key.0).map(|(_, ran)| ran).sum(),
+        });
         if runs.keys().any(|&(is_low_priority, _)| is_low_priority) {
             self.add_low_priority_runs(&runs, elapsed);
         }
@@ -124,18 +163,36 @@ impl CpuRoom {
         }
     }
 
-    /// Forgets the waits that were added, and gives those whose CPUs are full.
-    pub fn take_waits_on_full_cpus(&mut self) -> Vec<(GroupHash, Nanos)> {
-        let is_full = |cpus: &CpuSet| {
-            let allowed = self.spare.iter().filter(|(cpu, _)| cpus.contains(*cpu));
-            allowed.map(|(_, spare)| spare - FULL).sum::<f64>() < 0.0
-        };
+    /// Forgets the waits that were added, and gives each with the room that its CPUs had.
+    pub fn take_waits(&mut self) -> Vec<(GroupHash, Nanos, Room)> {
         let mut known = FxHashMap::default();
         let waits = std::mem::take(&mut self.waits).into_iter();
-        waits
-            .filter(|((_, cpus), _)| *known.entry(*cpus).or_insert_with(|| is_full(cpus)))
-            .map(|((group, _), wait)| (group, wait))
-            .collect()
+        let judge = |((group, sets), wait)| {
+            (group, wait, known.entry(sets).or_insert_with(|| self.room(&sets)).clone())
+        };
+        waits.map(judge).collect()
+    }
+
+    fn room(&self, [cpus, cpuset]: &[CpuSet; 2]) -> Room {
+        let (allowed, others): (Vec<_>, Vec<_>) =
+            self.spare.iter().copied().partition(|&(cpu, _)| cpus.contains(cpu));
+        let spare = allowed.iter().map(|(_, spare)| spare).sum::<f64>() / allowed.len() as f64;
+        let is_free = |&(_, theirs): &(usize, f64)| theirs >= FREE.0 && theirs >= spare + FREE.1;
+        let free = others.iter().copied().filter(is_free).map(|(cpu, _)| cpu);
+        let (in_cpuset, outside): (Vec<_>, Vec<_>) = free.partition(|&cpu| cpuset.contains(cpu));
+        let (by, free) = if !in_cpuset.is_empty() {
+            (Restriction::Affinity, in_cpuset)
+        } else if others.iter().any(|&(cpu, _)| cpuset.contains(cpu)) {
+            (Restriction::Both, outside)
+        } else {
+            (Restriction::Cpuset, outside)
+        };
+        let pinning = (!free.is_empty()).then(|| Pinning {
+            cpus: allowed.iter().map(|&(cpu, _)| cpu).collect(),
+            by,
+            free: free.into_iter().collect(),
+        });
+        Room { is_full: spare < FULL, pinning }
     }
 }
 
@@ -193,9 +250,14 @@ mod tests {
         cpus
     }
 
-    /// Whether a thread on `cpus` finds them full, after a second in which CPUs 0 and 70 were busy
-    /// and CPU 2 was idle.
     fn is_full(cpus: CpuSet, low_priority_on: Option<CpuSet>) -> bool {
+        room(cpus, CpuSet::ALL, low_priority_on).is_full
+    }
+
+    /// How a thread on `cpus` finds them, after a second in which CPUs 0 and 70 were busy and CPU 2
+    /// was idle.
+    fn room(cpus: CpuSet, cpuset: CpuSet, low_priority_on: Option<CpuSet>) -> Room {
+        let listed = |cpus| Listed { cpus, cpuset, ..bytemuck::Zeroable::zeroed() };
         let stat = |idle| {
             format!("cpu  9 9 9 9 9\ncpu0 9 0 0 5 5\ncpu2 1 0 0 {idle} 40\ncpu70 9 0 0 7 0\n")
         };
@@ -203,12 +265,28 @@ mod tests {
         room.update(&stat(100), SECOND);
         let mut delta = Delta::default();
         (delta.time[State::Running as usize], delta.time[State::Woken as usize]) = (SECOND, 7);
-        room.add(GroupHash::UNKNOWN, &delta, &cpus);
+        room.add(GroupHash::UNKNOWN, &delta, Some(&listed(cpus)));
         if let Some(cpus) = low_priority_on {
-            room.add(GroupHash::UNKNOWN, &Delta { is_low_priority: true, ..delta }, &cpus);
+            room.add(
+                GroupHash::UNKNOWN,
+                &Delta { is_low_priority: true, ..delta },
+                Some(&listed(cpus)),
+            );
         }
         room.update(&stat(200), 2 * SECOND);
-        room.take_waits_on_full_cpus() == [(GroupHash::UNKNOWN, 7)]
+        let [(_, 7, room)] = &room.take_waits()[..] else { panic!("one wait was added") };
+        room.clone()
+    }
+
+    #[test]
+    fn a_pinning_is_put_down_to_what_keeps_the_thread_off_the_free_cpu() {
+        let (all, busy) = (CpuSet::ALL, only(0).union(&only(70)));
+        let found = [(only(0), all), (busy, busy), (only(0), busy), (only(2), all), (all, all)]
+            .map(|(cpus, cpuset)| room(cpus, cpuset, None).pinning)
+            .map(|it| {
+                it.map_or_else(String::new, |it| format!("{} {:?} {}", it.cpus, it.by, it.free))
+            });
+        assert_eq!(found, ["0 Affinity 2", "0,70 Cpuset 2", "0 Both 2", "", ""]);
     }
 
     #[test]

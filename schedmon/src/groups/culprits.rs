@@ -48,8 +48,18 @@ impl Culprits {
         self.watched.iter().filter(|it| it.is_named).map(|it| (&it.labels, it.wait))
     }
 
+    /// What each named culprit's counter has grown by, if at all.
+    pub fn since(&self, earlier: Option<&Self>) -> impl Iterator<Item = (Arc<Labels>, u128)> {
+        self.named().filter_map(move |(labels, wait)| {
+            // A culprit that was forgotten and came back starts from zero.
+            let before = earlier.map_or(0, |earlier| earlier.wait_for(labels));
+            let growth = wait.checked_sub(before).unwrap_or(wait);
+            (growth > 0).then(|| (labels.clone(), growth))
+        })
+    }
+
     /// One culprit's counter, whether or not it has a series now.
-    pub fn wait_for(&self, labels: &Arc<Labels>) -> u128 {
+    fn wait_for(&self, labels: &Arc<Labels>) -> u128 {
         self.watched.iter().find(|it| it.labels == *labels).map_or(0, |it| it.wait)
     }
 

@@ -9,6 +9,7 @@ mod accounts;
 mod aggregator;
 mod contention;
 mod counters;
+pub mod cpus;
 mod culprits;
 mod disks;
 mod histogram;

@@ -13,6 +13,7 @@ use schedmon_common::{Nanos, PerState};
 
 use super::contention::BriefWaits;
 use super::counters::Counters;
+use super::cpus::GroupAccess;
 use super::culprits::Culprits;
 use super::disks::GroupDisks;
 use super::labels::Labels;
@@ -58,6 +59,7 @@ pub struct Group {
     pub siblings: Culprits,
     pub quotas: Quotas,
     pub disks: GroupDisks,
+    pub access: GroupAccess,
     /// It has only had kernel threads.
     pub is_kernel: bool,
     pub(super) brief_waits: BriefWaits,
@@ -108,7 +110,7 @@ enum Standing {
 
 pub struct Table {
     /// When the last finished poll began.
-    polled_at: Nanos,
+    pub polled_at: Nanos,
     groups: BTreeMap<GroupId, Box<Group>>,
     ids: HashMap<Arc<Labels>, GroupId>,
     founded: FxHashMap<CgroupId, usize>,
@@ -278,6 +280,7 @@ fn new_group(
         siblings: Culprits::default(),
         quotas: Quotas::default(),
         disks: GroupDisks::default(),
+        access: GroupAccess::default(),
         is_kernel: true,
         brief_waits: BriefWaits::default(),
         born_at,

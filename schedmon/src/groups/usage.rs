@@ -52,10 +52,5 @@ fn growth(
     culprits: &Culprits,
     earlier: Option<&Culprits>,
 ) -> impl Iterator<Item = NamedWait> {
-    let grown = culprits.named().map(move |(labels, wait)| {
-        // A culprit that was forgotten and came back starts from zero.
-        let before = earlier.map_or(0, |earlier| earlier.wait_for(labels));
-        NamedWait { cause, labels: labels.clone(), wait: wait.checked_sub(before).unwrap_or(wait) }
-    });
-    grown.filter(|it| it.wait > 0)
+    culprits.since(earlier).map(move |(labels, wait)| NamedWait { cause, labels, wait })
 }

@@ -55,6 +55,7 @@ pub trait Contributor: Send + Sync {
 #[derive(Clone)]
 pub struct Exposition {
     pub histograms: GroupHistograms,
+    pub per_cpu: bool,
     pub contributors: Vec<Arc<dyn Contributor>>,
 }
 
@@ -85,8 +86,11 @@ impl fmt::Debug for Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let Exposition { histograms, contributors } = &self.exposition;
+        let Exposition { histograms, per_cpu, contributors } = &self.exposition;
         scheduler::encode(&mut encoder, &self.snapshot, *histograms)?;
+        if *per_cpu {
+            scheduler::encode_cpus(&mut encoder, &self.snapshot)?;
+        }
         disks::encode(&mut encoder, &self.snapshot, *histograms)?;
         for contributor in contributors {
             contributor.encode(&mut encoder)?;

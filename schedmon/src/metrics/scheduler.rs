@@ -89,6 +89,15 @@ pub fn encode(
     causes(encoder, snapshot)
 }
 
+pub fn encode_cpus(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {
+    let help = "Time that threads waited for each CPU, unfinished waits included.";
+    let mut family =
+        encoder.encode_descriptor("schedmon_cpu_runqueue_wait_seconds", help, None, Counter)?;
+    snapshot.load.waited().try_for_each(|(cpu, waited)| {
+        counter(&mut family.encode_family(&[("cpu", cpu.to_string())])?, &seconds(waited))
+    })
+}
+
 fn node(encoder: &mut DescriptorEncoder, snapshot: &Snapshot) -> fmt::Result {
     let help =
         "Time that all threads of the machine spent in each state, unfinished intervals included.";

@@ -161,6 +161,10 @@ impl<'a> Btf<'a> {
         })
     }
 
+    pub fn is_pointer(&self, member: Member) -> bool {
+        self.pointee(member.type_id).is_some()
+    }
+
     pub fn points_to_pointer(&self, member: Member) -> bool {
         self.pointee(member.type_id).is_some_and(|target| target.kind() == kind::POINTER)
     }

@@ -63,6 +63,7 @@ pub fn read(btf: &Btf) -> Result<Layout> {
     let switch_arguments =
         btf.tracepoint_arguments("sched_switch").context("it has no sched_switch")?;
     let counter = structure("page_counter");
+    let cpuset_cpus = structure("cpuset").member("effective_cpus");
     Ok(Layout {
         switch_has_prev_state: (switch_arguments > 3).into(),
 
@@ -119,6 +120,9 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         css_set_default: css_set.offset("dfl_cgrp")?,
         css_set_cpu: controller("cpu_cgrp_id"),
         css_set_pids: controller("pids_cgrp_id"),
+        css_set_cpuset: cpuset_cpus.map_or(ABSENT, |_| controller("cpuset_cgrp_id")),
+        cpuset_cpus: cpuset_cpus.map_or(ABSENT, Member::byte_offset),
+        cpuset_cpus_is_pointer: cpuset_cpus.is_some_and(|it| btf.is_pointer(it)).into(),
         css_cgroup: structure("cgroup_subsys_state").offset("cgroup")?,
         cgroup_level: cgroup.offset("level")?,
         cgroup_root: cgroup.offset("root")?,
@@ -137,6 +141,7 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         tg_cfs_rqs: cfs_rqs.map_or(ABSENT, Member::byte_offset),
         tg_idle: structure("task_group").optional("idle"),
         tg_parent: structure("task_group").optional("parent"),
+        tg_shares: structure("task_group").optional("shares"),
         tg_quota: structure("task_group").optional("cfs_bandwidth.quota"),
         tg_period: structure("task_group").optional("cfs_bandwidth.period"),
         tg_throttled_periods: structure("task_group").optional("cfs_bandwidth.nr_throttled"),

@@ -116,7 +116,7 @@ impl ThreadProbe {
         lost::measured(&self.object.layout)
     }
 
-    /// Visits every live thread. The first of each cgroup that is under a quota comes with its
+    /// Visits every live thread. The first of each cgroup of the `cpu` controller comes with its
     /// bandwidth and those of its ancestors.
     pub fn poll(&mut self, mut visit: impl FnMut(&Listed, &[Bandwidth])) -> Result<()> {
         let mut threads = self.object.iterate("poll").context("cannot list the threads")?;
@@ -151,8 +151,8 @@ impl ThreadProbe {
     }
 
     /// Visits what each CPU's log has ever refused.
-    pub fn unlogged(&self, mut visit: impl FnMut(&Unlogged)) -> Result<()> {
-        self.unlogged.get(&0, 0)?.iter().for_each(|unlogged| visit(&unlogged.0));
+    pub fn unlogged(&self, mut visit: impl FnMut(usize, &Unlogged)) -> Result<()> {
+        self.unlogged.get(&0, 0)?.iter().enumerate().for_each(|(cpu, it)| visit(cpu, &it.0));
         Ok(())
     }
 }

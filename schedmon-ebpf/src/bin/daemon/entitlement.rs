@@ -1,9 +1,10 @@
 //! What a thread has asked of the scheduler: its priority and its CPUs. No switch reads them.
 
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use schedmon_common::cpus::CpuSet;
 use schedmon_common::layout::ABSENT;
 use schedmon_common::slot::Slot;
-use schedmon_ebpf::kernel::{Object, Task};
+use schedmon_ebpf::kernel::{Object, Task, as_number, read_word};
 use schedmon_ebpf::layout;
 
 const SCHED_IDLE: u32 = 5;
@@ -53,4 +54,22 @@ pub fn allowed_cpus(task: Task, cpus: &mut CpuSet) {
         let exists = first < layout!(possible_cpus);
         *word = if exists { task.field(layout!(task_cpus_mask) + first / 8) } else { 0 };
     }
+}
+
+/// The CPUs of its cpuset. Words past the machine's last CPU are left as they are.
+#[inline]
+pub fn cpuset_cpus(task: Task, cpus: &mut CpuSet) {
+    if layout!(css_set_cpuset) == ABSENT {
+        *cpus = CpuSet::ALL;
+        return;
+    }
+    // The verifier knows only the state with which a cpuset begins.
+    let state: Object = task.field::<Object>(layout!(task_cgroups)).field(layout!(css_set_cpuset));
+    let mut mask = as_number(state.address()).wrapping_add(layout!(cpuset_cpus).into());
+    if layout!(cpuset_cpus_is_pointer) != 0 {
+        mask = read_word(mask);
+    }
+    let bytes = (layout!(possible_cpus).div_ceil(64) * 8).min(size_of::<CpuSet>() as u32);
+    // SAFETY: it writes no more than the set's size, and fails on a bad address.
+    unsafe { bpf_probe_read_kernel(cpus.0.as_mut_ptr().cast(), bytes, mask as *const _) };
 }

@@ -7,8 +7,8 @@ use schedmon_common::slot::Listed;
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::iter::TaskIter;
 use schedmon_ebpf::kernel::{self, Task};
-use schedmon_ebpf::reason;
 use schedmon_ebpf::waits::value;
+use schedmon_ebpf::{layout, reason};
 
 use crate::{entitlement, identity, interrupts, lifetime, memory, quota, report, slots, slow};
 
@@ -46,6 +46,8 @@ fn visit(iter: &TaskIter, task: Task) {
     identity::update(task, slot, owner, now);
     entitlement::note_priority(task, slot);
     entitlement::allowed_cpus(task, &mut listed.cpus);
+    entitlement::cpuset_cpus(task, &mut listed.cpuset);
+    (listed.cpu, listed.priority) = (task.cpu(), task.field(layout!(task_prio)));
     quota::read(iter, task, &mut listed.task_group);
     report::fill(task, slot, now, &mut listed.report);
     if listed.report.state == State::Running as u8 {

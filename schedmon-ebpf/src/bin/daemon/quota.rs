@@ -1,4 +1,4 @@
-//! The CPU quotas above each thread. A poll reads them once for each cgroup, and no switch does.
+//! The CPU quotas and weights above each thread. A poll reads them once for each cgroup, and no switch does.
 
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::helpers::bpf_probe_read_kernel;
@@ -13,6 +13,8 @@ use schedmon_ebpf::layout;
 use schedmon_ebpf::waits::value;
 
 const VISITS_LOG2: u32 = 10;
+/// A 64-bit kernel keeps weights with this many more bits than users see.
+const WEIGHT_FRACTION_BITS: u32 = 10;
 
 /// By a hash of the cgroup. Two that share a place are merely read more often.
 #[btf_map]
@@ -34,7 +36,7 @@ struct Visit {
 #[inline]
 pub fn read(iter: &TaskIter, task: Task, found: &mut TaskGroup) {
     *found = TaskGroup { id: CgroupId::NONE, levels: 0 };
-    if layout!(tg_quota) == ABSENT || task.is_real_time() {
+    if layout!(tg_shares) == ABSENT || task.is_real_time() {
         return;
     }
     // A global function takes only numbers, so this pointer is read as one.
@@ -90,22 +92,26 @@ extern "C" fn task_group_id(group: u64) -> u64 {
     CgroupId::new(0, word(directory(group), layout!(kn_id)), 0).0
 }
 
-/// Fills `BANDWIDTHS` and says how far. It gives zero when none has a limit, or this poll has told
-/// of them already.
+/// Fills `BANDWIDTHS` and says how far. It gives zero when this poll has told of them already.
 #[inline(never)]
 #[unsafe(no_mangle)]
 extern "C" fn read_bandwidths(mut group: u64, id: u64, poll: u64) -> u64 {
     let visit = Visit { cgroup: CgroupId(id), poll };
     let is_new = id != 0 && last_visit(visit.cgroup).is_some_and(|last| *last != visit);
     let Some(all) = value(BANDWIDTHS.get_ptr_mut(0)).filter(|_| is_new) else { return 0 };
-    let (mut levels, mut common_bits) = (0, Bandwidth::UNLIMITED);
+    let mut levels = 0;
     for bandwidth in all {
         levels += 1;
         bandwidth.cgroup = CgroupId(task_group_id(group));
-        bandwidth.quota = word(group, layout!(tg_quota));
-        bandwidth.period = word(group, layout!(tg_period));
-        bandwidth.throttled_periods = word(group, layout!(tg_throttled_periods)) as u32;
-        common_bits &= bandwidth.quota;
+        bandwidth.quota = Bandwidth::UNLIMITED;
+        if layout!(tg_quota) != ABSENT {
+            bandwidth.quota = word(group, layout!(tg_quota));
+            bandwidth.period = word(group, layout!(tg_period));
+            bandwidth.throttled_periods = word(group, layout!(tg_throttled_periods)) as u32;
+        }
+        bandwidth.shares = (word(group, layout!(tg_shares)) >> WEIGHT_FRACTION_BITS) as u32;
+        let root = word(word(group, layout!(css_cgroup)), layout!(cgroup_root));
+        bandwidth.hierarchy = word(root, layout!(root_hierarchy_id)) as u32;
         let name = word(directory(group), layout!(kn_name)) as *const _;
         // SAFETY: it writes no more than the buffer's size.
         unsafe { bpf_probe_read_kernel_str(bandwidth.name.as_mut_ptr().cast(), 256, name) };
@@ -115,5 +121,5 @@ extern "C" fn read_bandwidths(mut group: u64, id: u64, poll: u64) -> u64 {
             break;
         }
     }
-    if common_bits == Bandwidth::UNLIMITED { 0 } else { levels }
+    levels
 }

@@ -12,7 +12,8 @@ use schedmon_common::wakeup::Wakeup;
 use schedmon_common::{GroupHash, Nanos, ThreadId};
 
 use super::holders::Holders;
-use super::sums::Sums;
+use super::queues::{CpuSums, Queues};
+use super::sums::{GroupSums, Sums};
 use crate::groups::quota::Meter;
 
 /// More than the ring of slow waits holds.
@@ -42,6 +43,7 @@ pub struct Folder {
     /// By the thread and the end of its wait.
     pub slow: LruCache<(ThreadId, Nanos), SlowDetails, FxBuildHasher>,
     holders: Vec<Holders>,
+    queues: Queues,
     migrations: FxHashMap<ThreadId, Vec<Migration>>,
     /// The records of slow and migrated waits, each with its CPU.
     deferred: Vec<(usize, Record)>,
@@ -76,6 +78,7 @@ impl Folder {
             meter: Meter::new(cpus),
             slow: LruCache::with_hasher(MOST_SLOW, FxBuildHasher),
             holders: std::iter::repeat_with(Holders::default).take(cpus).collect(),
+            queues: Queues::new(cpus),
             migrations: FxHashMap::default(),
             deferred: Vec::new(),
         }
@@ -120,6 +123,7 @@ impl Folder {
         if record.has(Flag::Migrated) || record.has(Flag::Slow) {
             self.deferred.push((cursor.cpu, *record));
         } else if let Some(span) = runqueue_wait(record) {
+            self.queues.add(cursor.cpu, span, sums.group, &mut sums.samples);
             holders.share(span, false, |holder, wait| sums.blame(holder, wait));
         }
     }
@@ -155,6 +159,15 @@ impl Folder {
             self.blame_across_cpus(cpu, &record);
         }
         self.deferred = deferred;
+        let holder_at = |cpu: usize, instant| self.holders[cpu].at(instant);
+        for (group, wait, is_beside_idle_cpu) in self.queues.take_samples(holder_at) {
+            let place = self.sums.place_of(group, &self.meter);
+            self.sums.at(place).samples.add(wait, is_beside_idle_cpu);
+        }
+    }
+
+    pub fn poll_cpus(&mut self, now: Nanos, online: &[usize]) -> Vec<CpuSums> {
+        self.queues.poll(now, online, |cpu, instant| self.holders[cpu].at(instant))
     }
 
     fn blame_across_cpus(&mut self, cpu: usize, record: &Record) {
@@ -163,19 +176,22 @@ impl Folder {
         let (place, is_slow) =
             (self.sums.place_of(record.incoming_group(), &self.meter), record.has(Flag::Slow));
         let (sums, mut holders) = (self.sums.at(place), FxHashMap::default());
-        let mut blame = |holder, wait| {
+        let mut blame = |sums: &mut GroupSums, holder, wait| {
             sums.blame(holder, wait);
             if is_slow {
                 *holders.entry(holder).or_default() += wait;
             }
         };
         if record.has(Flag::Migrated) && migrations.is_empty() {
-            blame(GroupHash::UNKNOWN, end - from);
+            self.queues.add(cpu, (from, end), sums.group, &mut sums.samples);
+            blame(sums, GroupHash::UNKNOWN, end - from);
         } else {
             let legs = migrations.iter().map(|migration| (migration.from, migration.time));
             for (cpu, to) in legs.chain([(cpu, end)]) {
                 if to > from {
-                    self.holders[cpu].share((from, to), is_slow, &mut blame);
+                    self.queues.add(cpu, (from, to), sums.group, &mut sums.samples);
+                    self.holders[cpu]
+                        .share((from, to), is_slow, |holder, wait| blame(sums, holder, wait));
                     from = to;
                 }
             }

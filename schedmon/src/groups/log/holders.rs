@@ -60,6 +60,16 @@ impl Holders {
         (self.current, self.runs.last().map_or(0, |run| run.end))
     }
 
+    /// Who had the CPU at `instant`.
+    pub fn at(&self, instant: Nanos) -> GroupHash {
+        let last = self.runs.len() - 1;
+        if instant > self.runs[last].end {
+            self.current
+        } else {
+            self.runs[self.find(last, instant)].group
+        }
+    }
+
     #[inline]
     fn push(&mut self, end: Nanos, group: GroupHash) {
         let last = self.runs.last_mut().expect("the first run is never removed");

@@ -5,6 +5,7 @@
 
 mod fold;
 mod holders;
+mod queues;
 mod sums;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -16,6 +17,7 @@ use schedmon_common::{Nanos, ThreadId};
 
 pub use self::fold::SlowDetails;
 use self::fold::{Cursor, Folder};
+pub use self::queues::{CpuSums, WaitSamples};
 use self::sums::Sums;
 pub use self::sums::{GroupSums, Holder};
 use crate::groups::quota::{Demand, Plan};
@@ -67,6 +69,11 @@ impl LogReader {
         reader.read();
         let next = Sums::new(2 * live_hashes + SPARE_HASHES);
         std::mem::replace(&mut reader.folder.sums, next).into_groups()
+    }
+
+    /// Each CPU's waits so far, and its holders since the last call.
+    pub fn poll_cpus(&self, now: Nanos, online: &[usize]) -> Vec<CpuSums> {
+        lock(&self.0).folder.poll_cpus(now, online)
     }
 
     /// Measures these quotas from now on, and gives the demand on each since the last call.

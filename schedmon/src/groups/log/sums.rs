@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use schedmon_common::culprit::Cause;
 use schedmon_common::{GroupHash, Nanos, State};
 
+use super::queues::WaitSamples;
 use crate::groups::Counters;
 use crate::groups::quota::{Chain, Meter};
 
@@ -16,6 +17,7 @@ pub struct GroupSums {
     /// Only the histograms and the causes.
     pub counters: Counters,
     pub holders: Vec<Holder>,
+    pub samples: WaitSamples,
     /// The quotas above it, so that a record needs no lookup to find that there are none.
     pub chain: Chain,
 }
@@ -31,7 +33,8 @@ pub struct Holder {
 
 impl GroupSums {
     fn new(group: GroupHash) -> Self {
-        Self { group, chain: None, counters: Counters::default(), holders: Vec::new() }
+        let (counters, samples) = Default::default();
+        Self { group, chain: None, counters, holders: Vec::new(), samples }
     }
 
     #[inline]

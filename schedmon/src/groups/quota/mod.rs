@@ -13,10 +13,22 @@ use std::sync::Arc;
 
 use schedmon_common::Nanos;
 use schedmon_common::cgroup::CgroupId;
+use schedmon_common::quota::Bandwidth;
 
 pub use self::demand::{Demand, Millicpus, PHASES, Tally, round_up};
 pub(super) use self::meter::{Chain, Meter, Plan};
 pub(super) use self::registry::Registry;
+use crate::text::{printable, until_nul};
+
+/// The cgroups that a poll gave for a task group, each with its path, the outermost first.
+pub(super) fn with_paths(bandwidths: &[Bandwidth]) -> impl Iterator<Item = (&Bandwidth, Arc<str>)> {
+    let is_whole = bandwidths.last().is_some_and(|outermost| outermost.is_topmost != 0);
+    let mut path = String::from(if is_whole { "" } else { "/..." });
+    bandwidths.iter().rev().map(move |bandwidth| {
+        path.extend(["/", &printable(until_nul(&bandwidth.name))]);
+        (bandwidth, path.as_str().into())
+    })
+}
 
 /// One cgroup's setting.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,11 +5,10 @@ use schedmon_common::cgroup::CgroupId;
 use schedmon_common::quota::Bandwidth;
 use schedmon_common::{GroupHash, Nanos, ThreadIdentity};
 
-use super::{Demand, Limit, Plan};
+use super::{Demand, Limit, Plan, with_paths};
 use crate::groups::accounts::Accounts;
 use crate::groups::log::LogReader;
 use crate::groups::table::GroupId;
-use crate::text::{printable, until_nul};
 
 /// What no poll has met for this long is forgotten. Until then, a job that comes back is measured
 /// from its first instant.
@@ -69,7 +68,7 @@ impl Registry {
         task_group: CgroupId,
         bandwidths: &[Bandwidth],
     ) {
-        if !bandwidths.is_empty() {
+        if bandwidths.iter().any(|it| it.quota != Bandwidth::UNLIMITED) {
             self.add_task_group(task_group, bandwidths);
         }
         if self.quotas.is_empty() {
@@ -105,14 +104,12 @@ impl Registry {
     }
 
     fn add_task_group(&mut self, id: CgroupId, bandwidths: &[Bandwidth]) {
-        let is_whole = bandwidths.last().is_some_and(|outermost| outermost.is_topmost != 0);
-        let (mut path, mut quotas) = (String::from(if is_whole { "" } else { "/..." }), Vec::new());
-        for bandwidth in bandwidths.iter().rev() {
-            path.extend(["/", &printable(until_nul(&bandwidth.name))]);
+        let mut quotas = Vec::new();
+        for (bandwidth, path) in with_paths(bandwidths) {
             let Bandwidth { cgroup, quota, period, throttled_periods, .. } = *bandwidth;
             // A cgroup that is removed during the poll can read as zeros.
             if quota != Bandwidth::UNLIMITED && period > 0 {
-                let limit = Limit { cgroup, path: path.as_str().into(), quota, period };
+                let limit = Limit { cgroup, path, quota, period };
                 self.add_quota(limit, throttled_periods);
                 quotas.insert(0, cgroup);
             }
