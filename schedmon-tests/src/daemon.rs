@@ -1,9 +1,10 @@
 //! `schedmon serve` on a free loopback port.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Process, Scrape, eventually, http, schedmon};
 
@@ -13,7 +14,10 @@ pub struct Daemon {
     pub process: Process,
     /// Such as `http://127.0.0.1:41234`.
     pub url: String,
+    /// Its own, unless a flag names another.
+    pub socket: PathBuf,
     log: NamedTempFile,
+    _folder: TempDir,
 }
 
 impl Daemon {
@@ -44,7 +48,10 @@ impl Daemon {
     pub fn start_with(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         command.env("SCHEDMON_WEB_LISTEN_ADDRESS", "127.0.0.1:0").stderr(log.reopen().unwrap());
-        let mut daemon = Self { process: Process::spawn(command), url: String::new(), log };
+        let folder = TempDir::new().unwrap();
+        let socket = folder.path().join("schedmon.sock");
+        let process = Process::spawn(command.env("SCHEDMON_SOCKET", &socket));
+        let mut daemon = Self { process, url: String::new(), socket, log, _folder: folder };
         daemon.url = eventually("the daemon to be ready", || {
             let exit = daemon.process.child.try_wait().unwrap();
             let log = daemon.log();

@@ -6,6 +6,7 @@
 //! - `web`: HTTP routes, access and the page
 //! - `reports`: writers of text and JSON, and the loop over intervals
 //! - `metrics`: from groups to Prometheus
+//! - `history`: what is kept of the past, and for how long
 //! - `explain`: from groups to findings
 //! - `groups`: from threads to a bounded set of groups
 //! - `chains`: from a sleep to the task that it was for
@@ -26,6 +27,7 @@ mod duration;
 mod events;
 mod explain;
 mod groups;
+mod history;
 mod identity;
 mod metrics;
 mod model;

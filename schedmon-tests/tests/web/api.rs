@@ -154,7 +154,9 @@ fn a_bad_query_gets_its_reason() {
     for (daemon, route, status, reason) in [
         (&daemon, "groups?limit=1001", 400, "`limit` must be a number from 1 to 1000"),
         (&daemon, "groups?offset=18446744073709551615", 400, "`offset` must be"),
-        (&daemon, "groups?window=1h", 400, "15m at most"),
+        (&daemon, "groups?from=03:12", 400, "`from` must be a time in RFC 3339"),
+        (&daemon, "waits?from=2026-01-02T00:00:00Z&to=2026-01-01T00:00:00Z", 400, "before `to`"),
+        (&daemon, "findings?finding=slow", 400, "`throttled`"),
         (&daemon, "groups?window=60", 400, "such as 30s"),
         (&daemon, "groups?sort=size", 400, "one of waiting, running"),
         (&daemon, "groups?proces=sh", 400, "unknown parameter `proces`; this route takes cgroup"),

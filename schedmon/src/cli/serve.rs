@@ -1,6 +1,7 @@
 //! `schedmon serve`: the daemon.
 
 mod custom;
+mod history;
 mod reload;
 mod settings;
 mod slow;
@@ -56,6 +57,8 @@ pub struct Args {
     #[command(flatten)]
     slow: slow::Args,
     #[command(flatten)]
+    history: history::Args,
+    #[command(flatten)]
     web: web::Args,
 }
 
@@ -73,6 +76,8 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
         config: settings.locate(&["web.config.file"], args.web.config())?,
         ui: settings.locate(&["web.token-file"], args.web.ui())?,
         listener: settings.locate(&["web.listen-address"], args.web.listen())?,
+        socket: args.history.socket(),
+        history: args.history.options(!args.web.disable_history),
     };
     let slow_log = args.slow.log.as_deref().map(Destination::new).transpose();
     let slow_log = settings.locate(&["slow.log"], slow_log)?;

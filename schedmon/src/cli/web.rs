@@ -25,12 +25,12 @@ pub struct Args {
     /// The token for the page and the API [default: a random one, shown on a terminal]
     #[arg(long = "web.token-file", value_name = "FILE")]
     pub token_file: Option<PathBuf>,
-    /// Serve only /metrics and the probes: no page and no API
+    /// Serve only /metrics and the probes on the network: no page and no API
     #[arg(long = "web.disable-ui")]
     disable_ui: bool,
     /// Keep no history: the page then has totals and no charts
     #[arg(long = "web.disable-history")]
-    disable_history: bool,
+    pub disable_history: bool,
 }
 
 impl Args {
@@ -46,7 +46,7 @@ impl Args {
             return Ok(None);
         }
         let token = self.token_file.as_deref().map_or_else(Token::random, read_token)?;
-        Ok(Some(Ui { token, history: !self.disable_history }))
+        Ok(Some(Ui { token }))
     }
 
     pub fn listen(&self) -> Result<TcpListener> {

@@ -14,11 +14,13 @@ const IDLE: f64 = 0.001;
 const WORTH_A_SENTENCE: f64 = 0.03;
 const MOST_VICTIMS_NAMED: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Idle,
     Fine,
+    /// It has no thread left, and had no trouble.
+    Ended,
     Throttled,
     Contended,
     Memory,
@@ -63,6 +65,8 @@ impl Finding {
             Self::of_cause(losses, victims)
         } else if losses.is_harmed() {
             Self::of_victim(losses)
+        } else if subject.ended.is_some() {
+            Self::unranked(Kind::Ended, "It has ended.".into())
         } else if losses.awake <= IDLE * subject.span() {
             Self::unranked(Kind::Idle, "Asleep nearly all the time.".into())
         } else {

@@ -27,7 +27,7 @@ mod window;
 mod words;
 
 pub use self::culprits::{Culprit, culprits, disk_culprits};
-pub use self::finding::Finding;
+pub use self::finding::{Finding, Kind};
 use self::loss::{Loss, Losses, Unclaimed};
 pub use self::quota::{Advice, Basis};
 pub use self::window::{Subject, WAITING, Window};

@@ -31,6 +31,7 @@ pub fn group(name: &str, running: f64) -> Subject {
         longest_open: [0; _],
         is_kernel: false,
         limits: Vec::new(),
+        ended: None,
     }
     .spent(Running, running, 0.001)
 }
@@ -70,7 +71,7 @@ impl Subject {
 }
 
 pub fn judge(subjects: Vec<Subject>) -> Vec<(String, Finding)> {
-    let window = Window { subjects, max_groups: 64, lost_to: Vec::new() };
+    let window = Window { subjects, max_groups: 64, ..Window::default() };
     let names = window.subjects.iter().map(|it| crate::groups::Named::new(&it.labels).name);
     names.zip(findings(&window)).collect()
 }

@@ -103,7 +103,7 @@ mod tests {
             subject.usage.demands.add(cgroup, demand);
         }
         let finding =
-            findings(&Window { subjects: vec![subject], max_groups: 9, lost_to: Vec::new() })
+            findings(&Window { subjects: vec![subject], max_groups: 9, ..Window::default() })
                 .remove(0);
         (finding.text, finding.remedy.unwrap())
     }

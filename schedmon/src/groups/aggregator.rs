@@ -94,6 +94,12 @@ impl Snapshot {
     pub fn group(&self, id: GroupId) -> Option<&Group> {
         self.groups.get(self.groups.binary_search_by_key(&id, |group| group.id).ok()?)
     }
+
+    /// A group of a later snapshot as it was in this one. One that was removed and came back has
+    /// started from zero.
+    pub fn earlier(&self, group: &Group) -> Option<&Group> {
+        self.group(group.id).filter(|earlier| earlier.born_at == group.born_at)
+    }
 }
 
 pub enum Placed {
@@ -184,6 +190,16 @@ impl Aggregator {
         self.threads.get(id).map(|thread| &thread.identity).or_else(|| self.dead.peek(&id))
     }
 
+    /// A live thread, as of the last poll.
+    pub fn thread(&self, id: ThreadId) -> Option<&Thread> {
+        self.threads.get(id)
+    }
+
+    /// The labels of the group that a hash is booked in.
+    pub fn group_labels(&self, id: GroupId, hash: GroupHash) -> Arc<Labels> {
+        self.labels(hash).filter(|_| id != GroupId::OTHER).unwrap_or(&self.accounts.other).clone()
+    }
+
     pub fn labels(&self, hash: GroupHash) -> Option<&Arc<Labels>> {
         Some(&self.accounts.placements.of_hash(hash)?.labels)
     }
@@ -227,7 +243,7 @@ impl Aggregator {
         self.accounts.node.merge(&Counters { time: spilled, ..Counters::default() });
         self.unattributed += spilled.iter().sum::<u128>();
 
-        let counters = |id| Some(&scraped?.group(id)?.counters);
+        let counters = |group: &Group| Some(&scraped?.earlier(group)?.counters);
         let scraped = Scraped { at: scraped.map_or(0, |scraped| scraped.at), counters: &counters };
         self.live_hashes = self.accounts.book(now, Some(&scraped));
         let stale = now.saturating_sub(self.expiry);

@@ -99,6 +99,11 @@ impl Counters {
         self.histograms.get(state as usize)
     }
 
+    /// The longest finished interval in any of these states.
+    pub fn longest(&self, states: &[State]) -> Nanos {
+        states.iter().filter_map(|&state| self.histogram(state)?.longest()).max().unwrap_or(0)
+    }
+
     /// The finished waits for a CPU, of both kinds.
     pub fn runqueue(&self) -> Histogram {
         let mut both = self.histograms[State::Woken as usize].clone();

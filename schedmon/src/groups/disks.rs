@@ -33,7 +33,7 @@ impl DeviceWaits {
 
 /// Finished waits. A device that has a place keeps it, so each sum only grows.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct DiskWaits(Vec<DeviceWaits>);
+pub struct DiskWaits(pub Vec<DeviceWaits>);
 
 impl DiskWaits {
     pub fn devices(&self) -> &[DeviceWaits] {

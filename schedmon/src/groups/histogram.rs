@@ -8,15 +8,43 @@ use crate::model::Distribution;
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {
     pub sum: u128,
+    /// It counts only where it lies in the last bucket in use: see [`Self::longest`].
+    pub longest: Nanos,
     first: usize,
     counts: Vec<u64>,
 }
 
 impl Histogram {
+    /// `counts` are the number of some bucket, and the counts from there on.
+    pub fn from_counts(sum: u128, longest: Nanos, counts: Option<(usize, &[u64])>) -> Self {
+        let (first, counts) = counts.unwrap_or_default();
+        Self { sum, longest, first, counts: counts.into() }
+    }
+
+    /// It is true when no earlier length was as long.
     #[inline]
-    pub fn record(&mut self, length: Nanos) {
+    pub fn record(&mut self, length: Nanos) -> bool {
         self.sum += u128::from(length);
         self.add(buckets::index(length), 1);
+        let is_longest = length > self.longest;
+        if is_longest {
+            self.longest = length;
+        }
+        is_longest
+    }
+
+    /// It is exact, or the middle of its bucket where only that is known.
+    pub fn longest(&self) -> Option<Nanos> {
+        let (last, _) = self.buckets().next_back()?;
+        let is_known = self.longest > 0 && buckets::index(self.longest) == last;
+        Some(if is_known { self.longest } else { buckets::middle(last) })
+    }
+
+    /// Tells a difference of two histograms of its longest length, which it may not know.
+    pub fn set_longest(&mut self, length: Nanos) {
+        if self.buckets().next_back().is_some_and(|(last, _)| last == buckets::index(length)) {
+            self.longest = length;
+        }
     }
 
     /// Adds to a bucket, and leaves the sum to the caller.
@@ -50,6 +78,7 @@ impl Histogram {
 
     pub fn merge(&mut self, other: &Self) {
         self.sum += other.sum;
+        self.longest = self.longest.max(other.longest);
         if !other.counts.is_empty() {
             self.widen(other.first, other.first + other.counts.len());
             let mine = &mut self.counts[other.first - self.first..];
@@ -64,6 +93,11 @@ impl Histogram {
             if let Some(mine) = self.counts.get_mut(bucket.wrapping_sub(self.first)) {
                 *mine = mine.saturating_sub(count);
             }
+        }
+        if self.longest <= other.longest {
+            // The longest of all is not in the difference, and only bounds it.
+            let last = self.buckets().next_back().map_or(0, |(last, _)| buckets::middle(last));
+            self.longest = self.longest.min(last);
         }
     }
 
@@ -101,7 +135,7 @@ impl Histogram {
     /// The lengths in nanoseconds, for percentiles.
     pub fn distribution(&self) -> Distribution {
         let buckets = self.buckets().map(|(bucket, count)| (buckets::middle(bucket), count));
-        Distribution::from_buckets(buckets, self.sum, None)
+        Distribution::from_buckets(buckets, self.sum, self.longest().map(|longest| (0, longest)))
     }
 }
 

@@ -133,6 +133,13 @@ impl Labels {
     }
 }
 
+impl From<Vec<(Dimension, String)>> for Labels {
+    fn from(mut labels: Vec<(Dimension, String)>) -> Self {
+        labels.sort_by_key(|&(dimension, _)| dimension);
+        Self(labels)
+    }
+}
+
 /// A JSON object.
 impl serde::Serialize for Labels {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

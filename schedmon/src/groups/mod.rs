@@ -32,6 +32,7 @@ pub use counters::Counters;
 pub use disks::{DISK_CAUSES, DeviceWaits, DiskWaits};
 pub use histogram::Histogram;
 pub use labels::{Dimension, Labels};
+pub use lost::LostSums;
 pub use monitor::Monitor;
 pub use named::Named;
 pub use table::{Group, GroupId};

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use ring::digest;
 use rustc_hash::FxHashMap;
 use schedmon_common::cgroup::CgroupId;
 use schedmon_common::culprit::Cause;
@@ -35,13 +36,25 @@ const SCRAPE_PATIENCE: Nanos = 60_000_000_000;
 /// would make a spike there.
 const FOLD_WITHIN: Nanos = 300_000_000_000;
 
-/// Never reused: a group that is removed and comes back starts from zero with a new id.
+/// A hash of the labels, so that a group keeps its id after it expires and after a restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 pub struct GroupId(pub u64);
 
 impl GroupId {
     /// The group whose labels read `(other)`.
     pub const OTHER: Self = Self(0);
+
+    /// Tasks choose their own names, so the hash is one that they cannot aim. It has 52 bits, which
+    /// every reader of JSON takes exactly.
+    pub fn of(labels: &Labels) -> Self {
+        let mut hash = digest::Context::new(&digest::SHA256);
+        for text in labels.iter().flat_map(|(dimension, value)| [dimension.name(), value]) {
+            hash.update(text.as_bytes());
+            hash.update(b"\0");
+        }
+        let number = |sum, &byte| sum << 8 | u64::from(byte);
+        Self(hash.finish().as_ref()[..8].iter().fold(0, number) >> 12)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -68,7 +81,7 @@ pub struct Group {
     /// The cgroup whose thread made it.
     founder: CgroupId,
     /// When it last had a thread or got time.
-    used_at: Nanos,
+    pub used_at: Nanos,
     /// The peak of its demand, which fades, and its time awake at the last poll.
     demand: f64,
     awake_at_poll: u128,
@@ -97,7 +110,7 @@ pub struct Applicant {
 /// The groups as the last scrape had them.
 pub struct Scraped<'a> {
     pub at: Nanos,
-    pub counters: &'a dyn Fn(GroupId) -> Option<&'a Counters>,
+    pub counters: &'a dyn Fn(&Group) -> Option<&'a Counters>,
 }
 
 /// The order in which groups give way.
@@ -116,7 +129,6 @@ pub struct Table {
     founded: FxHashMap<CgroupId, usize>,
     other: Arc<Labels>,
     pub most: usize,
-    last_id: u64,
     pub evictions: u64,
     /// The time of the groups that are gone, less what went to `(other)`.
     pub removed: u128,
@@ -133,7 +145,6 @@ impl Table {
             founded: FxHashMap::default(),
             other,
             most,
-            last_id: 0,
             evictions: 0,
             removed: 0,
         }
@@ -159,8 +170,10 @@ impl Table {
     }
 
     fn add(&mut self, labels: &Arc<Labels>, cgroup: CgroupId, now: Nanos) -> GroupId {
-        self.last_id += 1;
-        let id = GroupId(self.last_id);
+        let mut id = GroupId::of(labels);
+        while id == GroupId::OTHER || self.groups.contains_key(&id) {
+            id.0 += 1;
+        }
         self.ids.insert(labels.clone(), id);
         *self.founded.entry(cgroup).or_default() += 1;
         self.groups.insert(id, new_group(id, labels, cgroup, (self.polled_at, now)));
@@ -227,7 +240,7 @@ impl Table {
     fn evict(&mut self, id: GroupId, scraped: &Scraped, now: Nanos) {
         let Some(mut group) = self.remove(id) else { return };
         self.evictions += 1;
-        let seen = (scraped.counters)(id);
+        let seen = (scraped.counters)(&group);
         if now - if seen.is_some() { scraped.at } else { group.born_at } <= FOLD_WITHIN {
             seen.inspect(|seen| group.counters.subtract(seen));
             let unseen: u128 = group.counters.time.iter().sum();
@@ -333,7 +346,7 @@ mod tests {
                 waiting.push((name, is_alive, millis));
             }
         }
-        let counters = |id| before.get(&id).filter(|_| is_scraped).map(|group| &group.counters);
+        let counters = |it: &Group| Some(&before.get(&it.id).filter(|_| is_scraped)?.counters);
         let at = if is_scraped { table.polled_at } else { 0 };
         table.evict_for(applicants, &Scraped { at, counters: &counters }, now);
         for (name, is_alive, millis) in waiting {
@@ -341,7 +354,9 @@ mod tests {
         }
         table.end_poll(now, 0);
         let names = table.groups.values().map(|group| group.labels.iter().next().unwrap().1);
-        names.collect::<Vec<_>>().join(" ")
+        let mut names: Vec<_> = names.collect();
+        names.sort_unstable();
+        names.join(" ")
     }
 
     fn millis(table: &Table) -> [u128; 2] {
@@ -369,10 +384,10 @@ mod tests {
     #[test]
     fn an_expired_group_frees_its_place() {
         let mut table = table(1);
-        let first = id(&mut table, "first", 1);
+        assert_eq!(id(&mut table, "first", 1), Some(GroupId::of(&labels("first"))));
         assert_eq!(id(&mut table, "second", 1), None);
         table.end_poll(20, 15);
-        assert!(id(&mut table, "second", 1) > first);
+        assert_eq!(id(&mut table, "second", 1), Some(GroupId::of(&labels("second"))));
     }
 
     #[test]
@@ -405,8 +420,8 @@ mod tests {
         let mut table = table(2);
         let steady = [("idle", true, 0), ("busy", true, 300)];
         let mut beside = |newcomer| poll(&mut table, true, &[&steady[..], &[newcomer]].concat());
-        assert_eq!(beside(("sleeper", true, 1)), "(other) idle busy");
-        assert_eq!(beside(("command", false, 900)), "(other) idle busy");
+        assert_eq!(beside(("sleeper", true, 1)), "(other) busy idle");
+        assert_eq!(beside(("command", false, 900)), "(other) busy idle");
         assert_eq!(beside(("worker", true, 400)), "(other) busy worker");
         let all = [("busy", true, 300), ("worker", true, 400), ("rival", true, 1000)];
         assert_eq!(poll(&mut table, true, &all), "(other) busy worker");

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use schedmon_common::Nanos;
 use schedmon_common::culprit::Cause;
 
+use super::aggregator::Snapshot;
 use super::counters::Counters;
 use super::culprits::Culprits;
 use super::labels::Labels;
 use super::quota::Demands;
 use super::table::Group;
+
+/// A sum of stretches names this many culprits.
+const MOST_CULPRITS: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
@@ -44,6 +48,39 @@ impl Usage {
             growth(Cause::Neighbor, &group.disks.neighbors, earlier.map(|it| &it.disks.neighbors));
         let demands = group.quotas.demands.since(earlier.map(|it| &it.quotas.demands));
         Self { start, end, counters, demands, culprits, disk_culprits: on_disks.collect() }
+    }
+
+    /// What the node did since `earlier`, or else since the daemon attached at `start`.
+    pub fn of_node(snapshot: &Snapshot, earlier: Option<&Snapshot>, start: Nanos) -> Self {
+        let mut counters = snapshot.node.clone();
+        if let Some(earlier) = earlier {
+            counters.subtract(&earlier.node);
+        }
+        Self { start, end: snapshot.at, counters, ..Self::default() }
+    }
+
+    /// Adds a later stretch. It grows by that stretch's length, so that a gap does not count.
+    pub fn merge(&mut self, later: &Self) {
+        let Self { start, end, counters, culprits, disk_culprits, demands } = later;
+        self.end += end.saturating_sub(*start);
+        self.counters.merge(counters);
+        add_culprits(&mut self.culprits, culprits);
+        add_culprits(&mut self.disk_culprits, disk_culprits);
+        self.demands.merge(demands);
+    }
+}
+
+/// The wait for those that lose their place still counts under its cause.
+fn add_culprits(sums: &mut Vec<NamedWait>, more: &[NamedWait]) {
+    for culprit in more {
+        match sums.iter_mut().find(|it| it.cause == culprit.cause && it.labels == culprit.labels) {
+            Some(known) => known.wait += culprit.wait,
+            None => sums.push(culprit.clone()),
+        }
+    }
+    if sums.len() > MOST_CULPRITS {
+        sums.sort_by_key(|culprit| std::cmp::Reverse(culprit.wait));
+        sums.truncate(MOST_CULPRITS);
     }
 }
 

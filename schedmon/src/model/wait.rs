@@ -12,7 +12,7 @@ use serde::{Serialize, Serializer};
 
 use super::{Chain, ChainEnd, Link, Moment, Stacks, Task, Workload, seconds};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Wait {
     pub task: Task,
     /// The name of the task's main thread.
@@ -42,7 +42,7 @@ pub struct Wait {
 }
 
 /// The events that began and ended a wait. Only the tracer keeps them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Timeline {
     pub switch_out: Option<Switch>,
     pub wakeup: Option<Moment>,
@@ -51,7 +51,7 @@ pub struct Timeline {
     pub throttled: Nanos,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Switch {
     pub time: Moment,
     pub cpu: u32,
@@ -59,7 +59,7 @@ pub struct Switch {
     pub other: Task,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Waker {
     #[serde(flatten)]
     pub context: WakerContext,
@@ -69,7 +69,7 @@ pub struct Waker {
 }
 
 /// A handler is known only where the wakeup has a stack.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "context", rename_all = "lowercase")]
 pub enum WakerContext {
     Task(Task),

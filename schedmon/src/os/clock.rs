@@ -10,6 +10,11 @@ pub fn monotonic() -> Nanos {
     read(ClockId::CLOCK_MONOTONIC)
 }
 
+/// The monotonic clock, and the time for which the machine was suspended.
+pub fn since_boot() -> Nanos {
+    read(ClockId::CLOCK_BOOTTIME)
+}
+
 pub fn thread_cpu_time() -> Nanos {
     read(ClockId::CLOCK_THREAD_CPUTIME_ID)
 }

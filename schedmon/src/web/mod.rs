@@ -7,13 +7,13 @@
 mod access;
 mod api;
 mod client;
-mod history;
 mod page;
 mod refusal;
 mod response_budget;
 mod scrape;
 mod serial_queue;
 mod server;
+mod socket;
 
 use std::io::{self, IsTerminal, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
@@ -31,20 +31,23 @@ pub use self::access::{ConfigFile, Token};
 pub use self::client::{Client, DEFAULT_SOCKET};
 use self::refusal::{Refusal, Refusals};
 use self::serial_queue::SerialQueue;
+pub use self::socket::Socket;
 use crate::groups::Monitor;
 use crate::groups::slow::SlowWaits;
+use crate::history::{self, Feed};
 use crate::metrics::Exposition;
 
 pub struct Options {
     pub listener: TcpListener,
     pub config: ConfigFile,
-    /// `None` turns the page and the API off.
+    /// `None` turns the page and the API off, but for the socket.
     pub ui: Option<Ui>,
+    pub socket: Option<Socket>,
+    pub history: history::Options,
 }
 
 pub struct Ui {
     pub token: Token,
-    pub history: bool,
 }
 
 /// Serves until SIGTERM or SIGINT.
@@ -54,21 +57,27 @@ pub fn serve(
     slow: Arc<SlowWaits>,
     mut exposition: Exposition,
 ) -> Result<()> {
-    let Options { listener, config, ui } = options;
+    let Options { listener, config, ui, socket, history } = options;
     crate::os::memory::unmap_large_blocks();
     let config = config.watch()?;
     exposition.contributors.push(Arc::new(Refusals));
+    let can_be_asked = ui.is_some() || socket.is_some() || history.state_dir.is_some();
+    let feed = can_be_asked.then(|| Feed::start(&history, monitor.clone(), slow.clone()));
+    let feed = feed.transpose()?;
+    let contributors = exposition.contributors.clone();
+    let api = feed.clone().map(|feed| api::routes(monitor.clone(), slow, feed, contributors));
+    let unknown = async || Refusal::not_found("there is no such route");
+    let local_routes = Router::new().nest("/api/v1", api.clone().unwrap_or_default());
     let mut routes = Router::new().route("/metrics", scrape::route(monitor.clone(), exposition));
-    if let Some(ui) = &ui {
+    if let Some((ui, api)) = ui.as_ref().zip(api) {
         let gate = middleware::from_fn_with_state(ui.token.clone(), access::require_token);
-        let api = api::routes(monitor.clone(), slow, ui.history)?.route_layer(gate);
-        routes = routes.merge(page::routes()).nest("/api/v1", api);
+        routes = routes.merge(page::routes()).nest("/api/v1", api.route_layer(gate));
     } else {
         let off = async || Refusal::not_found("--web.disable-ui is set; only /metrics is served");
         routes = routes.route("/", get(off));
     }
     let routes = routes
-        .fallback(async || Refusal::not_found("there is no such route"))
+        .fallback(unknown)
         .layer(middleware::from_fn_with_state(config.clone(), access::enforce_config))
         // A layer covers only the routes before it.
         .route("/healthz", get(async || "ok\n"))
@@ -82,6 +91,10 @@ pub fn serve(
     let outcome = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
+        if let Some(socket) = &socket {
+            let listener = tokio::net::UnixListener::from_std(socket.listener.try_clone()?)?;
+            tokio::spawn(server::run_locally(listener, local_routes.fallback(unknown)));
+        }
         announce(listener.local_addr()?, &config, ui.as_ref());
         tokio::select! {
             outcome = server::run(listener, routes, &config) => outcome,
@@ -90,6 +103,8 @@ pub fn serve(
         }
     });
     runtime.shutdown_background();
+    drop(socket);
+    feed.inspect(|feed| feed.finish());
     outcome
 }
 

@@ -18,8 +18,8 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinHandle;
+use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::task::{JoinHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::Error::InvalidCertificate;
 use tower::ServiceExt;
@@ -31,6 +31,8 @@ use crate::os::{clock, descriptors};
 /// Past this, a new connection closes the one whose last request is the oldest. Refusing the new
 /// one instead would let idle clients lock the scrapers out.
 const MAX_CONNECTIONS: usize = 256;
+/// More clients of the Unix socket wait in its backlog.
+const MAX_LOCAL_CONNECTIONS: usize = 32;
 /// Connections leave this many descriptors to polls, scrapes, reloads and the log.
 const SPARE_DESCRIPTORS: usize = 16;
 /// For a handshake, for a request's head, and for a client that has stopped reading.
@@ -90,6 +92,26 @@ pub async fn run(
             asked_at: clock::monotonic().into(),
         });
         open.push((connection.clone(), tokio::spawn(connection.serve(stream))));
+    }
+}
+
+/// Serves the Unix socket, where whoever could connect may ask.
+pub async fn run_locally(listener: UnixListener, routes: Router) {
+    let config = ConfigFile::default();
+    let connection =
+        Arc::new(Connection { routes, policy: config.policy(), config, asked_at: 0.into() });
+    let mut open = JoinSet::new();
+    loop {
+        while open.try_join_next().is_some() {}
+        if open.len() == MAX_LOCAL_CONNECTIONS {
+            open.join_next().await;
+        }
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let connection = connection.clone();
+        open.spawn(async move { connection.speak_http(stream, Peer::default()).await });
     }
 }
 

@@ -14,6 +14,7 @@ use schedmon_common::{GroupHash, Nanos, ThreadId};
 use super::holders::Holders;
 use super::queues::{CpuSums, Queues};
 use super::sums::{GroupSums, Sums};
+use super::worst::WorstWaits;
 use crate::groups::quota::Meter;
 
 /// More than the ring of slow waits holds.
@@ -42,11 +43,12 @@ pub struct Folder {
     pub meter: Meter,
     /// By the thread and the end of its wait.
     pub slow: LruCache<(ThreadId, Nanos), SlowDetails, FxBuildHasher>,
+    pub worst: WorstWaits,
     holders: Vec<Holders>,
     queues: Queues,
     migrations: FxHashMap<ThreadId, Vec<Migration>>,
-    /// The records of slow and migrated waits, each with its CPU.
-    deferred: Vec<(usize, Record)>,
+    /// The records of slow, migrated and worst waits, each with its CPU and whether it is a worst.
+    deferred: Vec<(usize, Record, bool)>,
 }
 
 /// The group that a CPU's last record switched to, and its place in the sums. It is nearly always
@@ -79,6 +81,7 @@ impl Folder {
             slow: LruCache::with_hasher(MOST_SLOW, FxBuildHasher),
             holders: std::iter::repeat_with(Holders::default).take(cpus).collect(),
             queues: Queues::new(cpus),
+            worst: WorstWaits::default(),
             migrations: FxHashMap::default(),
             deferred: Vec::new(),
         }
@@ -105,9 +108,9 @@ impl Folder {
         }
         let place = cursor.place_of(record.incoming_group(), &mut self.sums, &self.meter);
         let sums = self.sums.at(place);
-        sums.record(record.sleep());
-        sums.record(record.throttled());
-        sums.record(record.wait());
+        let is_worst = sums.record(record.sleep())
+            | sums.record(record.throttled())
+            | sums.record(record.wait());
         if let Some(chain) = sums.chain
             && record.delay() >= SHORTEST_METERED_WAIT
         {
@@ -120,8 +123,8 @@ impl Folder {
                 throttled,
             );
         }
-        if record.has(Flag::Migrated) || record.has(Flag::Slow) {
-            self.deferred.push((cursor.cpu, *record));
+        if is_worst || record.has(Flag::Migrated) || record.has(Flag::Slow) {
+            self.deferred.push((cursor.cpu, *record, is_worst));
         } else if let Some(span) = runqueue_wait(record) {
             self.queues.add(cursor.cpu, span, sums.group, &mut sums.samples);
             holders.share(span, false, |holder, wait| sums.blame(holder, wait));
@@ -154,9 +157,13 @@ impl Folder {
     /// For when every log has been read up to one instant.
     pub fn finish_pass(&mut self) {
         let mut deferred = std::mem::take(&mut self.deferred);
-        deferred.sort_unstable_by_key(|(_, record)| record.time());
-        for (cpu, record) in deferred.drain(..) {
-            self.blame_across_cpus(cpu, &record);
+        deferred.sort_unstable_by_key(|(_, record, _)| record.time());
+        for (_, record, _) in deferred.iter().filter(|&&(.., is_worst)| is_worst) {
+            self.worst.offer(record);
+        }
+        for (cpu, record, was_worst) in deferred.drain(..) {
+            let is_worst = was_worst && self.worst.find(&record).is_some();
+            self.blame_across_cpus(cpu, &record, is_worst);
         }
         self.deferred = deferred;
         let holder_at = |cpu: usize, instant| self.holders[cpu].at(instant);
@@ -170,15 +177,15 @@ impl Folder {
         self.queues.poll(now, online, |cpu, instant| self.holders[cpu].at(instant))
     }
 
-    fn blame_across_cpus(&mut self, cpu: usize, record: &Record) {
+    fn blame_across_cpus(&mut self, cpu: usize, record: &Record, is_worst: bool) {
         let migrations = self.take_migrations(record);
         let Some((mut from, end)) = runqueue_wait(record) else { return };
-        let (place, is_slow) =
-            (self.sums.place_of(record.incoming_group(), &self.meter), record.has(Flag::Slow));
+        let place = self.sums.place_of(record.incoming_group(), &self.meter);
+        let is_kept = is_worst || record.has(Flag::Slow);
         let (sums, mut holders) = (self.sums.at(place), FxHashMap::default());
         let mut blame = |sums: &mut GroupSums, holder, wait| {
             sums.blame(holder, wait);
-            if is_slow {
+            if is_kept {
                 *holders.entry(holder).or_default() += wait;
             }
         };
@@ -191,14 +198,16 @@ impl Folder {
                 if to > from {
                     self.queues.add(cpu, (from, to), sums.group, &mut sums.samples);
                     self.holders[cpu]
-                        .share((from, to), is_slow, |holder, wait| blame(sums, holder, wait));
+                        .share((from, to), is_kept, |holder, wait| blame(sums, holder, wait));
                     from = to;
                 }
             }
         }
-        if is_slow {
-            let details = SlowDetails { cpu: cpu as u32, holders, wakeup: record.wakeup() };
+        let details = SlowDetails { cpu: cpu as u32, holders, wakeup: record.wakeup() };
+        if record.has(Flag::Slow) {
             self.slow.put((record.incoming(), end), details);
+        } else if is_worst && let Some(worst) = self.worst.find(record) {
+            worst.details = Some(details);
         }
     }
 

@@ -7,6 +7,7 @@ mod fold;
 mod holders;
 mod queues;
 mod sums;
+mod worst;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
@@ -20,6 +21,7 @@ use self::fold::{Cursor, Folder};
 pub use self::queues::{CpuSums, WaitSamples};
 use self::sums::Sums;
 pub use self::sums::{GroupSums, Holder};
+pub use self::worst::WorstWait;
 use crate::groups::quota::{Demand, Plan};
 use crate::os::clock;
 use crate::probe::CpuLog;
@@ -67,6 +69,7 @@ impl LogReader {
     pub fn collect(&self, live_hashes: usize) -> Vec<GroupSums> {
         let mut reader = lock(&self.0);
         reader.read();
+        reader.folder.worst.end_poll();
         let next = Sums::new(2 * live_hashes + SPARE_HASHES);
         std::mem::replace(&mut reader.folder.sums, next).into_groups()
     }
@@ -82,6 +85,11 @@ impl LogReader {
         let demands = folder.meter.follow(plan, now, had_gaps);
         folder.sums.find_chains(&folder.meter);
         demands
+    }
+
+    /// Each hash's longest waits, for each poll since the last call.
+    pub fn take_worst(&self) -> Vec<WorstWait> {
+        lock(&self.0).folder.worst.take()
     }
 
     pub fn needs_collecting(&self) -> bool {

@@ -37,13 +37,11 @@ impl GroupSums {
         Self { group, chain: None, counters, holders: Vec::new(), samples }
     }
 
+    /// It is true for the longest interval in its state so far.
     #[inline]
-    pub fn record(&mut self, interval: Option<(State, Nanos)>) {
-        if let Some((state, length)) = interval
-            && let Some(histogram) = self.counters.histograms.get_mut(state as usize)
-        {
-            histogram.record(length);
-        }
+    pub fn record(&mut self, interval: Option<(State, Nanos)>) -> bool {
+        let Some((state, length)) = interval else { return false };
+        self.counters.histograms.get_mut(state as usize).is_some_and(|it| it.record(length))
     }
 
     #[inline]

@@ -12,7 +12,7 @@ const MOST_LIMITS: usize = 16;
 
 /// Counts by a number of CPUs, in ascending order of that.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tally(Vec<(Millicpus, u32)>);
+pub struct Tally(pub Vec<(Millicpus, u32)>);
 
 impl Tally {
     /// Counts wrap, so the difference of two tallies stays right however old the daemon is.
@@ -88,11 +88,6 @@ impl Demand {
             caught_up: self.caught_up.saturating_sub(earlier.caught_up),
             throttled: self.throttled.since(&earlier.throttled),
         }
-    }
-
-    /// What it takes on the heap.
-    pub fn bytes(&self) -> usize {
-        size_of_val(&*self.needed.0) + size_of_val(&*self.throttled.0)
     }
 }
 

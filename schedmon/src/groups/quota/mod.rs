@@ -52,7 +52,7 @@ impl Limit {
 
 /// The demand on each of a group's quotas.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Demands(Vec<(CgroupId, Demand)>);
+pub struct Demands(pub Vec<(CgroupId, Demand)>);
 
 impl Demands {
     pub fn of(&self, cgroup: CgroupId) -> Option<&Demand> {
@@ -80,12 +80,6 @@ impl Demands {
             }
         }
         growth
-    }
-
-    /// What they take on the heap, with the allocator's share.
-    pub fn bytes(&self) -> usize {
-        let each = size_of::<(CgroupId, Demand)>() + 48;
-        self.0.iter().map(|(_, demand)| each + demand.bytes()).sum()
     }
 }
 

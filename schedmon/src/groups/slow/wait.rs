@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytemuck::Zeroable;
 use schedmon_common::waits::slow::SlowWait;
 use schedmon_common::wakeup::{WakeKind, Wakeup};
 use schedmon_common::{GroupHash, Nanos, Reason, State};
 
 use crate::groups::GroupId;
 use crate::groups::aggregator::Aggregator;
-use crate::groups::log::SlowDetails;
+use crate::groups::log::{SlowDetails, WorstWait};
 use crate::model::{Culprit, Moment, Stacks, Task, Wait, Waker, WakerContext, Workload, task_name};
 use crate::probe::waits::KernelFrames;
 
@@ -21,6 +22,16 @@ pub(super) struct RawWait {
 }
 
 impl RawWait {
+    /// A wait that only the log has, so it has no stack. `None` when its thread is not known, or has
+    /// left the group since.
+    pub fn of_worst(worst: WorstWait, aggregator: &Aggregator) -> Option<Self> {
+        let WorstWait { thread, group, state, reason, start, length, details } = worst;
+        let identity = *aggregator.identity(thread).filter(|identity| identity.group == group)?;
+        let (state, reason) = (state as u16, reason as u16);
+        let record = SlowWait { identity, start, length, state, reason, ..SlowWait::zeroed() };
+        Some(Self { record, details })
+    }
+
     pub fn state(&self) -> State {
         State::from_index(self.record.state as u8)
     }

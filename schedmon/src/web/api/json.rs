@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use schedmon_common::waits::slow::NEVER;
 use schedmon_common::{PerState, Reason, State, buckets};
 use serde::{Serialize, Serializer};
 
+use crate::groups::slow::Thresholds;
 use crate::groups::{Counters, Histogram};
 pub use crate::model::seconds;
 
@@ -32,6 +34,10 @@ pub fn reasons(counters: &Counters) -> Reasons {
         .into()
 }
 
+pub fn thresholds(thresholds: &Thresholds) -> ByState<Option<f64>> {
+    ByState(thresholds.map(|length| (length != NEVER).then(|| seconds(length))))
+}
+
 /// The buckets that the API lists: a factor of √2 apart, from 0.95 µs to 64 s. That is as fine as a
 /// chart can show. Its percentiles come from finer ones.
 pub fn bucket_ends() -> impl Iterator<Item = usize> {
@@ -45,6 +51,7 @@ pub struct Intervals {
     total: f64,
     p50: Option<f64>,
     pub p99: Option<f64>,
+    longest: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     buckets: Option<Vec<u64>>,
 }
@@ -58,6 +65,7 @@ impl Intervals {
             total: seconds(histogram.sum),
             p50: percentile(50),
             p99: percentile(99),
+            longest: histogram.longest().map(seconds),
             buckets: with_buckets
                 .then(|| histogram.coarser(bucket_ends()).map(|(_, count)| count).collect()),
         }

@@ -6,12 +6,12 @@ mod groups;
 mod json;
 mod query;
 mod search;
+mod status;
 mod steps;
 mod tasks;
 mod waits;
 
-use std::ops::Range;
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -20,21 +20,19 @@ use axum::extract::State;
 use axum::http::Uri;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::routing::{MethodRouter, get};
-use nix::unistd::{SysconfVar, gethostname, sysconf};
-use schedmon_common::{Nanos, buckets};
+use schedmon_common::Nanos;
 use serde::Serialize;
 
-use self::json::seconds;
 use self::query::Query;
-use super::history::{self, History, Step, Tracks};
 use super::refusal::Refusal;
 use super::response_budget::ResponseBudget;
 use super::serial_queue::SerialQueue;
-use crate::explain::{Subject, Window};
+use crate::explain::Window;
 use crate::groups::slow::SlowWaits;
-use crate::groups::{Group, Monitor, Snapshot, Usage};
-use crate::model::Moment;
-use crate::text::printable;
+use crate::groups::{Monitor, Snapshot};
+use crate::history::{Coverage, Feed, History, Past, Span};
+use crate::metrics::Contributor;
+use crate::os::clock;
 
 const RESPONSE_BYTES: usize = 4 << 20;
 /// An answer may be as old as this many times the cost of a poll, within these bounds. However
@@ -45,29 +43,39 @@ const MAX_AGE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_se
 struct Api {
     monitor: Arc<Monitor>,
     slow: Arc<SlowWaits>,
-    history: Option<Arc<History>>,
+    feed: Arc<Feed>,
+    contributors: Vec<Arc<dyn Contributor>>,
+    /// When the first poll began, and a moment by which it had adopted every thread.
     started: Nanos,
+    attached: Nanos,
     queue: SerialQueue,
     budget: ResponseBudget,
 }
 
-pub fn routes(monitor: Arc<Monitor>, slow: Arc<SlowWaits>, with_history: bool) -> Result<Router> {
+pub fn routes(
+    monitor: Arc<Monitor>,
+    slow: Arc<SlowWaits>,
+    feed: Arc<Feed>,
+    contributors: Vec<Arc<dyn Contributor>>,
+) -> Router {
     let api = Api {
         started: monitor.latest().at,
-        history: with_history.then(|| History::start(monitor.clone())).transpose()?,
+        attached: clock::monotonic(),
+        feed,
+        contributors,
         monitor,
         slow,
         queue: SerialQueue::default(),
         budget: ResponseBudget::new(RESPONSE_BYTES),
     };
-    Ok(Router::new()
-        .route("/status", route(status))
+    Router::new()
+        .route("/status", route(status::answer))
         .route("/findings", route(findings::answer))
         .route("/groups", route(groups::answer))
         .route("/tasks", route(tasks::answer))
         .route("/waits", route(waits::answer))
         .route("/history", route(steps::answer))
-        .with_state(Arc::new(api)))
+        .with_state(Arc::new(api))
 }
 
 fn route<T: Serialize + 'static>(
@@ -100,62 +108,21 @@ impl Api {
         self.monitor.snapshot(self.max_age())
     }
 
-    /// What every group did in the last `length`, or since it appeared, and the time that covers.
-    fn window(&self, length: Option<Nanos>) -> Result<(Range<Nanos>, Window), Refusal> {
-        let window = |snapshot: &Snapshot, usage: &dyn Fn(&Group) -> Usage| Window {
-            subjects: snapshot.groups.iter().map(|it| Subject::new(it, usage(it))).collect(),
-            max_groups: snapshot.max_groups,
-            lost_to: snapshot.lost_to.clone(),
-        };
-        let Some(length) = length else {
-            let snapshot = self.snapshot()?;
-            let usage = |it: &Group| Usage::of(it, None, it.born_at.max(self.started), snapshot.at);
-            return Ok((self.started..snapshot.at, window(&snapshot, &usage)));
-        };
-        let tracks = self.tracks()?;
-        let usage = |group: &Group| {
-            Step::sum(tracks.groups.get(&group.id).map_or(&[], |track| track.last(length)))
-        };
-        let end = tracks.latest.at;
-        let start = tracks.node.last(length).first().map_or(end, |step| step.start);
-        Ok((start..end, window(&tracks.latest, &usage)))
+    /// What every group did in `span`, or else since it appeared.
+    fn past(&self, span: Option<Span>) -> Result<Past, Refusal> {
+        if let Some(span) = span {
+            return Ok(self.history()?.past(span)?);
+        }
+        let window = Window::since(self.started, &*self.snapshot()?);
+        let (from, to, seconds) = (window.period.start, window.period.end, window.seconds());
+        Ok(Past { coverage: Coverage { from, to, seconds, ..Coverage::default() }, window })
     }
 
-    fn tracks(&self) -> Result<MutexGuard<'_, Tracks>, Refusal> {
-        let off = || Refusal::not_found("there is no history, as --web.disable-history is set");
-        Ok(self.history.as_ref().ok_or_else(off)?.up_to(self.snapshot()?))
+    /// The history, up to a fresh poll.
+    fn history(&self) -> Result<&History, Refusal> {
+        if !self.feed.keeps_sums {
+            return Err(Refusal::not_found("there is no history, as --web.disable-history is set"));
+        }
+        Ok(self.feed.up_to(self.snapshot()?))
     }
-}
-
-#[derive(Serialize)]
-struct Status {
-    version: &'static str,
-    hostname: String,
-    cpus: Option<i64>,
-    started: Moment,
-    history: Option<HistoryStatus>,
-    /// The upper bound of each bucket but the last, which has none.
-    bucket_bounds: Vec<f64>,
-}
-
-#[derive(Serialize)]
-struct HistoryStatus {
-    seconds: f64,
-    bytes: usize,
-}
-
-fn status(api: &Api, query: Query) -> Result<Status, Refusal> {
-    query.finish()?;
-    let history = api.history.as_ref().map(|history| HistoryStatus {
-        seconds: seconds(history::SPAN),
-        bytes: history.up_to(api.monitor.latest()).bytes(),
-    });
-    Ok(Status {
-        version: env!("CARGO_PKG_VERSION"),
-        hostname: printable(gethostname().unwrap_or_default().as_encoded_bytes()).into(),
-        cpus: sysconf(SysconfVar::_NPROCESSORS_ONLN).unwrap_or_default(),
-        started: Moment::at(api.started),
-        history,
-        bucket_bounds: json::bucket_ends().map(buckets::bound).collect(),
-    })
 }

@@ -3,24 +3,27 @@
 use std::cmp::Ordering;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use axum::http::Uri;
 use clap::ValueEnum;
+use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 use schedmon_common::{Nanos, Pid, State, Tid};
-use serde::Serialize;
+use serde::de::value::{self, StrDeserializer};
+use serde::{Deserialize, Serialize};
 
 use crate::model::Moment;
 
 use super::Api;
 use super::search::Search;
+use crate::explain::Kind;
 use crate::groups::{Dimension, GroupId, Labels};
-use crate::web::history::SPAN;
+use crate::history::Span;
 use crate::web::refusal::Refusal;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
+const DEFAULT_POINTS: usize = 500;
 
 /// A route takes the parameters that it knows, and [`Query::finish`] refuses the rest.
 pub struct Query {
@@ -81,11 +84,33 @@ impl Query {
         })
     }
 
-    pub fn groups(&mut self, api: &Api) -> Result<GroupFilter, Refusal> {
+    pub fn flag(&mut self, name: &'static str) -> Result<Option<bool>, Refusal> {
+        self.choice(name, &[("true", true), ("false", false)])
+    }
+
+    /// A kind of finding.
+    pub fn finding(&mut self) -> Result<Option<Kind>, Refusal> {
+        let Some(text) = self.text("finding")? else { return Ok(None) };
+        let kind = Kind::deserialize(StrDeserializer::<value::Error>::new(text.trim()));
+        kind.map(Some).map_err(|error| Refusal::bad_request(format!("`finding` is an {error}")))
+    }
+
+    /// How many steps a series may have.
+    pub fn points(&mut self) -> Result<usize, Refusal> {
+        Ok(self.within("points", 1..=MAX_LIMIT)?.unwrap_or(DEFAULT_POINTS))
+    }
+
+    /// The labels' exact values, but for those whose names mean something else on this route.
+    pub fn labels(&mut self, except: &[&str]) -> Result<LabelFilter, Refusal> {
         let mut labels = Vec::new();
-        for &dimension in Dimension::value_variants() {
-            labels.extend(self.text(dimension.name())?.map(|value| (dimension, value)));
+        for &by in Dimension::value_variants().iter().filter(|by| !except.contains(&by.name())) {
+            labels.extend(self.text(by.name())?.map(|value| (by, value)));
         }
+        Ok(LabelFilter(labels))
+    }
+
+    pub fn groups(&mut self, api: &Api) -> Result<GroupFilter, Refusal> {
+        let labels = self.labels(&[])?;
         let (id, search) = (self.number("group")?.map(GroupId), self.search()?);
         Ok(GroupFilter { labels, id, found_by_thread: search.groups_of_threads(api)?, search })
     }
@@ -100,10 +125,34 @@ impl Query {
         })
     }
 
-    pub fn window(&mut self) -> Result<Option<Nanos>, Refusal> {
-        self.parsed("window", "a duration such as 30s or 5m, of 15m at most", |text| {
-            let window = crate::duration::parse(text).ok()?;
-            (window <= Duration::from_nanos(SPAN)).then_some(window.as_nanos() as Nanos)
+    /// `from` and `to`, or else `window`.
+    pub fn span(&mut self) -> Result<Option<Span>, Refusal> {
+        let window = self.parsed("window", "a duration such as 30s or 5m", |text| {
+            Some(Span::Last(crate::duration::parse(text).ok()?.as_nanos() as Nanos))
+        })?;
+        Ok(self.between("from", "to")?.or(window))
+    }
+
+    /// Without its start a span begins with the history, and without its end it ends now.
+    pub fn between(
+        &mut self,
+        start: &'static str,
+        end: &'static str,
+    ) -> Result<Option<Span>, Refusal> {
+        let (from, to) = (self.time(start)?, self.time(end)?);
+        if from.zip(to).is_some_and(|(from, to)| from >= to) {
+            return Err(Refusal::bad_request(format!("`{start}` must be before `{end}`")));
+        }
+        let from_or_first = from.unwrap_or(Timestamp::UNIX_EPOCH);
+        let to_or_now = to.unwrap_or_else(|| Timestamp::now().max(from_or_first));
+        Ok(from.or(to).map(|_| Span::Between(from_or_first, to_or_now)))
+    }
+
+    fn time(&mut self, name: &'static str) -> Result<Option<Timestamp>, Refusal> {
+        self.parsed(name, "a time in RFC 3339, such as 2026-12-26T03:12:00Z", |text| {
+            // The plus of an offset reads as a space, unless the client has escaped it.
+            let with_plus = || text.rsplit_once(' ').map(|(time, zone)| format!("{time}+{zone}"));
+            text.parse().ok().or_else(|| with_plus()?.parse().ok())
         })
     }
 
@@ -132,8 +181,16 @@ impl Query {
     }
 }
 
+pub struct LabelFilter(Vec<(Dimension, String)>);
+
+impl LabelFilter {
+    pub fn admits(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|(by, value)| labels.get(*by) == value)
+    }
+}
+
 pub struct GroupFilter {
-    labels: Vec<(Dimension, String)>,
+    labels: LabelFilter,
     id: Option<GroupId>,
     search: Search,
     found_by_thread: FxHashSet<GroupId>,
@@ -141,9 +198,8 @@ pub struct GroupFilter {
 
 impl GroupFilter {
     pub fn admits(&self, id: GroupId, labels: &Labels) -> bool {
-        let label = |wanted| labels.iter().find(|&(dimension, _)| dimension == wanted);
         self.id.is_none_or(|wanted| wanted == id)
-            && self.labels.iter().all(|(key, value)| label(*key).map_or("", |it| it.1) == value)
+            && self.labels.admits(labels)
             && (self.found_by_thread.contains(&id) || self.search.finds_labels(labels))
     }
 }
@@ -157,6 +213,10 @@ pub struct TaskFilter {
 }
 
 impl TaskFilter {
+    pub fn admits_group(&self, group: GroupId) -> bool {
+        self.group.is_none_or(|wanted| wanted == group)
+    }
+
     pub fn admits(&self, group: Option<GroupId>, pid: Pid, tid: Tid, state: State) -> bool {
         (self.group.is_none() || self.group == group)
             && self.pid.is_none_or(|wanted| wanted == pid)

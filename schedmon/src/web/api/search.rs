@@ -34,8 +34,8 @@ impl Search {
         self.finds(names.into_iter().chain(labels_of(thread.group, snapshot)))
     }
 
-    pub fn finds_wait(&self, wait: &Wait, snapshot: &Snapshot) -> bool {
-        self.finds(wait.names().chain(labels_of(wait.group.map(GroupId), snapshot)))
+    pub fn finds_wait(&self, wait: &Wait, labels: &Labels) -> bool {
+        self.finds(wait.names().chain(values(labels)))
     }
 
     /// The groups of the live threads that it finds. With no words it looks at none.

@@ -33,6 +33,8 @@ pub struct Task {
     reason: Option<&'static str>,
     /// How long it has been in `state`.
     open: f64,
+    /// It was in that state before the daemon began, so for longer than `open`.
+    lower_bound: bool,
     states: ByState<Ledger>,
 }
 
@@ -45,6 +47,8 @@ struct Ledger {
     longest: f64,
     /// When the longest began. For an open interval it is early by up to the length of a poll.
     when: Option<Moment>,
+    /// The longest began before the daemon did, so it was longer.
+    lower_bound: bool,
 }
 
 pub fn answer(api: &Api, mut query: Query) -> Result<Page<Task>, Refusal> {
@@ -72,9 +76,14 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Page<Task>, Refusal> {
     })?;
     // Only now is the time of the poll known, and with it the start of the open interval.
     Ok(pager.page(snapshot.at, |(mut task, state, open)| {
-        let ledger = &mut task.states.0[state as usize];
+        let (ledger, began) =
+            (&mut task.states.0[state as usize], snapshot.at.saturating_sub(open));
         if seconds(open) >= ledger.longest {
-            ledger.when = Some(Moment::at(snapshot.at.saturating_sub(open)));
+            ledger.when = Some(Moment::at(began));
+        }
+        task.lower_bound = began <= api.attached;
+        for ledger in &mut task.states.0 {
+            ledger.lower_bound = ledger.when.is_some_and(|when| when.monotonic <= api.attached);
         }
         task
     }))
@@ -89,6 +98,7 @@ fn describe(thread: &Thread, name: String, process: String) -> Task {
             count: finished.count,
             longest: seconds(finished.longest.max(open)),
             when: (finished.longest > 0).then(|| Moment::at(finished.longest_start)),
+            lower_bound: false,
         }
     };
     Task {
@@ -100,6 +110,7 @@ fn describe(thread: &Thread, name: String, process: String) -> Task {
         state: thread.state.name(),
         reason: thread.state.has_reasons().then(|| thread.reason.name()),
         open: seconds(thread.open),
+        lower_bound: false,
         states: ByState::new(ledger),
     }
 }

@@ -1,29 +1,72 @@
-//! `/api/v1/waits`: the recent slow waits, as their log has them.
+//! `/api/v1/waits`: the waits that history has kept.
 
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use super::Api;
-use super::json::seconds;
+use super::json::{self, ByState};
 use super::query::{Key, Page, Query};
-use crate::groups::GroupId;
+use crate::groups::Labels;
+use crate::groups::slow::is_slow;
+use crate::history::{Coverage, Detail, Span};
 use crate::model::Wait;
-use crate::os::clock;
 use crate::web::refusal::Refusal;
 
-pub fn answer(api: &Api, mut query: Query) -> Result<Page<Arc<Wait>>, Refusal> {
-    let (tasks, window) = (query.tasks()?, query.window()?);
+#[derive(Serialize)]
+pub struct Waits {
+    #[serde(flatten)]
+    page: Page<Item>,
+    #[serde(flatten)]
+    coverage: Coverage,
+    /// The slow waits that these groups had besides, in any state.
+    dropped: u64,
+    /// Where one is `null`, no wait in that state counts as slow.
+    thresholds: ByState<Option<f64>>,
+}
+
+#[derive(Serialize)]
+struct Item {
+    /// It stays the same while an open wait grows.
+    id: String,
+    #[serde(flatten)]
+    wait: Arc<Wait>,
+    labels: Arc<Labels>,
+}
+
+pub fn answer(api: &Api, mut query: Query) -> Result<Waits, Refusal> {
+    let (tasks, labels, span) = (query.tasks()?, query.labels(&["pid", "tid"])?, query.span()?);
     let by_duration = query.choice("sort", &[("time", false), ("duration", true)])?;
+    let with_short = query.flag("short")?.unwrap_or(matches!(span, Some(Span::Between(..))));
     let mut pager = query.finish_paged(false)?;
-    let (now, snapshot) = (clock::monotonic(), api.monitor.latest());
-    for (id, wait) in (0..).zip(api.slow.recent()) {
-        let (task, end) = (&wait.task, wait.end().monotonic);
-        if tasks.admits(wait.group.map(GroupId), task.pid.unwrap_or(0), task.tid, wait.state)
-            && tasks.search.finds_wait(&wait, &snapshot)
-            && window.is_none_or(|window| end + window >= now)
-        {
-            let key = if by_duration == Some(true) { wait.length } else { end };
-            pager.offer(Key::Number(seconds(key)), id, wait);
+    let snapshot = api.snapshot()?;
+    let wanted = |id, own: &Labels| tasks.admits_group(id) && labels.admits(own);
+    let history = api.feed.up_to(snapshot.clone());
+    let kept = history.waits(span.unwrap_or(Span::ALL), Detail::All, &wanted)?;
+    let mut dropped = 0;
+    for group in &kept.groups {
+        let mut is_found = tasks.search.finds_labels(&group.labels);
+        for wait in &group.waits {
+            let task = &wait.task;
+            if !tasks.search.finds_wait(wait, &group.labels) {
+                continue;
+            }
+            is_found = true;
+            if tasks.admits(Some(group.id), task.pid.unwrap_or(0), task.tid, wait.state)
+                && (with_short || is_slow(wait, &api.slow.thresholds))
+            {
+                let end = wait.end().wall().unwrap_or_default().as_microsecond() as f64;
+                let key = if by_duration == Some(true) { wait.length as f64 } else { end };
+                pager.offer(Key::Number(key), wait.start.monotonic, (wait, &group.labels));
+            }
         }
+        dropped += if is_found { group.dropped } else { 0 };
     }
-    Ok(pager.page(now, |wait| wait))
+    let page = pager.page(snapshot.at, |(wait, labels)| Item {
+        id: format!("{}-{}-{}", wait.task.tid, wait.state.name(), wait.start.monotonic >> 16),
+        wait: wait.clone(),
+        labels: labels.clone(),
+    });
+    let thresholds = json::thresholds(&api.slow.thresholds);
+    Ok(Waits { page, coverage: kept.coverage, dropped, thresholds })
 }
