@@ -11,6 +11,7 @@ mod select;
 mod serve;
 mod socket;
 mod source;
+mod status;
 mod stuck;
 mod task_state;
 mod timehist;
@@ -47,6 +48,8 @@ struct Cli {
 enum Command {
     /// Run the daemon: serve /metrics, the page and the API
     Serve(Box<serve::Args>),
+    /// Tell the running daemon's health, losses and cost, and how far back it remembers
+    Status(status::Args),
     /// Tell whether this machine can run schedmon, and what to change if not
     Check(check::Args),
     /// Show where tasks wait, for how long, and who wakes them
@@ -89,6 +92,7 @@ pub fn main() -> ExitCode {
     }
     let outcome = match command {
         Command::Serve(args) => serve::run(args.config.as_deref()),
+        Command::Status(args) => status::run(&args),
         Command::Check(args) => check::run(args),
         Command::TaskState(args) => task_state::run(args),
         Command::Stuck(args) => stuck::run(args),

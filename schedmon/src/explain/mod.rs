@@ -10,6 +10,7 @@
 //! A new kind of trouble is one more file with a detector, and a variant of `Kind`.
 
 mod blame;
+pub mod changes;
 mod cpu;
 mod culprits;
 mod disk;
@@ -24,7 +25,7 @@ mod tests;
 mod throttling;
 mod uninterruptible;
 mod window;
-mod words;
+pub mod words;
 
 pub use self::culprits::{Culprit, culprits, disk_culprits};
 pub use self::finding::{Finding, Kind};

@@ -48,7 +48,7 @@ impl Subject {
     }
 
     /// Adds waits of 3 ms for another group, or for its own threads.
-    fn behind(mut self, name: &str, seconds: f64) -> Self {
+    pub(super) fn behind(mut self, name: &str, seconds: f64) -> Self {
         let (labels, wait) = (labels(name), u128::from(nanos(seconds)));
         let cause = if labels == self.labels { Cause::Own } else { Cause::Neighbor };
         self.usage.counters.causes[cause as usize] += wait;
@@ -59,7 +59,7 @@ impl Subject {
     }
 
     /// Puts all its run-queue waits so far under one circumstance.
-    fn when(mut self, circumstance: Circumstance) -> Self {
+    pub(super) fn when(mut self, circumstance: Circumstance) -> Self {
         let wait = nanos(self.time(&[Woken, Preempted]));
         self.usage.counters.circumstances[circumstance as usize] = wait.into();
         self

@@ -30,10 +30,20 @@ pub enum Span {
     Last(Nanos),
     /// It is widened to whole steps.
     Between(Timestamp, Timestamp),
+    /// In the steps that lie mostly inside, so that two spans that meet share none.
+    Near(Timestamp, Timestamp),
 }
 
 impl Span {
     pub const ALL: Self = Self::Last(Nanos::MAX >> 2);
+    pub const RECENT: Self = Self::Last(15 * 60 * 1_000_000_000);
+
+    pub fn nearest(self) -> Self {
+        match self {
+            Self::Between(from, to) => Self::Near(from, to),
+            other => other,
+        }
+    }
 }
 
 /// How many of the kept waits are wanted.
@@ -194,6 +204,7 @@ impl History {
         let (time, waits_until, edges) = match span {
             Span::Last(length) => (now - (length as i64).max(1)..now, i64::MAX, Edges::Nearest),
             Span::Between(from, to) => (nanos(from)..nanos(to), nanos(to), Edges::Widen),
+            Span::Near(from, to) => (nanos(from)..nanos(to), nanos(to), Edges::Nearest),
         };
         let mut listing = lock(&self.memory).index.list(&time, Location::Memory);
         drop(recorder);

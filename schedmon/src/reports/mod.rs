@@ -4,6 +4,7 @@ pub mod analyze;
 mod interval;
 pub mod pair;
 pub mod recording;
+pub mod status;
 pub mod stuck;
 pub mod task_state;
 pub mod timehist;

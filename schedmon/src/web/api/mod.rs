@@ -1,5 +1,6 @@
 //! `/api/v1`: the daemon's numbers as JSON. The page uses nothing else.
 
+mod changes;
 mod disks;
 mod findings;
 mod groups;
@@ -71,6 +72,7 @@ pub fn routes(
     Router::new()
         .route("/status", route(status::answer))
         .route("/findings", route(findings::answer))
+        .route("/changes", route(changes::answer))
         .route("/groups", route(groups::answer))
         .route("/tasks", route(tasks::answer))
         .route("/waits", route(waits::answer))

@@ -11,8 +11,6 @@ use crate::history::{Coverage, Span};
 use crate::model::Moment;
 use crate::web::refusal::Refusal;
 
-const DEFAULT_SPAN: Span = Span::Last(15 * 60 * 1_000_000_000);
-
 #[derive(Serialize)]
 pub struct Steps {
     #[serde(flatten)]
@@ -35,7 +33,7 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Steps, Refusal> {
     let (group, span) = (query.number("group")?.map(GroupId), query.span()?);
     let points = query.points()?;
     let mut pager = query.finish_paged(false)?;
-    let (coverage, windows) = api.history()?.series(span.unwrap_or(DEFAULT_SPAN), group, points)?;
+    let (coverage, windows) = api.history()?.series(span.unwrap_or(Span::RECENT), group, points)?;
     let latest = api.monitor.latest();
     let has_group = |window: &Window| group.is_none() || !window.subjects.is_empty();
     let first = windows.iter().position(has_group);
