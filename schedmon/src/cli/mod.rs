@@ -18,6 +18,7 @@ mod timehist;
 mod top;
 mod trace;
 mod web;
+mod why;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -50,6 +51,8 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Tell the running daemon's health, losses and cost, and how far back it remembers
     Status(status::Args),
+    /// Tell what made tasks slow and who caused it: lately, last night, live or in a recording
+    Why(Box<why::Args>),
     /// Tell whether this machine can run schedmon, and what to change if not
     Check(check::Args),
     /// Show where tasks wait, for how long, and who wakes them
@@ -93,6 +96,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Serve(args) => serve::run(args.config.as_deref()),
         Command::Status(args) => status::run(&args),
+        Command::Why(args) => why::run(*args),
         Command::Check(args) => check::run(args),
         Command::TaskState(args) => task_state::run(args),
         Command::Stuck(args) => stuck::run(args),

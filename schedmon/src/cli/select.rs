@@ -44,6 +44,27 @@ impl Tasks {
         .map_err(super::usage)
     }
 
+    /// The selectors as the API takes them.
+    pub fn parameters(&self) -> Vec<(&'static str, String)> {
+        let texts = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>();
+        let lists = [
+            ("pids", &texts(&self.pid)),
+            ("tids", &texts(&self.tid)),
+            ("names", &self.filter),
+            ("cgroups", &self.cgroups),
+            ("pods", &self.pod),
+            ("units", &self.unit),
+            ("containers", &self.container),
+        ];
+        let given = lists.into_iter().filter(|(_, list)| !list.is_empty());
+        given.map(|(name, list)| (name, list.join(","))).collect()
+    }
+
+    pub fn globs(&self) -> Vec<&str> {
+        let lists = [&self.filter, &self.cgroups, &self.pod, &self.unit, &self.container];
+        lists.into_iter().flatten().map(String::as_str).collect()
+    }
+
     /// The selection, for tasks on this machine: the ids must exist.
     pub fn live(&self) -> anyhow::Result<Selection> {
         let selection = self.recorded()?;

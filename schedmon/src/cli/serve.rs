@@ -4,7 +4,7 @@ mod custom;
 mod history;
 mod reload;
 mod settings;
-mod slow;
+pub(super) mod slow;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

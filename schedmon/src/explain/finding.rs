@@ -74,6 +74,10 @@ impl Finding {
         }
     }
 
+    pub fn is_of_victim(&self) -> bool {
+        matches!(self.role, Some(Role::Victim | Role::KernelVictim))
+    }
+
     pub(super) fn unranked(kind: Kind, text: String) -> Self {
         Self { kind, text, remedy: None, rank: None, role: None, severity: 0.0 }
     }

@@ -24,6 +24,7 @@ mod quota;
 mod tests;
 mod throttling;
 mod uninterruptible;
+pub mod why;
 mod window;
 pub mod words;
 

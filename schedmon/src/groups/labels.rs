@@ -1,5 +1,7 @@
 //! What tells one group from another.
 
+use std::collections::BTreeMap;
+
 use schedmon_common::{Comm, ThreadIdentity};
 
 use crate::identity::{Selection, Workload};
@@ -100,6 +102,11 @@ impl Labels {
     pub fn from_fn(value: impl Fn(Dimension) -> String) -> Self {
         let labels = Dimension::ALL.into_iter().map(|dimension| (dimension, value(dimension)));
         Self(labels.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    /// A culprit and a link have their labels by name.
+    pub fn from_names(labels: &BTreeMap<&'static str, String>) -> Self {
+        Self::from_fn(|by| labels.get(by.name()).cloned().unwrap_or_default())
     }
 
     /// It is empty where the label does not apply.

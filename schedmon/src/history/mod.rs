@@ -8,6 +8,7 @@
 
 mod codec;
 mod disk;
+mod evidence;
 mod feed;
 mod index;
 mod plan;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use schedmon_common::Nanos;
 use serde::Serialize;
@@ -43,6 +43,12 @@ impl Span {
             Self::Between(from, to) => Self::Near(from, to),
             other => other,
         }
+    }
+
+    pub fn of(period: Period) -> Result<Self> {
+        let (from, to) =
+            period.start.wall().zip(period.end.wall()).context("it has no wall clock")?;
+        Ok(Self::Between(from, to))
     }
 }
 

@@ -150,7 +150,7 @@ impl Stored for Histogram {
 /// A group's labels, as the model's types hold them.
 impl Stored for BTreeMap<&'static str, String> {
     fn put(&self, out: &mut Writer) {
-        Arc::new(Labels::from_fn(|by| self.get(by.name()).cloned().unwrap_or_default())).put(out);
+        Arc::new(Labels::from_names(self)).put(out);
     }
 
     fn take(input: &mut Reader) -> Self {

@@ -10,6 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::kubelet::SHORT_ID;
 use super::{Membership, Workload};
+use crate::model::{Task, Wait};
 
 /// The selectors as the user typed them.
 #[derive(Default)]
@@ -123,6 +124,15 @@ impl Selection {
 
     pub fn matches_name(&self, process: &str, thread: &str) -> bool {
         !self.by_name() || self.names.is_match(process) || self.names.is_match(thread)
+    }
+
+    /// A recording that has no pids finds a process by its main thread.
+    pub fn matches_wait(&self, wait: &Wait) -> bool {
+        let Task { tid, pid, name } = &wait.task;
+        self.command.is_none()
+            && self.matches_id(pid.unwrap_or(*tid), *tid)
+            && self.matches_name(wait.process.as_ref().unwrap_or(name), name)
+            && wait.workload.as_ref().map_or(!self.by_workload(), |it| self.matches_workload(it))
     }
 
     pub fn matches_workload(&self, workload: &Workload) -> bool {

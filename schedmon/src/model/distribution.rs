@@ -139,7 +139,12 @@ impl Distribution {
 
     /// At least `percent` of the values are no greater than this. It is `None` without any values.
     pub fn percentile(&self, percent: u64) -> Option<i128> {
-        let rank = (u128::from(self.count) * u128::from(percent)).div_ceil(100) as u64;
+        self.quantile(percent, 100)
+    }
+
+    /// The same for `parts` in `whole`.
+    pub fn quantile(&self, parts: u64, whole: u64) -> Option<i128> {
+        let rank = (u128::from(self.count) * u128::from(parts)).div_ceil(whole.into()) as u64;
         let mut seen = 0;
         let bucket = self.buckets.iter().find(|bucket| {
             seen += bucket.count;

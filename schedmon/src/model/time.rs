@@ -50,15 +50,31 @@ impl Moment {
 }
 
 /// The time that a table covers.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize)]
 pub struct Period {
+    #[serde(rename = "from")]
     pub start: Moment,
+    #[serde(rename = "to")]
     pub end: Moment,
 }
 
 impl Period {
     pub fn seconds(self) -> f64 {
         seconds(self.end.since(self.start))
+    }
+
+    /// By the wall clock, as the moment may be of another boot.
+    pub fn holds(self, moment: Moment) -> bool {
+        (self.start.wall()..=self.end.wall()).contains(&moment.wall())
+    }
+
+    /// The part of this length that has `moment` as near its middle as can be.
+    pub fn part_around(self, moment: Moment, length: Nanos) -> Self {
+        let shift = moment.wall_offset.unwrap_or(0) - self.start.wall_offset.unwrap_or(0);
+        let start = moment.monotonic.saturating_add_signed(shift).saturating_sub(length / 2);
+        let start = start.min(self.end.monotonic.saturating_sub(length)).max(self.start.monotonic);
+        let end = (start + length).min(self.end.monotonic);
+        Self { start: self.start.moved_to(start), end: self.start.moved_to(end) }
     }
 }
 

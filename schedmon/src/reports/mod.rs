@@ -10,3 +10,4 @@ pub mod task_state;
 pub mod timehist;
 pub mod top;
 pub mod trace;
+pub mod why;

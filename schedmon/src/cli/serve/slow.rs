@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::Parser;
 use schedmon_common::waits::slow::{NEVER, Settings};
 use schedmon_common::{Nanos, State};
 
@@ -9,7 +10,7 @@ use crate::cli::duration;
 use crate::groups::slow::{Destination, SlowWaits};
 use crate::metrics::Contributor;
 
-#[derive(clap::Args)]
+#[derive(Parser)]
 #[group(skip)]
 #[command(next_help_heading = "Slow waits")]
 pub struct Args {
@@ -44,6 +45,11 @@ impl Args {
         });
         Settings { thresholds, burst: self.limit.into() }
     }
+}
+
+/// Those of a daemon with no flags.
+pub fn default_settings() -> Settings {
+    Args::parse_from(["serve"]).settings()
 }
 
 impl Contributor for SlowWaits {

@@ -11,6 +11,7 @@ mod status;
 mod steps;
 mod tasks;
 mod waits;
+mod why;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -77,23 +78,32 @@ pub fn routes(
         .route("/tasks", route(tasks::answer))
         .route("/waits", route(waits::answer))
         .route("/history", route(steps::answer))
+        .route("/why", route(why::answer))
+        .route("/evidence", route_of("application/octet-stream", why::evidence))
         .with_state(Arc::new(api))
 }
 
 fn route<T: Serialize + 'static>(
     answer: fn(&Api, Query) -> Result<T, Refusal>,
 ) -> MethodRouter<Arc<Api>> {
+    route_of("application/json", move |api, query| {
+        let mut text = serde_json::to_vec(&answer(api, query)?).context("no JSON")?;
+        text.push(b'\n');
+        Ok(text)
+    })
+}
+
+fn route_of(
+    content_type: &'static str,
+    answer: impl Fn(&Api, Query) -> Result<Vec<u8>, Refusal> + Copy + Send + Sync + 'static,
+) -> MethodRouter<Arc<Api>> {
     get(async move |State(api): State<Arc<Api>>, uri: Uri| {
         let query = Query::of(&uri)?;
         let permit = api.queue.enter().await?;
         api.budget.make_room().await;
-        let encode = move || {
-            let mut text = serde_json::to_vec(&answer(&api, query)?).context("no JSON")?;
-            text.push(b'\n');
-            Ok(api.budget.hold(text))
-        };
+        let encode = move || Ok(api.budget.hold(answer(&api, query)?));
         let headers = [
-            (CONTENT_TYPE, "application/json"),
+            (CONTENT_TYPE, content_type),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (CACHE_CONTROL, "no-store"),
         ];

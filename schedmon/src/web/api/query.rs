@@ -64,7 +64,7 @@ impl Query {
         self.parsed(name, "a whole number", |text| text.parse().ok())
     }
 
-    fn within(
+    pub fn within(
         &mut self,
         name: &'static str,
         range: RangeInclusive<usize>,

@@ -1,0 +1,41 @@
+//! `why`'s answer, as text for someone on call and as JSON Lines.
+
+mod page;
+mod path;
+mod text;
+mod wait;
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+
+pub use self::page::Style;
+pub use self::wait::wait_lines;
+use crate::explain::why::{Answer, Path, Verdict};
+
+pub struct Report {
+    pub path: Option<Path>,
+    pub answer: Answer,
+    pub verdicts: Vec<Verdict>,
+}
+
+impl Report {
+    pub fn write_json(&self, out: &mut impl Write) -> Result<()> {
+        let Answer { findings, waits, workloads, summary } = &self.answer;
+        write_lines(findings, out)?;
+        write_lines(waits, out)?;
+        write_lines(&self.path, out)?;
+        write_lines(workloads, out)?;
+        write_lines(&self.verdicts, out)?;
+        write_lines([summary], out)
+    }
+}
+
+fn write_lines(lines: impl IntoIterator<Item: Serialize>, out: &mut impl Write) -> Result<()> {
+    for line in lines {
+        serde_json::to_writer(&mut *out, &line)?;
+        writeln!(out)?;
+    }
+    Ok(())
+}

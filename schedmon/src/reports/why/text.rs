@@ -1,0 +1,153 @@
+//! The answer as text: the cause first, then its proof, and last what was looked at.
+
+use std::io::{self, Write};
+
+use super::page::{Page, Style};
+use super::{Report, path, wait};
+use crate::explain::why::{Answer, Summary, Trouble, Workload};
+use crate::explain::words::{Clock, duration, list};
+use crate::groups::GroupId;
+use crate::model::Wait;
+
+/// Past this many, a finding gets one line and no waits.
+const MOST_IN_FULL: usize = 3;
+const MOST_FINDINGS: usize = 10;
+const MOST_WORKLOADS: usize = 10;
+const MOST_GAPS: usize = 3;
+
+struct Text<'a> {
+    answer: &'a Answer,
+    page: Page,
+    clock: Clock,
+}
+
+impl Report {
+    pub fn write_text(&self, style: Style, out: &mut impl Write) -> io::Result<()> {
+        let answer = &self.answer;
+        let (page, clock) = (Page { style, lines: Vec::new() }, Clock::new(answer.summary.period));
+        let mut text = Text { answer, page, clock };
+        if let Some(path) = &self.path {
+            path::write(&mut text.page, path);
+        }
+        if answer.findings.is_empty() {
+            // The path has told where a healthy command's time went.
+            text.write_all_well(self.path.is_none());
+        } else {
+            text.write_findings();
+        }
+        text.write_workloads();
+        text.write_summary(&answer.summary);
+        text.page.space();
+        for verdict in &self.verdicts {
+            let lead = if verdict.failed { "FAILED" } else { "Passed" };
+            text.page.heading(&format!("{lead} '{}':", verdict.condition), &verdict.text);
+        }
+        writeln!(out, "{}", text.page.lines.join("\n").trim_end())
+    }
+}
+
+impl Text<'_> {
+    fn write_findings(&mut self) {
+        let findings = &self.answer.findings;
+        for (index, trouble) in findings.iter().take(MOST_FINDINGS).enumerate() {
+            self.page.heading(&self.lead(trouble), &trouble.finding.text);
+            if index < MOST_IN_FULL {
+                trouble.finding.remedy.iter().for_each(|remedy| self.page.paragraph(2, remedy));
+                self.write_waits(trouble.id);
+                self.page.space();
+            }
+        }
+        if let Some(more @ 1..) = findings.len().checked_sub(MOST_FINDINGS) {
+            self.page.paragraph(0, &format!("{more} more are in --json."));
+        }
+        self.page.space();
+    }
+
+    fn lead(&self, Trouble { named, period, episode, .. }: &Trouble) -> String {
+        let [from, to] = [period.start, period.end].map(|moment| self.clock.second(moment));
+        if *episode { format!("{named}, from {from} to {to}:") } else { format!("{named}:") }
+    }
+
+    fn write_all_well(&mut self, with_workloads: bool) {
+        let Answer { waits, workloads, summary, .. } = self.answer;
+        self.page.heading(&summary.text, "");
+        if let ([], [longest, ..]) = (&workloads[..], &waits[..]) {
+            self.page.space();
+            wait::write(&mut self.page, 2, "Longest wait", longest, &self.clock);
+        }
+        for workload in workloads.iter().take(MOST_IN_FULL).filter(|_| with_workloads) {
+            self.page.space();
+            self.page.heading(&format!("{}:", workload.named), &workload.text);
+            self.write_waits(workload.id);
+        }
+        self.page.space();
+    }
+
+    /// The worst gets its whole chain, and each of the others a line.
+    fn write_waits(&mut self, group: GroupId) {
+        let waits = self.answer.waits.iter().filter(|wait| wait.group == Some(group.0));
+        let (sleeps, waits): (Vec<&Wait>, _) =
+            waits.map(|it| &**it).partition(|it| it.may_be_idle());
+        let has_finding = self.answer.findings.iter().any(|trouble| trouble.id == group);
+        let sleeps = if has_finding && !waits.is_empty() { Vec::new() } else { sleeps };
+        for (title, waits) in [("Worst wait", waits), ("A sleep, perhaps for lack of work", sleeps)]
+        {
+            let Some((worst, others)) = waits.split_first() else { continue };
+            self.page.space();
+            wait::write(&mut self.page, 2, title, worst, &self.clock);
+            for other in others {
+                let (when, cause) = (wait::when(other, &self.clock), wait::cause(other));
+                self.page.paragraph(2, &format!("Also {when}, {cause}."));
+            }
+        }
+    }
+
+    fn write_workloads(&mut self) {
+        const COLUMNS: [(&str, &[&str]); 6] = [
+            ("running", &["running"]),
+            ("CPU wait", &["woken", "preempted"]),
+            ("throttled", &["throttled"]),
+            ("I/O", &["iowait"]),
+            ("blocked", &["blocked"]),
+            ("asleep", &["sleeping", "other"]),
+        ];
+        let workloads = &self.answer.workloads;
+        let shown = &workloads[..workloads.len().min(MOST_WORKLOADS)];
+        if shown.is_empty() {
+            return;
+        }
+        let cell = |seconds: f64| if seconds > 0.0 { duration(seconds) } else { "-".into() };
+        let row = |workload: &Workload| {
+            let has_namesake =
+                shown.iter().filter(|it| it.named.name == workload.named.name).count() > 1;
+            let named = &workload.named;
+            let name = if has_namesake { named.to_string() } else { named.name.clone() };
+            let times = COLUMNS.map(|(_, states)| states.iter().map(|it| workload.time[it]).sum());
+            let p99 = workload.p99_wait_seconds.unwrap_or(0.0);
+            [name].into_iter().chain(times.into_iter().chain([p99]).map(cell)).collect()
+        };
+        let headings = COLUMNS.map(|(heading, _)| heading);
+        let headings = [&["threads' time"][..], &headings, &["p99 wait"]].concat();
+        let mut rows = vec![headings.into_iter().map(String::from).collect()];
+        rows.extend(shown.iter().map(row));
+        self.page.table(2, &rows, |column| column > 0);
+        if let more @ 1.. = self.answer.summary.workloads - shown.len() {
+            self.page.paragraph(2, &format!("and {more} more"));
+        }
+        self.page.space();
+    }
+
+    fn write_summary(&mut self, summary: &Summary) {
+        let (span, length) = (self.clock.span(summary.period), duration(summary.period.seconds()));
+        let mut text = format!("From {span} ({length}).");
+        if !summary.gaps.is_empty() {
+            let gaps = summary.gaps.iter().map(|gap| {
+                format!("from {} to {}", self.clock.second(gap.start), self.clock.second(gap.end))
+            });
+            let gaps = list(gaps.collect(), MOST_GAPS);
+            text = format!("{text} There is a gap {gaps}, when the daemon was not running.");
+        }
+        self.page.paragraph(0, &text);
+        summary.notes.iter().for_each(|note| self.page.paragraph(0, note));
+    }
+}
