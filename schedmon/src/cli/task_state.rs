@@ -13,7 +13,7 @@ use super::select::Tasks;
 use crate::events::{Limits, Run, Timer};
 use crate::os::child::Child;
 use crate::probe::waits::{Plan, Tracer};
-use crate::reports::task_state::{self, FlameGraph, Options, TaskSelector};
+use crate::reports::task_state::{self, FlameGraph, Options, Summary, TaskSelector};
 
 #[derive(clap::Args)]
 #[command(after_help = "Without -S, -D or -R, every state is reported. SIGUSR1 prints statistics.")]
@@ -33,6 +33,12 @@ pub struct Args {
     /// Print the kernel and user stacks of the task that waited, and of its waker
     #[arg(short = 'g', long)]
     call_graph: bool,
+    /// Print the stacks that held the most time at exit, instead of each wait
+    #[arg(short, long)]
+    summary: bool,
+    /// The number of stacks in the summary
+    #[arg(long, value_name = "N", default_value_t = 10, requires = "summary")]
+    limit: usize,
     /// Write FILE.folded and FILE.svg at exit, weighted by time
     #[arg(long, value_name = "FILE")]
     flame_graph: Option<PathBuf>,
@@ -59,16 +65,6 @@ pub fn run(args: Args) -> Result<()> {
     let selection = args.tasks.live()?;
     let flame_graph = args.flame_graph.as_deref().map(FlameGraph::new).transpose()?;
     let command = Child::hold(&args.command, args.json)?;
-    let plan = Plan {
-        states: args.states(),
-        threshold: args.than.unwrap_or_default(),
-        stacks: args.call_graph || flame_graph.is_some(),
-        per_thread: args.perins,
-        pids: args.tasks.pid,
-        tids: args.tasks.tid,
-        command: selection.command_unless_selected(command.as_ref().map(Child::pid)),
-        by_identity: selection.by_name() || selection.by_workload(),
-    };
     let options = Options {
         interval: args.interval,
         per_thread: args.perins,
@@ -76,6 +72,17 @@ pub fn run(args: Args) -> Result<()> {
         json: args.json,
         has_command: command.is_some(),
         flame_graph,
+        summary: args.summary.then(|| Summary::new(args.limit)),
+    };
+    let plan = Plan {
+        states: args.states(),
+        threshold: args.than.unwrap_or_default(),
+        stacks: options.needs_stacks(),
+        per_thread: args.perins,
+        pids: args.tasks.pid,
+        tids: args.tasks.tid,
+        command: selection.command_unless_selected(command.as_ref().map(Child::pid)),
+        by_identity: selection.by_name() || selection.by_workload(),
     };
     let out = BufWriter::new(io::stdout().lock());
     let tracer = Tracer::start(&plan)?;

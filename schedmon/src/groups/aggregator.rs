@@ -57,7 +57,9 @@ impl Options {
         let mask = |wanted: bool| if wanted { u64::MAX } else { 0 };
         Ok(GroupHasher {
             seed: getrandom::u64().map_err(|error| anyhow::anyhow!("no randomness: {error}"))?,
-            thread_mask: mask(by(Dimension::Thread) || self.selection.by_name()),
+            thread_mask: mask(
+                by(Dimension::Thread) || by(Dimension::Pool) || self.selection.by_name(),
+            ),
             pid_mask: mask(by(Dimension::Pid) || !self.selection.pids.is_empty()) as u32,
             tid_mask: mask(by(Dimension::Tid) || !self.selection.tids.is_empty()) as u32,
             command: self.selection.command.map_or(0, u64::from),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schedmon_common::{Comm, ThreadIdentity};
 
 use crate::identity::{Selection, Workload};
+use crate::model::pool_name;
 use crate::text::{printable, until_nul};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
@@ -16,6 +17,7 @@ pub enum Dimension {
     Unit,
     Process,
     Thread,
+    Pool,
     Pid,
     Tid,
     /// The user chose these tasks by something that the other labels do not show.
@@ -24,7 +26,7 @@ pub enum Dimension {
 }
 
 impl Dimension {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::Cgroup,
         Self::Namespace,
         Self::Pod,
@@ -32,6 +34,7 @@ impl Dimension {
         Self::Unit,
         Self::Process,
         Self::Thread,
+        Self::Pool,
         Self::Pid,
         Self::Tid,
         Self::Selected,
@@ -51,6 +54,7 @@ impl Dimension {
             Self::Unit => "culprit_unit",
             Self::Process => "culprit_process",
             Self::Thread => "culprit_thread",
+            Self::Pool => "culprit_pool",
             Self::Pid => "culprit_pid",
             Self::Tid => "culprit_tid",
             Self::Selected => "culprit_selected",
@@ -88,6 +92,7 @@ impl Labels {
             Dimension::Unit => workload.unit.clone(),
             Dimension::Process => name(&identity.process),
             Dimension::Thread => name(&identity.thread),
+            Dimension::Pool => pool_name(&name(&identity.thread), &name(&identity.process)),
             Dimension::Pid => identity.pid.to_string(),
             Dimension::Tid => identity.tid.to_string(),
             Dimension::Selected => String::new(),

@@ -19,7 +19,7 @@ pub struct Named {
 
 impl Named {
     pub fn new(labels: &Arc<Labels>) -> Self {
-        use Dimension::{Cgroup, Container, Namespace, Pid, Pod, Process, Thread, Tid, Unit};
+        use Dimension::{Cgroup, Container, Namespace, Pid, Pod, Pool, Process, Thread, Tid, Unit};
         let joined = |dimensions: &[Dimension], separator| {
             let values = labels.iter().filter(|(dimension, _)| dimensions.contains(dimension));
             let mut values: Vec<_> = values.map(|(_, value)| value).collect();
@@ -29,7 +29,7 @@ impl Named {
         let places =
             [&[Namespace, Pod, Container][..], &[Unit], &[Cgroup]].map(|kind| joined(kind, "/"));
         let place = places.into_iter().find(|place| !place.is_empty()).unwrap_or_default();
-        let (name, place) = match joined(&[Process, Thread, Pid, Tid], " ") {
+        let (name, place) = match joined(&[Process, Thread, Pool, Pid, Tid], " ") {
             name if name.is_empty() && place.is_empty() => ("(no labels)".into(), place),
             name if name.is_empty() || name == place => (place, String::new()),
             // The root cgroup tells nothing of a task.

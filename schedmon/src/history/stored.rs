@@ -52,7 +52,8 @@ stored_enum!(Dimension {
     Thread,
     Pid,
     Tid,
-    Selected
+    Selected,
+    Pool
 });
 
 stored!(Window { subjects, period, node, max_groups, lost_to });

@@ -10,6 +10,6 @@ mod wait;
 pub use chain::{Chain, ChainEnd, Link};
 pub use distribution::Distribution;
 pub use stack::{Frame, Stacks, Symbol};
-pub use task::{Task, Workload, task_name};
+pub use task::{Task, Workload, pool_name, task_name};
 pub use time::{Moment, Period, seconds};
 pub use wait::{Culprit, Switch, Timeline, Wait, Waker, WakerContext};

@@ -8,3 +8,4 @@ pub mod namespace;
 pub mod privileges;
 pub mod settings_file;
 pub mod stop;
+pub mod timeout;

@@ -8,6 +8,7 @@ pub mod status;
 pub mod stuck;
 pub mod task_state;
 pub mod timehist;
+pub mod titles;
 pub mod top;
 pub mod trace;
 pub mod why;

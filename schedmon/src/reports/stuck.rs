@@ -9,6 +9,7 @@ use schedmon_common::waits::traced::OpenWait;
 use serde::Serialize;
 
 use super::task_state::TaskSelector;
+use super::titles::{Title, Titles};
 use super::trace::write_json;
 use crate::identity::{Resolution, Workload};
 use crate::model::{Stacks, Task, task_name};
@@ -26,6 +27,8 @@ struct Stuck {
     #[serde(flatten)]
     task: Task,
     process: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<Title>,
     state: &'static str,
     reason: &'static str,
     #[serde(flatten)]
@@ -38,7 +41,7 @@ pub fn write(
     mut selector: TaskSelector,
     json: bool,
 ) -> Result<()> {
-    let mut groups = BTreeMap::new();
+    let (mut groups, mut titles) = (BTreeMap::new(), Titles::default());
     for OpenWait { wait, .. } in tracer.end()? {
         let identity = &wait.span.identity;
         if !selector.selects(&mut tracer, identity) {
@@ -52,7 +55,8 @@ pub fn write(
         });
         let (task, state) = (Task::from(&wait.span), wait.span.state().name());
         let (process, reason) = (task_name(&identity.process), wait.span.reason().name());
-        group.tasks.push(Stuck { task, process, state, reason, workload });
+        let title = titles.of(task.pid);
+        group.tasks.push(Stuck { task, process, title, state, reason, workload });
     }
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|group| Reverse(group.tasks.len()));
@@ -70,16 +74,20 @@ impl Group {
         let count = self.tasks.len();
         write!(out, "== {count} task{}\n{}", if count == 1 { "" } else { "s" }, self.stacks)?;
         writeln!(out, "{:>8} {:>8} {:<16} {:<8} reason workload", "pid", "tid", "name", "state")?;
-        for Stuck { task: Task { pid, tid, name }, state, reason, workload, .. } in &self.tasks {
+        for Stuck { task: Task { pid, tid, name }, title, state, reason, workload, .. } in
+            &self.tasks
+        {
             let pid = pid.unwrap_or(*tid);
             write!(out, "{pid:>8} {tid:>8} {name:<16} {state:<8} {reason:<6} ")?;
             match workload {
                 Workload { namespace, pod, container, .. } if !pod.is_empty() => {
-                    writeln!(out, "{namespace}/{pod}/{container}")?;
+                    write!(out, "{namespace}/{pod}/{container}")?;
                 }
-                Workload { unit, .. } if !unit.is_empty() => writeln!(out, "{unit}")?,
-                Workload { cgroup, .. } => writeln!(out, "{cgroup}")?,
+                Workload { unit, .. } if !unit.is_empty() => write!(out, "{unit}")?,
+                Workload { cgroup, .. } => write!(out, "{cgroup}")?,
             }
+            title.iter().try_for_each(|title| write!(out, " [{title}]"))?;
+            writeln!(out)?;
         }
         writeln!(out)
     }

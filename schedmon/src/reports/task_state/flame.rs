@@ -11,6 +11,7 @@ use inferno::flamegraph::{Options, from_lines};
 use schedmon_common::Nanos;
 
 use crate::model::{Frame, Stacks, Wait};
+use crate::reports::titles;
 
 /// Past this much text, the time of new stacks goes to one frame named [`OVERFLOW`].
 const MAX_BYTES: usize = 64 << 20;
@@ -49,8 +50,8 @@ impl FlameGraph {
         Ok(Self { folded, svg, weights: BTreeMap::new(), bytes: 0 })
     }
 
-    pub fn add(&mut self, wait: &Wait) {
-        let mut stack = fold(wait);
+    pub fn add(&mut self, wait: &Wait, title: Option<&str>) {
+        let mut stack = fold(wait, title);
         if !self.weights.contains_key(&stack) {
             if self.bytes > MAX_BYTES {
                 stack = OVERFLOW.into();
@@ -109,9 +110,11 @@ fn check_writable(path: &Path) -> io::Result<()> {
 
 /// The sleeper from its root up, then its waker from the wakeup back to its root, as `offwaketime`
 /// draws them.
-fn fold(wait: &Wait) -> String {
+fn fold(wait: &Wait, title: Option<&str>) -> String {
     let Stacks { kernel, user } = &wait.stacks;
-    let mut frames = vec![wait.task.name.replace(' ', "_"), format!("[{}]", wait.state.name())];
+    let is_main = wait.task.pid == Some(wait.task.tid);
+    let name = title.filter(|_| is_main).map_or(&*wait.task.name, titles::role);
+    let mut frames = vec![name.replace(' ', "_"), format!("[{}]", wait.state.name())];
     frames.extend(user.iter().rev().map(|frame| label(frame, "")));
     frames.extend(kernel.iter().rev().map(|frame| label(frame, KERNEL_MARK)));
     if let Some(waker) = wait.waker.as_ref().filter(|_| wait.state.is_asleep()) {
@@ -133,7 +136,7 @@ fn fold(wait: &Wait) -> String {
 }
 
 /// A frame without a name goes by its binary's.
-fn label(frame: &Frame, mark: &str) -> String {
+pub fn label(frame: &Frame, mark: &str) -> String {
     match (&frame.function, frame.module.as_deref().and_then(|path| path.rsplit_once('/'))) {
         (None, Some((_, file))) => format!("[{file}]{mark}"),
         _ => format!("{}{mark}", frame.name()),

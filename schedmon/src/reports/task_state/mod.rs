@@ -4,6 +4,7 @@ mod assembler;
 mod flame;
 mod selector;
 mod statistics;
+mod summary;
 mod table;
 mod text;
 mod user_frames;
@@ -23,12 +24,14 @@ use self::assembler::{TracedWait, WaitAssembler};
 pub use self::flame::FlameGraph;
 pub use self::selector::TaskSelector;
 use self::statistics::Statistics;
+pub use self::summary::Summary;
 use self::table::{Scope, StateTable};
 use self::user_frames::UserFrames;
 use super::interval::{self, IntervalReport, Next};
+use super::titles::{Titled, Titles};
 use super::trace::write_json;
 use crate::events::{Record, Source};
-use crate::model::{Moment, Period, Stacks, Task};
+use crate::model::{Moment, Period, Stacks, Task, WakerContext};
 use crate::os::clock;
 use crate::probe::waits::{Message, Tracer};
 
@@ -46,6 +49,14 @@ pub struct Options {
     /// A command ends the run, even if the tasks of `-p` and `-t` exit before it.
     pub has_command: bool,
     pub flame_graph: Option<FlameGraph>,
+    /// It takes the place of the single waits.
+    pub summary: Option<Summary>,
+}
+
+impl Options {
+    pub fn needs_stacks(&self) -> bool {
+        self.print_stacks || self.flame_graph.is_some() || self.summary.is_some()
+    }
 }
 
 struct Report<W> {
@@ -54,6 +65,7 @@ struct Report<W> {
     tracer: Tracer,
     selector: TaskSelector,
     assembler: WaitAssembler,
+    titles: Titles,
     interval: StateTable,
     total: StateTable,
     /// When the first interval began.
@@ -74,7 +86,7 @@ pub fn report(
 ) -> Result<()> {
     let statistics_wanted = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(signal_hook::consts::SIGUSR1, statistics_wanted.clone())?;
-    let stacks = options.print_stacks || options.flame_graph.is_some();
+    let stacks = options.needs_stacks();
     let user_frames = stacks.then(|| UserFrames::new(&selector.running_processes())).transpose()?;
     if !options.has_command {
         tracing::info!("tracing; press Ctrl-C to stop");
@@ -85,6 +97,7 @@ pub fn report(
         tracer,
         selector,
         assembler: WaitAssembler::new(user_frames),
+        titles: Titles::default(),
         interval: StateTable::default(),
         total: StateTable::default(),
         started: None,
@@ -145,6 +158,9 @@ impl<W: Write> IntervalReport for Report<W> {
         }
         self.total.merge(table);
         if is_last {
+            if let Some(summary) = &self.options.summary {
+                summary.write(&mut self.out, self.options.json)?;
+            }
             let period = Period { start: self.started.unwrap_or(period.end), ..period };
             self.total.write(&mut self.out, Scope::Total, period, self.options.json)?;
         }
@@ -209,6 +225,7 @@ impl<W: Write> Report<W> {
                     self.interval.row(None, state).record(length.into());
                 }
                 if self.options.per_thread {
+                    self.interval.note_title(Some(span.pid), self.titles.of(Some(span.pid)));
                     self.interval.row(Some(Task::from(&span)), state).record(length.into());
                 }
             }
@@ -233,22 +250,31 @@ impl<W: Write> Report<W> {
     }
 
     fn print(&mut self, waits: Vec<TracedWait>) -> io::Result<()> {
+        let titles: Vec<_> = waits.iter().map(|it| self.titles.of(it.wait.task.pid)).collect();
         if let Some(graph) = &mut self.options.flame_graph {
-            for traced in &waits {
-                graph.add(&traced.wait);
+            for (traced, title) in waits.iter().zip(&titles) {
+                graph.add(&traced.wait, title.as_deref());
             }
         }
-        for traced in waits {
+        for (traced, title) in waits.into_iter().zip(titles) {
             self.statistics.note_wait(&traced);
             let mut wait = traced.wait;
+            if let Some(summary) = &mut self.options.summary {
+                let waker_title = match wait.waker.as_ref().map(|waker| &waker.context) {
+                    Some(WakerContext::Task(waker)) => self.titles.of(waker.pid),
+                    _ => None,
+                };
+                summary.add(&wait, title.as_deref(), waker_title.as_deref());
+                continue;
+            }
             if !self.options.print_stacks && !wait.open {
                 wait.stacks = Stacks::default();
                 wait.waker.iter_mut().for_each(|waker| waker.stacks = Stacks::default());
             }
             if self.options.json {
-                write_json(&mut self.out, &wait)?;
+                write_json(&mut self.out, &Titled { item: wait, title })?;
             } else {
-                text::write_wait(&wait, &mut self.out)?;
+                text::write_wait(&wait, title.as_deref(), &mut self.out)?;
             }
         }
         Ok(())

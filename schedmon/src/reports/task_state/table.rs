@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use schedmon_common::State;
+use schedmon_common::{Pid, State};
 use serde::Serialize;
 
 use crate::model::{Distribution, Moment, Period, Task};
+use crate::reports::titles::{Title, Titled};
 
 /// The intervals of any further threads go to rows named [`OVERFLOW`].
 const MAX_ROWS: usize = 100_000;
@@ -17,6 +18,7 @@ const HEADINGS: [&str; 6] = ["total(us)", "min(us)", "p50(us)", "p95(us)", "p99(
 pub struct StateTable {
     /// Rows without a thread cover every selected task, and sort first.
     rows: BTreeMap<(Option<Task>, State), Distribution>,
+    titles: BTreeMap<Option<Pid>, Title>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -55,7 +57,19 @@ impl StateTable {
         self.rows.entry(key).or_insert_with(Distribution::precise)
     }
 
+    /// Call it while the process of a thread that has a row is likely to be alive.
+    pub fn note_title(&mut self, pid: Option<Pid>, title: Option<Title>) {
+        if let Some(title) = title.filter(|_| self.titles.len() < MAX_ROWS) {
+            self.titles.insert(pid, title);
+        }
+    }
+
+    fn title(&self, thread: Option<&Task>) -> Option<Title> {
+        self.titles.get(&thread?.pid).cloned()
+    }
+
     pub fn merge(&mut self, other: Self) {
+        other.titles.into_iter().for_each(|(pid, title)| self.note_title(pid, Some(title)));
         for ((thread, state), distribution) in other.rows {
             self.row(thread, state).merge(&distribution);
         }
@@ -94,6 +108,7 @@ impl StateTable {
             for nanos in columns(distribution) {
                 write!(out, " {:>13.1}", nanos as f64 / 1e3)?;
             }
+            self.title(thread.as_ref()).iter().try_for_each(|title| write!(out, "  {title}"))?;
             writeln!(out)?;
         }
         writeln!(out)
@@ -118,7 +133,7 @@ impl StateTable {
                 p99_seconds: p99,
                 max_seconds: max,
             };
-            super::write_json(out, &row)?;
+            super::write_json(out, &Titled { item: row, title: self.title(thread.as_ref()) })?;
         }
         Ok(())
     }

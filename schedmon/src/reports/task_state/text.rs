@@ -7,7 +7,7 @@ use schedmon_common::{Nanos, State};
 
 use crate::model::{Switch, Wait};
 
-struct Millis(Nanos);
+pub struct Millis(pub Nanos);
 
 impl fmt::Display for Millis {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -15,7 +15,7 @@ impl fmt::Display for Millis {
     }
 }
 
-pub fn write_wait(wait: &Wait, out: &mut impl Write) -> io::Result<()> {
+pub fn write_wait(wait: &Wait, title: Option<&str>, out: &mut impl Write) -> io::Result<()> {
     let Some(timeline) = &wait.timeline else { return Ok(()) };
     let kind = if wait.state.is_asleep() { "WAIT" } else { "RUNDELAY" };
     write!(out, "== {} {kind} {}", wait.task, Millis(wait.length))?;
@@ -31,6 +31,7 @@ pub fn write_wait(wait: &Wait, out: &mut impl Write) -> io::Result<()> {
     if timeline.throttled > 0 {
         write!(out, " ({} throttled)", Millis(timeline.throttled))?;
     }
+    title.iter().try_for_each(|title| write!(out, " [{title}]"))?;
     writeln!(out)?;
 
     let state = if wait.state == State::Woken { "asleep" } else { wait.state.name() };

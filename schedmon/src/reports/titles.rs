@@ -1,0 +1,145 @@
+//! The titles that live processes have given themselves, such as `postgres: walwriter`.
+//!
+//! A title is in the process's memory, where its arguments were. So only commands ask for one, and
+//! never the daemon, and arguments that are still as `exec` left them are not shown.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Read;
+use std::num::NonZeroUsize;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+use schedmon_common::Pid;
+use serde::Serialize;
+
+use crate::os::timeout;
+use crate::text::{printable, until_nul};
+
+const MOST_KNOWN: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+/// A title changes with what its process does, so it is read again after this long.
+const FRESH_FOR: Duration = Duration::from_millis(500);
+/// Reading waits for the lock on the process's memory, which a stuck process may hold for good.
+/// After so many have taken this long, no more titles are read.
+const PATIENCE: (u32, Duration) = (4, Duration::from_millis(250));
+const MOST_READ: u64 = 4096;
+const MOST_SHOWN: usize = 100;
+
+pub type Title = Arc<str>;
+
+/// An object of JSON, with the title of its process if that has one.
+#[derive(Serialize)]
+pub struct Titled<T> {
+    #[serde(flatten)]
+    pub item: T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<Title>,
+}
+
+pub struct Titles {
+    known: LruCache<Pid, (Instant, Option<Title>)>,
+    timeouts: u32,
+}
+
+impl Default for Titles {
+    fn default() -> Self {
+        Self { known: LruCache::new(MOST_KNOWN), timeouts: 0 }
+    }
+}
+
+impl Titles {
+    /// A process that has just exited keeps the title that it was last seen with.
+    pub fn of(&mut self, pid: Option<Pid>) -> Option<Title> {
+        let pid = pid?;
+        let known = self.known.get(&pid).cloned();
+        let is_fresh = known.as_ref().is_some_and(|(at, _)| *at + FRESH_FOR > Instant::now());
+        let last = known.and_then(|(_, title)| title);
+        if is_fresh || self.timeouts == PATIENCE.0 {
+            return last;
+        }
+        let (at, title) = match timeout::within(PATIENCE.1, move || read(pid)) {
+            Ok(Some(title)) => (Instant::now(), Some(title).filter(|it| !it.is_empty())),
+            Ok(None) => (Instant::now(), last),
+            Err(timeout::TimedOut) => {
+                self.timeouts += 1;
+                (Instant::now() + Duration::from_mins(1), last)
+            }
+        };
+        self.known.put(pid, (at, title.clone()));
+        title
+    }
+}
+
+/// `None` once the process has no memory, and empty while it has no title.
+fn read(pid: Pid) -> Option<Title> {
+    let mut arguments = Vec::new();
+    File::open(format!("/proc/{pid}/cmdline"))
+        .ok()?
+        .take(MOST_READ)
+        .read_to_end(&mut arguments)
+        .ok()?;
+    let name = fs::read(format!("/proc/{pid}/comm")).ok().filter(|_| !arguments.is_empty())?;
+    let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    let names = [name.trim_ascii_end(), program.file_name().map_or(&[][..], OsStr::as_bytes)];
+    Some(title(&arguments, names).unwrap_or_default().into())
+}
+
+/// A title is one string in place of all the arguments. It has spaces, or leaves room behind it. So
+/// may the path of a program that was given no arguments, but that ends in one of its `names`.
+fn title(arguments: &[u8], names: [&[u8]; 2]) -> Option<String> {
+    let (first, rest) = arguments.split_at(until_nul(arguments).len());
+    let is_rewritten =
+        rest.iter().all(|&byte| byte == 0) && (rest.len() > 1 || first.contains(&b' '));
+    let first = first.trim_ascii();
+    let file = first.rsplit(|&byte| byte == b'/').next()?;
+    let shown = || printable(first).chars().take(MOST_SHOWN).collect();
+    (is_rewritten && !names.contains(&file)).then(shown)
+}
+
+/// The first two words, which say what a process is for. The rest says what it is doing.
+pub fn role(title: &str) -> &str {
+    title.match_indices(' ').nth(1).map_or(title, |(end, _)| &title[..end])
+}
+
+/// The words that both begin with.
+pub fn common_start<'a>(one: &'a str, other: &str) -> &'a str {
+    let words = one.split(' ').zip(other.split(' ')).take_while(|(one, other)| one == other);
+    &one[..words.map(|(word, _)| word.len() + 1).sum::<usize>().saturating_sub(1)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_rewritten_arguments_are_a_title() {
+        for (arguments, name, expected) in [
+            (&b"postgres: checkpointer \0\0\0\0"[..], "postgres", Some("postgres: checkpointer")),
+            (b"nginx: worker process\0", "nginx", Some("nginx: worker process")),
+            (
+                b"/usr/bin/redis-server *:6379\0\0",
+                "redis-server",
+                Some("/usr/bin/redis-server *:6379"),
+            ),
+            (b"a \x1b[2J\0", "a", Some(r"a \x1b[2J")),
+            (b"mysql\0--password=secret word\0", "mysql", None),
+            (b"/opt/My App/run\0", "run", None),
+            (b"-bash\0", "bash", None),
+            (b"cat\0\0", "cat", None),
+        ] {
+            assert_eq!(title(arguments, [name.as_bytes(), b"/"]).as_deref(), expected);
+        }
+    }
+
+    #[test]
+    fn titles_are_cut_between_words() {
+        let [idle, busy] = ["idle", "idling UPDATE"].map(|it| format!("postgres: app shop {it}"));
+        assert_eq!(common_start(&idle, &busy), "postgres: app shop");
+        assert_eq!(
+            [role(&idle), role("sidekiq"), common_start("a", "b")],
+            ["postgres: app", "sidekiq", ""]
+        );
+    }
+}
