@@ -1,5 +1,6 @@
 //! The findings and the alerts together, for staged troubles and for real, healthy services.
 
+mod cpus;
 mod disks;
 mod healthy;
 mod quota;
@@ -31,14 +32,17 @@ impl Watch {
         Self { first: (Instant::now(), daemon.scrape()), daemon }
     }
 
-    /// The items of a route of the API, from a fresh poll.
-    fn items(&self, route: &str) -> Vec<Value> {
+    /// A route of the API, from a fresh poll.
+    fn get(&self, route: &str) -> Value {
         self.daemon.scrape();
         let request = http().get(format!("{}/api/v1/{route}", self.daemon.url));
         let mut response =
             request.header("Authorization", format!("Bearer {TOKEN}")).call().unwrap();
-        let page: Value =
-            serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap();
+        serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap()
+    }
+
+    fn items(&self, route: &str) -> Vec<Value> {
+        let page = self.get(route);
         page["items"].as_array().unwrap_or_else(|| panic!("{page}")).clone()
     }
 

@@ -10,7 +10,7 @@ use schedmon_tests::{
 use crate::Watch;
 
 /// Starts a workload on CPU 1.
-fn start(cgroup: &Cgroup, name: &str, arguments: &[&str]) -> Process {
+pub fn start(cgroup: &Cgroup, name: &str, arguments: &[&str]) -> Process {
     let mut process = workload(name, arguments);
     cgroup.add(process.pid());
     pin_to(process.pid(), 1);
@@ -19,7 +19,7 @@ fn start(cgroup: &Cgroup, name: &str, arguments: &[&str]) -> Process {
 }
 
 /// A cgroup whose children compete with each other, and hardly with the rest of the machine.
-fn arena(name: &str) -> Cgroup {
+pub fn arena(name: &str) -> Cgroup {
     let cgroup = Cgroup::new(name);
     cgroup.set_weight(10_000);
     cgroup

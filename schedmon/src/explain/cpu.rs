@@ -9,9 +9,9 @@ use schedmon_common::culprit::Cause;
 
 use super::culprits::{Culprit, culprits};
 use super::finding::Kind;
-use super::interrupts;
 use super::loss::{Blamed, Loss, Unclaimed};
 use super::window::{Longest, Subject, Window};
+use super::{interrupts, pinning, weight};
 use crate::groups::{Circumstance, Named};
 use crate::model::seconds;
 
@@ -44,6 +44,8 @@ pub fn detect(subject: &Subject, window: &Window, unclaimed: &mut Unclaimed) -> 
         loss.floor = FLOOR_WHEN_FULL;
         loss.notes.push("The CPUs that it may use were full.".into());
     }
+    weight::explain_wait(&mut loss, subject, window);
+    pinning::explain_wait(&mut loss, subject);
     interrupts::explain_wait(&mut loss, subject, window);
     Some(loss)
 }

@@ -15,23 +15,28 @@ mod cpu;
 mod culprits;
 mod disk;
 mod finding;
+mod headroom;
 mod interrupts;
 mod loss;
 mod memory;
 mod overflow;
+mod pinning;
 mod quota;
 #[cfg(test)]
 mod tests;
 mod throttling;
 mod uninterruptible;
+mod weight;
 pub mod why;
 mod window;
 pub mod words;
 
 pub use self::culprits::{Culprit, culprits, disk_culprits};
 pub use self::finding::{Finding, Kind};
+pub use self::headroom::{Cpu, Headroom, cpus, headroom};
 use self::loss::{Loss, Losses, Unclaimed};
 pub use self::quota::{Advice, Basis};
+pub use self::weight::Entitlement;
 pub use self::window::{Subject, WAITING, Window};
 
 /// It takes the time that it explains out of [`Unclaimed`], so that no second counts twice.

@@ -7,6 +7,7 @@ use schedmon_common::culprit::Cause;
 
 use super::aggregator::Snapshot;
 use super::counters::Counters;
+use super::cpus::{Constraints, Entitlement, Load};
 use super::culprits::Culprits;
 use super::labels::Labels;
 use super::quota::Demands;
@@ -24,6 +25,11 @@ pub struct Usage {
     pub culprits: Vec<NamedWait>,
     pub disk_culprits: Vec<NamedWait>,
     pub demands: Demands,
+    /// A group's CPUs and weight when it last had a thread, and what they cost it.
+    pub entitlement: Entitlement,
+    pub constraints: Constraints,
+    /// Only the node has this.
+    pub load: Load,
 }
 
 /// The wait for one other group.
@@ -47,7 +53,17 @@ impl Usage {
         let on_disks =
             growth(Cause::Neighbor, &group.disks.neighbors, earlier.map(|it| &it.disks.neighbors));
         let demands = group.quotas.demands.since(earlier.map(|it| &it.quotas.demands));
-        Self { start, end, counters, demands, culprits, disk_culprits: on_disks.collect() }
+        Self {
+            start,
+            end,
+            counters,
+            demands,
+            culprits,
+            disk_culprits: on_disks.collect(),
+            entitlement: group.access.entitlement.clone(),
+            constraints: group.access.constraints.since(earlier.map(|it| &it.access.constraints)),
+            load: Load::default(),
+        }
     }
 
     /// What the node did since `earlier`, or else since the daemon attached at `start`.
@@ -56,17 +72,33 @@ impl Usage {
         if let Some(earlier) = earlier {
             counters.subtract(&earlier.node);
         }
-        Self { start, end: snapshot.at, counters, ..Self::default() }
+        let load = snapshot.load.since(earlier.map(|it| &it.load));
+        Self { start, end: snapshot.at, counters, load, ..Self::default() }
     }
 
     /// Adds a later stretch. It grows by that stretch's length, so that a gap does not count.
     pub fn merge(&mut self, later: &Self) {
-        let Self { start, end, counters, culprits, disk_culprits, demands } = later;
+        let Self {
+            start,
+            end,
+            counters,
+            culprits,
+            disk_culprits,
+            demands,
+            entitlement,
+            constraints,
+            load,
+        } = later;
         self.end += end.saturating_sub(*start);
         self.counters.merge(counters);
         add_culprits(&mut self.culprits, culprits);
         add_culprits(&mut self.disk_culprits, disk_culprits);
         self.demands.merge(demands);
+        if entitlement.cpus.count() > 0 {
+            self.entitlement.clone_from(entitlement);
+        }
+        self.constraints.merge(constraints);
+        self.load.merge(load);
     }
 }
 

@@ -12,6 +12,9 @@ use schedmon_common::{Reason, State, buckets};
 
 use super::codec::{Reader, Stored, Writer, stored, stored_enum};
 use crate::explain::{Subject, Window};
+use crate::groups::cpus::{
+    Constraints, Contest, CpuList, Entitlement, Load, OneCpu, Peak, Pinning, Restriction, Weight,
+};
 use crate::groups::quota::{Demand, Demands, Limit, Tally};
 use crate::groups::slow::GroupWaits;
 use crate::groups::{
@@ -58,7 +61,17 @@ stored_enum!(Dimension {
 
 stored!(Window { subjects, period, node, max_groups, lost_to });
 stored!(Subject { id, labels, usage, threads, longest_open, is_kernel, limits, ended });
-stored!(Usage { start, end, counters, culprits, disk_culprits, demands });
+stored!(Usage {
+    start,
+    end,
+    counters,
+    culprits,
+    disk_culprits,
+    demands,
+    entitlement,
+    constraints,
+    load
+});
 stored!(Counters { time, reasons, histograms, causes, lost, disks, circumstances, migrations });
 stored!(GroupId { 0 });
 stored!(NamedWait { cause, labels, wait });
@@ -71,6 +84,16 @@ stored!(Demands { 0 });
 stored!(Demand { needed, uncertain, held_back, caught_up, throttled });
 stored!(Tally { 0 });
 stored!(Period { start, end });
+
+stored_enum!(Restriction { Affinity, Cpuset, Both });
+stored!(Entitlement { cpus, weight });
+stored!(CpuList { ranges });
+stored!(Constraints { sampled, beside_idle_cpu, pinned, pinning, lead, contests });
+stored!(Pinning { cpus, by, free });
+stored!(Contest { weight, waited, ran, shortfall, span });
+stored!(Load { span, measured, low_priority, cpus, peak });
+stored!(OneCpu { number, measured, idle, waited, holders });
+stored!(Peak { start, length, idle_cpus });
 
 stored!(GroupWaits { id, labels, dropped, waits });
 stored!(Wait {
@@ -156,6 +179,30 @@ impl Stored for BTreeMap<&'static str, String> {
 
     fn take(input: &mut Reader) -> Self {
         Arc::<Labels>::take(input).iter().map(|(by, value)| (by.name(), value.into())).collect()
+    }
+}
+
+impl Stored for Weight {
+    fn put(&self, out: &mut Writer) {
+        out.sized(|out| match self {
+            Self::RealTime => 0_u8.put(out),
+            Self::Nice(nice) => (1_u8, *nice as u8).put(out),
+            Self::Cgroup { path, shares, is_v2 } => {
+                ((2_u8, path.clone()), (*shares, *is_v2)).put(out);
+            }
+        });
+    }
+
+    fn take(input: &mut Reader) -> Self {
+        let input = &mut input.sized();
+        match u8::take(input) {
+            0 => Self::RealTime,
+            1 => Self::Nice((u8::take(input) as i8).into()),
+            _ => {
+                let (path, (shares, is_v2)) = Stored::take(input);
+                Self::Cgroup { path, shares, is_v2 }
+            }
+        }
     }
 }
 

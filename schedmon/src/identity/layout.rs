@@ -36,6 +36,28 @@ pub enum Container<'a> {
     Name(&'a str),
 }
 
+/// A cgroup whose CPU weight the kubelet makes from requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KubernetesLevel {
+    Pod,
+    Burstable,
+    BestEffort,
+}
+
+impl KubernetesLevel {
+    pub fn of(path: &str) -> Option<Self> {
+        match Layout::of(path) {
+            Layout::Pod { .. } => Some(Self::Pod),
+            Layout::Unknown => match path.trim_end_matches(".slice").rsplit(['/', '-']).next()? {
+                "burstable" => Some(Self::Burstable),
+                "besteffort" => Some(Self::BestEffort),
+                _ => None,
+            },
+            Layout::Host { .. } => None,
+        }
+    }
+}
+
 /// The kinds of unit that hold processes.
 const UNIT_SUFFIXES: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
 

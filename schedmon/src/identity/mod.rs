@@ -7,6 +7,7 @@ mod membership;
 mod selection;
 mod workload;
 
+pub use layout::KubernetesLevel;
 pub use membership::{Membership, RETRY_AFTER};
 pub use selection::{Patterns, Selection, TaskFilter};
 pub use workload::{Names, Resolution};

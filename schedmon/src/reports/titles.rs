@@ -9,21 +9,24 @@ use std::io::Read;
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lru::LruCache;
-use schedmon_common::Pid;
+use schedmon_common::{Nanos, Pid};
 use serde::Serialize;
 
-use crate::os::timeout;
+use crate::os::{clock, timeout};
 use crate::text::{printable, until_nul};
 
 const MOST_KNOWN: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// A title changes with what its process does, so it is read again after this long.
-const FRESH_FOR: Duration = Duration::from_millis(500);
+const FRESH_FOR: Nanos = 500_000_000;
 /// Reading waits for the lock on the process's memory, which a stuck process may hold for good.
 /// After so many have taken this long, no more titles are read.
 const PATIENCE: (u32, Duration) = (4, Duration::from_millis(250));
+/// Reading takes one part in so many of a report's time, which it can save up for this long.
+const PRICE: Nanos = 10;
+const MOST_SAVED: Nanos = 10_000_000_000;
 const MOST_READ: u64 = 4096;
 const MOST_SHOWN: usize = 100;
 
@@ -39,13 +42,14 @@ pub struct Titled<T> {
 }
 
 pub struct Titles {
-    known: LruCache<Pid, (Instant, Option<Title>)>,
+    known: LruCache<Pid, (Nanos, Option<Title>)>,
     timeouts: u32,
+    spent_until: Nanos,
 }
 
 impl Default for Titles {
     fn default() -> Self {
-        Self { known: LruCache::new(MOST_KNOWN), timeouts: 0 }
+        Self { known: LruCache::new(MOST_KNOWN), timeouts: 0, spent_until: 0 }
     }
 }
 
@@ -53,20 +57,26 @@ impl Titles {
     /// A process that has just exited keeps the title that it was last seen with.
     pub fn of(&mut self, pid: Option<Pid>) -> Option<Title> {
         let pid = pid?;
-        let known = self.known.get(&pid).cloned();
-        let is_fresh = known.as_ref().is_some_and(|(at, _)| *at + FRESH_FOR > Instant::now());
+        let (known, start) = (self.known.get(&pid).cloned(), clock::monotonic());
+        let saved = start.saturating_sub(self.spent_until).min(MOST_SAVED);
+        // Half of the allowance is kept for processes that have not been read yet.
+        let is_due = match &known {
+            Some((at, _)) => *at + FRESH_FOR < start && saved > MOST_SAVED / 2,
+            None => saved > 0,
+        };
         let last = known.and_then(|(_, title)| title);
-        if is_fresh || self.timeouts == PATIENCE.0 {
+        if !is_due || self.timeouts == PATIENCE.0 {
             return last;
         }
         let (at, title) = match timeout::within(PATIENCE.1, move || read(pid)) {
-            Ok(Some(title)) => (Instant::now(), Some(title).filter(|it| !it.is_empty())),
-            Ok(None) => (Instant::now(), last),
+            Ok(Some(title)) => (start, Some(title).filter(|it| !it.is_empty())),
+            Ok(None) => (start, last),
             Err(timeout::TimedOut) => {
                 self.timeouts += 1;
-                (Instant::now() + Duration::from_mins(1), last)
+                (start + 100 * FRESH_FOR, last)
             }
         };
+        self.spent_until = start - saved + (clock::monotonic() - start) * PRICE;
         self.known.put(pid, (at, title.clone()));
         title
     }

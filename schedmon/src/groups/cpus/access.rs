@@ -63,6 +63,8 @@ pub struct Constraints {
     /// Its waits for busy CPUs while it was kept off a free one, and how it was for most of those.
     pub pinned: u128,
     pub pinning: Option<Pinning>,
+    /// By how much that pinning outweighs the others in a running majority vote.
+    pub lead: u128,
     pub contests: Vec<Contest>,
 }
 
@@ -70,9 +72,13 @@ impl Constraints {
     pub fn merge(&mut self, later: &Self) {
         self.sampled += later.sampled;
         self.beside_idle_cpu += later.beside_idle_cpu;
-        if later.pinned > self.pinned {
+        let [ours, theirs] =
+            [&*self, later].map(|it| it.pinning.as_ref().map(|it| (&it.cpus, it.by)));
+        let agree = ours == theirs;
+        if later.lead > self.lead {
             self.pinning.clone_from(&later.pinning);
         }
+        self.lead = if agree { self.lead + later.lead } else { self.lead.abs_diff(later.lead) };
         self.pinned += later.pinned;
         later.contests.iter().for_each(|contest| self.add(contest));
     }
@@ -114,6 +120,7 @@ impl Constraints {
             beside_idle_cpu: self.beside_idle_cpu.saturating_sub(earlier.beside_idle_cpu),
             pinned,
             pinning: self.pinning.clone().filter(|_| pinned > 0),
+            lead: pinned,
             contests,
         }
     }
@@ -168,7 +175,12 @@ impl Round {
 
     pub fn add_pinned(&mut self, wait: Nanos, pinning: Pinning) {
         let (pinned, pinning) = (wait.into(), Some(pinning));
-        self.constraints.merge(&Constraints { pinned, pinning, ..Constraints::default() });
+        self.constraints.merge(&Constraints {
+            pinned,
+            pinning,
+            lead: pinned,
+            ..Constraints::default()
+        });
     }
 
     pub fn add_neighbor(&mut self, weight: Weight, wait: Nanos) {
@@ -267,5 +279,16 @@ mod tests {
         assert_eq!(shortfall(4, [125, 0, 875, 375]), 500);
         // It got nearly all that it wanted, however long it waited for each turn.
         assert_eq!(shortfall(1, [3, 967, 30, 0]), 0);
+    }
+
+    #[test]
+    fn the_pinning_that_lasted_longest_is_kept_whichever_came_first() {
+        let mut round = Round::default();
+        for (cpu, polls) in [(0, 3), (1, 10), (2, 4)] {
+            let (cpus, free) = ((cpu..=cpu).collect(), CpuList::default());
+            let pinning = Pinning { cpus, by: Restriction::Affinity, free };
+            (0..polls).for_each(|_| round.add_pinned(100, pinning.clone()));
+        }
+        assert_eq!(round.constraints.pinning.unwrap().cpus.to_string(), "1");
     }
 }

@@ -9,8 +9,8 @@ pub struct CpuList {
 }
 
 impl CpuList {
-    pub fn count(&self) -> u32 {
-        self.ranges.iter().map(|(first, last)| last - first + 1).sum()
+    pub fn count(&self) -> usize {
+        self.ranges.iter().map(|&(first, last)| last.saturating_sub(first) as usize + 1).sum()
     }
 }
 

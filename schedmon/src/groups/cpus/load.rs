@@ -72,6 +72,17 @@ impl Load {
 }
 
 impl OneCpu {
+    /// The share of its time in which it was not idle.
+    pub fn busy(&self) -> Option<f64> {
+        let busy = self.measured.saturating_sub(self.idle);
+        (self.measured > 0).then(|| busy as f64 / self.measured as f64)
+    }
+
+    /// How many threads waited for it on average, in a load of this `span`.
+    pub fn queue(&self, span: Nanos) -> f64 {
+        self.waited as f64 / span.max(1) as f64
+    }
+
     fn merge(&mut self, later: &Self) {
         self.measured += later.measured;
         self.idle += later.idle;

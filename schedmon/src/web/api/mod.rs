@@ -1,6 +1,7 @@
 //! `/api/v1`: the daemon's numbers as JSON. The page uses nothing else.
 
 mod changes;
+mod cpus;
 mod disks;
 mod findings;
 mod groups;
@@ -75,6 +76,7 @@ pub fn routes(
         .route("/findings", route(findings::answer))
         .route("/changes", route(changes::answer))
         .route("/groups", route(groups::answer))
+        .route("/cpus", route(cpus::answer))
         .route("/tasks", route(tasks::answer))
         .route("/waits", route(waits::answer))
         .route("/history", route(steps::answer))
