@@ -56,6 +56,14 @@ pub fn cache() -> PathBuf {
         .map_or_else(|| env::home_dir().unwrap().join(".cache/schedmon"), PathBuf::from)
 }
 
+/// Go 1.26 moved the table of a program's functions, so tests build with one from either side.
+pub const GO_VERSIONS: [&str; 2] = ["1.22", "1.26"];
+
+/// Where that version of Go is installed.
+pub fn go(version: &str) -> PathBuf {
+    cache().join(format!("go-{version}"))
+}
+
 /// Asks until `probe` gives a value, and panics with `what` after a minute.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {

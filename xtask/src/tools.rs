@@ -5,9 +5,9 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Once;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use schedmon_tests::vm::{self, Kernel};
-use schedmon_tests::{cache, find_program};
+use schedmon_tests::{GO_VERSIONS, cache, find_program, go};
 
 use crate::shell::{Run, as_root};
 
@@ -26,6 +26,7 @@ const TEST_PACKAGES: &[&str] = &[
     "prometheus",
     "tmux",
     "util-linux",
+    "xz-utils",
 ];
 
 /// Installs what the tests of both tiers use.
@@ -33,22 +34,24 @@ pub fn for_tests() -> Result<()> {
     apt(TEST_PACKAGES)
 }
 
-/// Installs the real services that the slow tier watches.
+/// Installs the real services and runtimes that the slow tier watches.
 pub fn for_services() -> Result<()> {
-    apt(&["default-jre-headless", "postgresql", "redis-server"])
+    apt(&["default-jdk-headless", "postgresql", "redis-server"])?;
+    if find_program("node").is_none() {
+        apt(&["nodejs"])?;
+    }
+    for version in GO_VERSIONS {
+        // A tool that cannot be had stops only the tests that need it.
+        if let Err(problem) = conda(&go(version), &format!("go-nocgo={version}")) {
+            eprintln!("*** {problem:#} ***");
+        }
+    }
+    Ok(())
 }
 
 /// Installs the emulator, the guests' kernels, and the programs that only guests run.
 pub fn for_guests() -> Result<()> {
-    apt(&[
-        "busybox-static",
-        "cpio",
-        "dmsetup",
-        "qemu-system-x86",
-        "redis-tools",
-        "trace-cmd",
-        "xz-utils",
-    ])?;
+    apt(&["busybox-static", "cpio", "dmsetup", "qemu-system-x86", "redis-tools", "trace-cmd"])?;
     for kernel in Kernel::ALL.into_iter().filter(|kernel| !kernel.image().exists()) {
         if !(has_apt() && update_lists().is_ok() && kernel.download()) {
             eprintln!(
@@ -87,6 +90,23 @@ fn newer_qemu() -> Result<()> {
     unless_current(&folder, SCRIPT, || {
         fs::create_dir(&folder)?;
         Command::new("sh").args(["-ec", SCRIPT]).current_dir(&folder).run()
+    })
+}
+
+/// Installs these packages of conda-forge, with spaces between them, in `folder`.
+pub fn conda(folder: &Path, packages: &str) -> Result<()> {
+    unless_current(folder, packages, || {
+        let downloads = tempfile::tempdir_in(cache())?;
+        Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--channel=conda-forge", "--root-prefix"])
+            .arg(downloads.path())
+            .arg("--prefix")
+            .arg(folder)
+            .args(packages.split(' '))
+            .run()
+            .with_context(|| {
+                format!("cannot get {packages} from conda-forge; is micromamba installed?")
+            })
     })
 }
 

@@ -57,13 +57,13 @@ impl Waking {
     }
 }
 
-/// What unwinding a user stack starts from.
+/// What unwinding a user stack starts from: the first words of the kernel's `pt_regs`, which has
+/// the general registers. Unwinding tables may refer to any of them.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Registers {
-    pub ip: u64,
-    pub sp: u64,
-    pub fp: u64,
-    /// arm64's return address. Zero elsewhere.
-    pub link: u64,
+pub struct Registers(pub [u64; Registers::WORDS]);
+
+impl Registers {
+    /// arm64 has this many, and x86-64 fewer.
+    pub const WORDS: usize = 33;
 }

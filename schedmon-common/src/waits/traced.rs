@@ -24,9 +24,11 @@ pub struct Settings {
     /// Every [`Span`] is sent.
     pub per_thread: u32,
     pub own_pid: Pid,
-    pub unused: u32,
-    /// Where `pt_regs` has each of the [`Registers`], or `ABSENT`.
-    pub register_offsets: [u32; 4],
+    /// How much of `pt_regs` is copied into [`Registers`].
+    pub registers_bytes: u32,
+    /// Where `pt_regs` has the instruction pointer, and the stack pointer.
+    pub ip_offset: u32,
+    pub sp_offset: u32,
 }
 
 /// What an id in `ROOTS` selects.
@@ -136,7 +138,12 @@ pub struct OpenWait {
 #[repr(C)]
 pub struct UserStack {
     pub head: StackHead,
-    pub memory: [[u8; 512]; 32],
+    pub memory: [[u8; UserStack::PIECE_BYTES]; 32],
+}
+
+impl UserStack {
+    /// The pieces are aligned, so that none fails for reaching past the top of the stack.
+    pub const PIECE_BYTES: usize = 512;
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -152,7 +159,9 @@ pub struct StackHead {
     /// All zero when there is no stack to be had.
     pub registers: Registers,
     pub chain: Chain<USER_DEPTH>,
-    /// How many bytes of `memory` were read, from the stack pointer up.
+    /// The address of `memory`, which is at or a little below the stack pointer.
+    pub start: u64,
+    /// How many bytes of `memory` were read.
     pub copied: u64,
 }
 

@@ -101,5 +101,6 @@ fn a_selected_process_that_exits_right_after_its_wait_has_names() {
     drop(napper.child.stdin.take());
     assert!(napper.wait().success());
     tracer.process.signal(Signal::SIGCONT);
-    assert!(tracer.finish().contains(METHOD));
+    let output = tracer.finish();
+    assert!(output.contains(METHOD), "{output}");
 }

@@ -10,8 +10,10 @@ use anyhow::{Context, Result, ensure};
 use blazesym::inspect::Inspector;
 use blazesym::inspect::source::{Elf, Source};
 
+use super::image::Image;
 use super::name_stack;
 use super::table::{Entry, LARGEST_KERNEL_SYMBOL, SymbolTable};
+use super::unwind::Position;
 use crate::model::Frame;
 use crate::text::printable;
 
@@ -54,8 +56,11 @@ impl Kernel {
     }
 
     pub fn from_vmlinux(path: &Path) -> Result<Self> {
+        let remedy = "give an uncompressed vmlinux with symbols, or use --kallsyms";
+        let failure = || format!("cannot read symbols from {}; {remedy}", path.display());
+        let image = Image::copy(File::open(path).with_context(failure)?).with_context(failure)?;
         let mut entries = Vec::new();
-        let source = Source::Elf(Elf { debug_syms: false, ..Elf::new(path) });
+        let source = Source::Elf(Elf { debug_syms: false, ..Elf::new(image.path()) });
         let read = Inspector::new().for_each(&source, |symbol| {
             let size = symbol.size.filter(|&size| size > 0);
             entries.push(Entry {
@@ -66,8 +71,7 @@ impl Kernel {
             });
             ControlFlow::Continue(())
         });
-        let remedy = "give an uncompressed vmlinux with symbols, or use --kallsyms";
-        read.with_context(|| format!("cannot read symbols from {}; {remedy}", path.display()))?;
+        read.with_context(failure)?;
         ensure!(!entries.is_empty(), "{} has no symbols; {remedy}", path.display());
         Ok(Self { table: SymbolTable::new(entries).into(), ..Self::running() })
     }
@@ -94,7 +98,7 @@ impl Kernel {
 
     /// Names a call chain, given and returned innermost frame first.
     pub fn stack(&self, addresses: &[u64]) -> Vec<Frame> {
-        name_stack(addresses, |address| self.frame(address))
+        name_stack(Position::of_chain(addresses), |address| self.frame(address))
     }
 
     fn slide(&self) -> u64 {

@@ -8,35 +8,56 @@
 //! Nothing here fails once it is built: an address that cannot be named gives a bare frame.
 
 mod binary;
+mod debug_file;
+mod debuginfod;
 mod files;
+mod go;
+mod image;
 mod kernel;
+mod mapping;
+mod perf_map;
+mod process;
+mod registers;
+mod rule;
 mod space;
 mod table;
+mod timeout;
 mod unwind;
 
+use std::io::Cursor;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use lru::LruCache;
-use schedmon_common::Pid;
 use schedmon_common::waits::Registers;
+use schedmon_common::waits::traced::StackHead;
+use schedmon_common::{Nanos, Pid};
 
 use self::binary::Binary;
-use self::files::Root;
+use self::debuginfod::Debuginfod;
+use self::files::{Root, Stamp};
+use self::image::Image;
 pub use self::kernel::Kernel;
+pub use self::mapping::{FileId, Mapping};
+pub use self::process::code_of;
+use self::registers::{FrameRegisters, SP};
 use self::space::Space;
-pub use self::space::{FileId, Mapping};
-pub use self::unwind::Snapshot;
+use self::unwind::{Code, Position, Snapshot};
 use crate::model::{Frame, Symbol};
 
 /// Processes whose mappings are remembered.
 const MAX_PROCESSES: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
 /// Binaries that are kept open.
 const MAX_BINARIES: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+/// The least recently used binaries are dropped when their copies take more than this together.
+const MAX_BINARY_BYTES: u64 = 1 << 30;
 /// Of all perf maps together.
 const MAX_PERF_MAP_BYTES: u64 = 256 << 20;
+/// How much of a stack is read in place, and how much of that lies below the stack pointer.
+const STACK_BYTES: usize = 256 << 10;
+const RED_ZONE_BYTES: u64 = 128;
 
 /// Where to find the symbols of a recording that was made elsewhere, or before a reboot.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -62,6 +83,7 @@ pub struct Symbolizer {
     spaces: LruCache<Pid, Space>,
     /// An error is the process in which the file could not be found. Another may have it.
     binaries: LruCache<(PathBuf, FileId), Result<Binary, Pid>>,
+    debuginfod: Debuginfod,
     /// The sizes of those that the spaces hold.
     perf_maps: LruCache<Pid, u64>,
 }
@@ -75,6 +97,7 @@ impl Symbolizer {
             symfs: None,
             spaces: LruCache::new(MAX_PROCESSES),
             binaries: LruCache::new(MAX_BINARIES),
+            debuginfod: Debuginfod::from_environment(),
             perf_maps: LruCache::new(MAX_PROCESSES),
         }
     }
@@ -115,41 +138,52 @@ impl Symbolizer {
         self.space(pid).exec();
     }
 
-    /// The function in `pid` that holds `address`.
-    pub fn user(&mut self, pid: Pid, address: u64) -> Frame {
+    /// The function in `pid` that holds `address`, which has been on a stack `since` then.
+    fn user(&mut self, pid: Pid, address: u64, since: Nanos) -> Frame {
         let Some(mapping) = self.mapping(pid, address) else {
             return Frame::bare(address);
         };
-        let symbol = if mapping.is_file() {
-            let offset = mapping.file_offset(address);
-            self.binary(pid, &mapping).and_then(|binary| binary.symbol(offset))
+        let symbol = if self.binary(pid, &mapping).is_some() {
+            let binary = self.binaries.get_mut(&key(&mapping)).and_then(|it| it.as_mut().ok());
+            binary.and_then(|it| it.symbol(mapping.file_offset(address), &mut self.debuginfod))
         } else {
-            self.compiled_symbol(pid, address)
+            self.compiled_symbol(pid, address, since)
         };
         Frame::new(address, symbol, mapping.module())
     }
 
     /// Names a call chain, given and returned innermost frame first.
-    pub fn user_stack(&mut self, pid: Pid, addresses: &[u64]) -> Vec<Frame> {
-        name_stack(addresses, |address| self.user(pid, address))
+    pub fn user_stack(&mut self, pid: Pid, addresses: &[u64], since: Nanos) -> Vec<Frame> {
+        name_stack(Position::of_chain(addresses), |address| self.user(pid, address, since))
     }
 
-    /// Finds and names the call chain in a copy of one of `pid`'s stacks.
-    pub fn unwind(&mut self, pid: Pid, snapshot: &Snapshot) -> Vec<Frame> {
-        let mut chain = snapshot.unwind(|address| {
-            let mapping = self.mapping(pid, address).filter(|mapping| mapping.is_file())?;
-            self.binary(pid, &mapping)?.rule(mapping.file_offset(address))
-        });
-        // A walk that leaves the code has taken data for a frame.
-        let in_code = chain[1..].iter().take_while(|&&to| self.mapping(pid, to).is_some()).count();
-        chain.truncate(1 + in_code);
-        self.user_stack(pid, &chain)
+    /// Finds and names the call chain in a copy of a thread's stack.
+    pub fn unwind(&mut self, head: &StackHead, memory: &[u8], since: Nanos) -> Vec<Frame> {
+        let (registers, chain) = ((&head.registers).into(), head.chain.addresses());
+        self.name_snapshot(
+            head.pid,
+            &Snapshot { registers, start: head.start, memory, chain },
+            since,
+        )
     }
 
     /// The same for a live thread that stays off the CPU, whose stack is read where it is.
-    pub fn unwind_in_place(&mut self, pid: Pid, registers: Registers) -> Vec<Frame> {
-        let memory = self.space(pid).read_stack(registers.sp);
-        self.unwind(pid, &Snapshot { registers, memory: &memory, chain: &[] })
+    pub fn unwind_in_place(&mut self, pid: Pid, registers: &Registers, since: Nanos) -> Vec<Frame> {
+        let registers = FrameRegisters::from(registers);
+        let start = registers.get(SP).unwrap_or(0).saturating_sub(RED_ZONE_BYTES);
+        let read = move || process::read_memory(pid, start, STACK_BYTES);
+        let memory = self.space(pid).unless_hung(timeout::SHORT, read).unwrap_or_default();
+        self.name_snapshot(pid, &Snapshot { registers, start, memory: &memory, chain: &[] }, since)
+    }
+
+    fn name_snapshot(&mut self, pid: Pid, snapshot: &Snapshot, since: Nanos) -> Vec<Frame> {
+        let positions = snapshot.unwind(|address| {
+            let Some(mapping) = self.mapping(pid, address) else { return Code::Absent };
+            let rule =
+                self.binary(pid, &mapping).and_then(|it| it.rule(mapping.file_offset(address)));
+            rule.map_or(Code::WithoutRule, Code::With)
+        });
+        name_stack(positions.into_iter(), |address| self.user(pid, address, since))
     }
 
     fn space(&mut self, pid: Pid) -> &mut Space {
@@ -166,29 +200,57 @@ impl Symbolizer {
     }
 
     fn binary(&mut self, pid: Pid, mapping: &Mapping) -> Option<&mut Binary> {
-        let key = (mapping.path.clone(), mapping.file);
+        if !(mapping.is_file() || self.live && mapping.is_vdso()) {
+            return None;
+        }
+        let key = key(mapping);
         let is_settled = self.binaries.peek(&key).is_some_and(|known| match known {
-            Ok(binary) => !(self.live && binary.was_rewritten()),
+            Ok(binary) => !binary.was_rewritten(),
             Err(tried) => !self.live || *tried == pid,
         });
         if !is_settled {
-            let roots = self.roots(pid);
-            let file = if self.live && self.symfs.is_none() {
-                let (mapping, roots) = (mapping.clone(), roots.clone());
-                self.space(pid).unless_hung(move || files::open_mapped(pid, &mapping, &roots))
-            } else {
-                roots.iter().find_map(|root| root.open(&mapping.path))
-            };
-            let binary = file.and_then(|file| Binary::new(file, &mapping.path, roots));
+            while self.binaries.iter().flat_map(|(_, it)| it).map(Binary::bytes).sum::<u64>()
+                > MAX_BINARY_BYTES
+            {
+                self.binaries.pop_lru();
+            }
+            let binary = self.load(pid, mapping);
             self.binaries.put(key.clone(), binary.ok_or(pid));
         }
         self.binaries.get_mut(&key)?.as_mut().ok()
     }
 
-    fn compiled_symbol(&mut self, pid: Pid, address: u64) -> Option<Symbol> {
-        let roots = self.roots(pid);
+    fn load(&mut self, pid: Pid, mapping: &Mapping) -> Option<Binary> {
+        let (roots, live) = (self.roots(pid), self.live);
+        if mapping.is_vdso() {
+            let image = Image::copy(Cursor::new(process::vdso()?))?;
+            return Some(Binary::new(image, None, &mapping.path, roots));
+        }
+        let (wanted, places, is_here) =
+            (mapping.clone(), roots.clone(), live && self.symfs.is_none());
         let space = self.space(pid);
-        let (symbol, bytes) = (space.compiled_symbol(address, roots), space.perf_map_bytes());
+        let file = space.unless_hung(timeout::SHORT, move || {
+            if is_here {
+                process::open_mapped(pid, &wanted, &places)
+            } else {
+                places.iter().find_map(|root| root.open(&wanted.path))
+            }
+        })?;
+        let copy = move || Some((Stamp::of(&file)?, Image::copy(&file)?, file));
+        let (stamp, image, file) = space.unless_hung(timeout::LONG, copy)?;
+        Some(Binary::new(image, live.then_some((file, stamp)), &mapping.path, roots))
+    }
+
+    /// The name that a JIT compiler gave to the code at `address`.
+    fn compiled_symbol(&mut self, pid: Pid, address: u64, since: Nanos) -> Option<Symbol> {
+        // A recording's map is read once.
+        let since = self.live.then_some(since);
+        if self.space(pid).is_perf_map_stale(address, since) {
+            let roots = self.roots(pid);
+            self.space(pid).update_perf_map(roots);
+        }
+        let space = self.space(pid);
+        let (symbol, bytes) = (space.perf_map.symbol(address), space.perf_map.bytes());
         if bytes > 0 && self.perf_maps.put(pid, bytes) != Some(bytes) {
             while self.perf_maps.iter().map(|(_, bytes)| bytes).sum::<u64>() > MAX_PERF_MAP_BYTES
                 && let Some((oldest, _)) = self.perf_maps.pop_lru()
@@ -203,20 +265,25 @@ impl Symbolizer {
     /// is still there when the child is gone.
     fn roots(&mut self, pid: Pid) -> Vec<Root> {
         if let Some(symfs) = &self.symfs {
-            return vec![Root::at(symfs)];
+            return vec![Root::At(symfs.clone())];
         }
         let family = self.live.then(|| [Some(pid), self.space(pid).parent()]);
-        family.into_iter().flatten().flatten().map(Root::of).chain([Root::at("/")]).collect()
+        family.into_iter().flatten().flatten().map(Root::Of).chain([Root::At("/".into())]).collect()
     }
 }
 
-/// All frames but the first are return addresses. The call is the instruction before, and after a
-/// call that never returns, the address itself belongs to the next function.
-fn name_stack(addresses: &[u64], mut name: impl FnMut(u64) -> Frame) -> Vec<Frame> {
-    let frames = addresses.iter().enumerate().map(|(depth, &address)| {
-        let back = u64::from(depth > 0 && address > 0);
-        let frame = name(address - back);
-        let offset = if frame.function.is_some() { frame.offset + back } else { 0 };
+fn key(mapping: &Mapping) -> (PathBuf, FileId) {
+    (mapping.path.clone(), mapping.file)
+}
+
+fn name_stack(
+    positions: impl Iterator<Item = Position>,
+    mut name: impl FnMut(u64) -> Frame,
+) -> Vec<Frame> {
+    let frames = positions.map(|position| {
+        let (address, frame) = (position.address, name(position.instruction()));
+        let offset =
+            if frame.function.is_some() { frame.offset + (address - frame.address) } else { 0 };
         Frame { address, offset, ..frame }
     });
     frames.collect()
@@ -239,20 +306,28 @@ mod tests {
 
     #[test]
     fn a_live_address_gets_its_demangled_name_and_offset() {
-        let frame = Symbolizer::live().user(std::process::id(), landmark() + 2);
+        let frame = Symbolizer::live().user(std::process::id(), landmark() + 2, 0);
         assert_eq!((frame.name(), frame.offset), ("schedmon::symbols::tests::landmark", 2));
+    }
+
+    #[test]
+    fn the_kernel_s_library_is_named_although_it_is_no_file() {
+        let (mut symbols, pid) = (Symbolizer::live(), std::process::id());
+        let vdso = code_of(pid).into_iter().find(Mapping::is_vdso).unwrap();
+        let mut frames = vdso.range.step_by(4).map(|address| symbols.user(pid, address, 0));
+        assert!(frames.any(|frame| frame.name().ends_with("clock_gettime")));
     }
 
     #[test]
     fn a_recording_s_mappings_follow_fork_and_end_at_exec() {
         let mut symbols = Symbolizer::new(&Sources::default(), false).unwrap();
         let pid = std::process::id();
-        assert_eq!(symbols.user(pid, landmark()).function, None, "it must not look in /proc");
+        assert_eq!(symbols.user(pid, landmark(), 0).function, None, "it must not look in /proc");
         symbols.mapped(7, own_mapping());
         symbols.forked(7, 8);
         symbols.execed(7);
-        assert_eq!(symbols.user(7, landmark()).function, None);
-        assert!(symbols.user(8, landmark()).name().ends_with("landmark"));
+        assert_eq!(symbols.user(7, landmark(), 0).function, None);
+        assert!(symbols.user(8, landmark(), 0).name().ends_with("landmark"));
     }
 
     #[test]
@@ -273,9 +348,9 @@ mod tests {
                 file: FileId::default(),
             },
         );
-        assert!(symbols.user(7, landmark()).name().ends_with("landmark"));
-        assert_eq!(symbols.user(7, 0x101f).name(), r"LMain;\x1b run");
-        assert_eq!(symbols.user(7, 0x1020).function, None);
+        assert!(symbols.user(7, landmark(), 0).name().ends_with("landmark"));
+        assert_eq!(symbols.user(7, 0x101f, 0).name(), r"LMain;\x1b run");
+        assert_eq!(symbols.user(7, 0x1020, 0).function, None);
     }
 
     #[test]

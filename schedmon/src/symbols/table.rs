@@ -1,4 +1,4 @@
-//! Symbols that come as lines of text: kallsyms, and the perf maps that JIT compilers write.
+//! The kernel's symbols, by address.
 
 use std::sync::Arc;
 
@@ -19,9 +19,11 @@ pub struct SymbolTable(Vec<Entry>);
 /// kallsyms gives no sizes. An address this far past the nearest symbol is not in it.
 pub const LARGEST_KERNEL_SYMBOL: u64 = 1 << 20;
 
+pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 impl SymbolTable {
-    /// Of entries at one address the last wins: a JIT appends when it reuses memory, and kallsyms
-    /// lists section markers before the function that they coincide with.
+    /// Of entries at one address the last wins, as kallsyms lists section markers before the
+    /// function that they coincide with.
     pub fn new(mut entries: Vec<Entry>) -> Self {
         entries.sort_by_key(|entry| entry.start);
         Self(entries)
@@ -29,28 +31,15 @@ impl SymbolTable {
 
     /// Lines of `ADDRESS TYPE NAME [MODULE]`. Hidden addresses read as zero, and are left out.
     pub fn from_kallsyms(text: &[u8]) -> Self {
-        Self::from_lines(text, |line| {
+        let parse = |line: &[u8]| {
             let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
             let start = hex(words.next()?).filter(|&start| start != 0)?;
             let name = printable(words.nth(1)?).into();
             let module = words.next().map(|module| printable(module).into());
             Some(Entry { start, size: LARGEST_KERNEL_SYMBOL, name, module })
-        })
-    }
-
-    /// Lines of `START SIZE NAME`.
-    pub fn from_perf_map(text: &[u8]) -> Self {
-        Self::from_lines(text, |line| {
-            let mut words = line.splitn(3, |&byte| byte == b' ');
-            let (start, size) = (hex(words.next()?)?, hex(words.next()?)?);
-            Some(Entry { start, size, name: printable(words.next()?).into(), module: None })
-        })
-    }
-
-    fn from_lines(text: &[u8], parse: impl Fn(&[u8]) -> Option<Entry>) -> Self {
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        let lines = text.split(|&byte| byte == b'\n');
-        Self::new(lines.filter_map(|line| parse(line.trim_ascii())).collect())
+        };
+        let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+        Self::new(text.split(|&byte| byte == b'\n').filter_map(parse).collect())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,6 +62,6 @@ impl Entry {
     }
 }
 
-fn hex(word: &[u8]) -> Option<u64> {
+pub fn hex(word: &[u8]) -> Option<u64> {
     u64::from_str_radix(str::from_utf8(word).ok()?.trim_start_matches("0x"), 16).ok()
 }

@@ -4,150 +4,164 @@
 //! misses the very function that called `sleep` or `read`. The unwinding tables in `.eh_frame`
 //! find that one. They reach as far as the copy does, and the kernel's chain goes on from there.
 
-use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Register, RegisterRule,
-    UnwindContext, UnwindSection,
-};
-use object::{Object, ObjectSection};
-use schedmon_common::waits::{Registers, USER_DEPTH};
+use std::rc::Rc;
 
-/// DWARF's numbers for the stack pointer, the frame pointer and the return address.
-const DWARF: [Register; 3] = if cfg!(target_arch = "aarch64") {
-    [gimli::AArch64::SP, gimli::AArch64::X29, gimli::AArch64::X30]
-} else {
-    [gimli::X86_64::RSP, gimli::X86_64::RBP, gimli::X86_64::RA]
-};
-/// arm64 signs a return address in the bits above these.
-const ADDRESS_MASK: u64 = (1 << 48) - 1;
+use schedmon_common::waits::USER_DEPTH;
+
+use super::registers::{FP, FrameRegisters, IP, SP};
+use super::rule::Rule;
 
 /// A thread's user stack at one instant.
 pub struct Snapshot<'a> {
-    pub registers: Registers,
-    /// From the stack pointer up.
+    pub registers: FrameRegisters,
+    /// The address of `memory`, which is at or a little below the stack pointer.
+    pub start: u64,
     pub memory: &'a [u8],
     /// What following frame pointers gave.
     pub chain: &'a [u64],
 }
 
-/// Where a function keeps its caller's registers, as offsets from the caller's stack pointer.
-#[derive(Clone, Copy, Debug)]
-pub struct Rule {
-    /// That stack pointer is this far above the frame pointer, or else above the stack pointer.
-    above: i64,
-    from_frame_pointer: bool,
-    /// `None` while it is still in its register.
-    return_address: Option<i64>,
-    frame_pointer: Option<i64>,
+/// What is at an address.
+pub enum Code {
+    Absent,
+    WithoutRule,
+    With(Rc<Rule>),
 }
 
-impl Rule {
-    /// For code without tables, such as Go's or a JIT compiler's.
-    const FRAME_POINTER: Self = Self {
-        above: 16,
-        from_frame_pointer: true,
-        return_address: Some(-8),
-        frame_pointer: Some(-16),
-    };
+/// Where a frame's function goes on.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub address: u64,
+    /// It is not so in the innermost frame, nor in one that a signal interrupted.
+    pub is_return_address: bool,
+}
 
-    /// For a function that has pushed nothing, on x86-64.
-    const FRAMELESS: Self =
-        Self { above: 8, from_frame_pointer: false, return_address: Some(-8), frame_pointer: None };
+impl Position {
+    /// The positions in a chain from the kernel.
+    pub fn of_chain(addresses: &[u64]) -> impl Iterator<Item = Self> {
+        let position = |(depth, &address)| Self { address, is_return_address: depth > 0 };
+        addresses.iter().enumerate().map(position)
+    }
 
-    pub(super) fn from_eh_frame(elf: &object::File, address: u64) -> Option<Self> {
-        let section = elf.section_by_name(".eh_frame")?;
-        let frames = EhFrame::new(section.data().ok()?, NativeEndian);
-        let mut bases = BaseAddresses::default().set_eh_frame(section.address());
-        let entry = if let Some(index) = elf.section_by_name(".eh_frame_hdr") {
-            bases = bases.set_eh_frame_hdr(index.address());
-            let index = EhFrameHdr::new(index.data().ok()?, NativeEndian).parse(&bases, 8).ok()?;
-            index.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset)
-        } else {
-            frames.fde_for_address(&bases, address, EhFrame::cie_from_offset)
-        };
-        let mut context = UnwindContext::new();
-        let row =
-            entry.ok()?.unwind_info_for_address(&frames, &bases, &mut context, address).ok()?;
-        let [sp, fp, ra] = DWARF;
-        let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
-        let saved = |register| match row.register(register) {
-            Some(RegisterRule::Offset(offset)) => Some(offset),
-            _ => None,
-        };
-        [sp, fp].contains(&register).then(|| Self {
-            above: offset,
-            from_frame_pointer: register == fp,
-            return_address: saved(ra),
-            frame_pointer: saved(fp),
-        })
+    /// An address inside the function. After a call that never returns, the return address itself
+    /// belongs to the next one.
+    pub fn instruction(self) -> u64 {
+        self.address.saturating_sub(self.is_return_address.into())
     }
 }
 
 impl Snapshot<'_> {
-    /// The call chain, innermost first. `rule_at` knows the code at an address, or has no rule.
-    pub(super) fn unwind(&self, mut rule_at: impl FnMut(u64) -> Option<Rule>) -> Vec<u64> {
+    /// The call chain, innermost first.
+    pub(super) fn unwind(&self, mut code_at: impl FnMut(u64) -> Code) -> Vec<Position> {
         let mut registers = self.registers;
-        let mut found = vec![registers.ip];
+        let Some(address @ 1..) = registers.get(IP) else { return Vec::new() };
+        let mut found = vec![Position { address, is_return_address: false }];
+        let mut code = code_at(address);
+        let frame_pointer = Rule::frame_pointer();
         while found.len() < USER_DEPTH {
-            // A return address is just past its call.
-            let rule = rule_at(registers.ip - u64::from(found.len() > 1)).or_else(|| {
-                // glibc's tables end before the system call in `clone`.
-                let on_top = self.word(registers.sp).filter(|_| found.len() == 1)?;
-                rule_at(on_top.checked_sub(1)?).map(|_| Rule::FRAMELESS)
-            });
-            let Some(caller) = self.caller(registers, rule.unwrap_or(Rule::FRAME_POINTER)) else {
+            let is_interrupted = !found[found.len() - 1].is_return_address;
+            let caller = match code {
+                Code::With(rule) if rule.is_outermost() => return found,
+                Code::With(rule) => self.step(&registers, &rule, &mut code_at),
+                // glibc's tables end before the system call in `clone`, and musl's assembly has none.
+                _ if is_interrupted => self
+                    .step(&registers, &Rule::frameless(), &mut code_at)
+                    .filter(|(.., code)| matches!(code, Code::With(_))),
+                _ => None,
+            };
+            let Some(caller) =
+                caller.or_else(|| self.step(&registers, &frame_pointer, &mut code_at))
+            else {
                 break;
             };
-            registers = caller;
-            found.push(registers.ip);
+            found.push(caller.1);
+            (registers, _, code) = caller;
         }
-        self.continue_by_chain(found)
+        // A chain that leaves the code has taken data for a frame.
+        let rest = self.rest_of_chain(&found, &registers).take(USER_DEPTH - found.len());
+        found.extend(rest.take_while(|to| !matches!(code_at(to.instruction()), Code::Absent)));
+        found
     }
 
-    fn caller(&self, callee: Registers, rule: Rule) -> Option<Registers> {
-        let base = if rule.from_frame_pointer { callee.fp } else { callee.sp };
-        let sp = base.checked_add_signed(rule.above).filter(|&sp| sp >= callee.sp)?;
-        let restore = |saved: Option<i64>, unchanged| match saved {
-            Some(offset) => self.word(sp.checked_add_signed(offset)?),
-            None => Some(unchanged),
-        };
-        let ip = restore(rule.return_address, callee.link)? & ADDRESS_MASK;
-        let fp = restore(rule.frame_pointer, callee.fp).unwrap_or(0);
-        (ip != 0).then_some(Registers { ip, sp, fp, link: 0 })
+    /// The caller by `rule`, if that leads up the stack and into code.
+    fn step(
+        &self,
+        callee: &FrameRegisters,
+        rule: &Rule,
+        code_at: &mut impl FnMut(u64) -> Code,
+    ) -> Option<(FrameRegisters, Position, Code)> {
+        let caller = rule.caller(callee, &|address| self.word(address))?;
+        let state = |registers: &FrameRegisters| [SP, FP, IP].map(|it| registers.get(it));
+        let goes_down = caller.get(SP).zip(callee.get(SP)).is_some_and(|(to, from)| to < from);
+        // A signal's handler may have a stack of its own, anywhere.
+        if state(&caller) == state(callee) || goes_down && !rule.is_signal_frame {
+            return None;
+        }
+        let position =
+            Position { address: caller.get(IP)?, is_return_address: !rule.is_signal_frame };
+        let code = code_at(position.instruction());
+        (!matches!(code, Code::Absent)).then_some((caller, position, code))
     }
 
     fn word(&self, address: u64) -> Option<u64> {
-        let from = self.memory.get(address.checked_sub(self.registers.sp)? as usize..)?;
+        let from = self.memory.get(address.checked_sub(self.start)? as usize..)?;
         from.first_chunk().copied().map(u64::from_ne_bytes)
     }
 
-    /// Appends what the chain has beyond the last frame that was found.
-    fn continue_by_chain(&self, mut found: Vec<u64>) -> Vec<u64> {
-        let last = found[found.len() - 1];
-        // In a recursion, it matters which of the equal frames that was.
-        let earlier = found.iter().filter(|&&address| address == last).count() - 1;
-        let mut equals = (0..self.chain.len()).filter(|&depth| self.chain[depth] == last);
-        if let Some(depth) = equals.nth(earlier) {
-            found.extend(&self.chain[depth + 1..]);
-        }
-        found.truncate(USER_DEPTH);
-        found
+    /// What the chain has beyond the last frame that was found, which has these `registers`.
+    fn rest_of_chain(
+        &self,
+        found: &[Position],
+        registers: &FrameRegisters,
+    ) -> impl Iterator<Item = Position> + use<'_> {
+        // The last frame that both have. In a recursion, it matters which of the equal ones it is.
+        let depth_in_chain = |depth: usize| {
+            let address = found[depth].address;
+            let earlier = found[..depth].iter().filter(|it| it.address == address).count();
+            (0..self.chain.len()).filter(|&place| self.chain[place] == address).nth(earlier)
+        };
+        let shared = (0..found.len()).rev().find_map(depth_in_chain);
+        let is_on_chain = depth_in_chain(found.len() - 1).is_some()
+            || registers.get(FP).is_some_and(|pointer| self.word(pointer).is_none());
+        let next = shared.filter(|_| is_on_chain).map_or(usize::MAX, |depth| depth + 1);
+        Position::of_chain(self.chain).skip(next)
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
 
+    const LEAF: u64 = 0x100;
+
+    /// The stack is at 0x1000, and all code lies below it. Only `LEAF` has a rule.
+    fn walk(frame_pointer: u64, words: &[u64], chain: &[u64]) -> Vec<u64> {
+        let mut registers = FrameRegisters::from(&bytemuck::Zeroable::zeroed());
+        for (register, value) in [(IP, LEAF), (SP, 0x1000), (FP, frame_pointer)] {
+            registers.set(register, Some(value));
+        }
+        let snapshot =
+            Snapshot { registers, start: 0x1000, memory: bytemuck::cast_slice(words), chain };
+        let found = snapshot.unwind(|address| match address {
+            LEAF => Code::With(Rule::frameless().into()),
+            1..0x1000 => Code::WithoutRule,
+            _ => Code::Absent,
+        });
+        found.iter().map(|position| position.address).collect()
+    }
+
     #[test]
     fn tables_find_the_caller_that_the_chain_skips_and_the_chain_goes_on_past_the_copy() {
-        let (leaf, skipped, recursive, main) = (0x100, 0x200, 0x300, 0x400);
-        let words: [u64; 5] = [skipped, 0x1018, recursive, 0x9000, recursive];
-        let snapshot = Snapshot {
-            registers: Registers { ip: leaf, sp: 0x1000, fp: 0x1008, link: 0 },
-            memory: bytemuck::cast_slice(&words),
-            chain: &[leaf, recursive, recursive, recursive, main],
-        };
-        let found = snapshot.unwind(|address| (address == leaf).then_some(Rule::FRAMELESS));
-        assert_eq!(found, [leaf, skipped, recursive, recursive, recursive, main]);
+        let (skipped, recursive, main) = (0x200, 0x300, 0x400);
+        let chain = [LEAF, recursive, recursive, recursive, main, 0xdead_beef];
+        let whole = [LEAF, skipped, recursive, recursive, recursive, main];
+        assert_eq!(walk(0x1008, &[skipped, 0x1018, recursive, 0x9000, recursive], &chain), whole);
+        assert_eq!(walk(0x8000, &[skipped], &chain), whole, "a frame larger than the copy");
+    }
+
+    #[test]
+    fn a_frame_pointer_that_points_to_itself_or_to_data_ends_the_walk() {
+        assert_eq!(walk(0x1008, &[0x200, 0x1008, 0x300], &[]), [LEAF, 0x200, 0x300]);
+        assert_eq!(walk(0x1008, &[0x200, 0x1018, 0x7777], &[]), [LEAF, 0x200]);
     }
 }

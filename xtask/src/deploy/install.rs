@@ -3,11 +3,11 @@
 use std::fs;
 use std::process::Command;
 
-use anyhow::{Context, Result};
-use schedmon_tests::{cache, deploy};
+use anyhow::Result;
+use schedmon_tests::deploy;
 
 use crate::shell::Run;
-use crate::tools::{apt, unless_current};
+use crate::tools::{apt, conda, unless_current};
 
 pub fn python() -> Result<()> {
     let folder = deploy::python();
@@ -27,17 +27,7 @@ pub fn kubernetes() -> Result<()> {
         "kubernetes-server={version} kubernetes-node={version} kubernetes-client={version} \
          kubernetes-helm=4 etcd cni-plugins prometheus"
     );
-    unless_current(&folder, &packages, || {
-        let downloads = tempfile::tempdir_in(cache())?;
-        Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--channel=conda-forge", "--root-prefix"])
-            .arg(downloads.path())
-            .arg("--prefix")
-            .arg(&folder)
-            .args(packages.split(' '))
-            .run()
-            .context("Kubernetes and Helm come from conda-forge; is micromamba installed?")
-    })
+    conda(&folder, &packages)
 }
 
 /// Installing these would start a service, and would remove Docker's own containerd.

@@ -31,6 +31,8 @@ const QUICK: &[&str] = &[
     "waits slow::scrapes_go_on",
     "waits slow::with_only",
     "waits symbols::",
+    "waits hidden_code::",
+    "waits unwinding::",
     "waits selection::",
     "waits refusals::",
     "daemon faults::every_thread",
@@ -78,12 +80,15 @@ const QUICK: &[&str] = &[
     "transport two_tcp",
 ];
 
-/// Each of these boots one guest, or only reads files.
+/// Each of these boots one guest, only reads files, or traces programs of its own.
 const SLOW: &[&str] = &[
     "daemon kernels::linux_",
     "daemon kernels::sigkill",
     "daemon realtime::",
     "recordings versus_trace_cmd::",
+    "waits runtimes::",
+    "waits debuginfod::",
+    "waits hidden_code::",
     "deploy ",
 ];
 

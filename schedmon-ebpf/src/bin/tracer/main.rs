@@ -95,9 +95,6 @@ fn switch_in(task: Task, record: &mut Record, previous: Task, now: Nanos) {
     let wait = record.ledger.switch_in(now);
     end_wait(task, record, &wait, Some(previous));
     record.switched_in = now;
-    if record.ticket != 0 {
-        user_stack::expect();
-    }
 }
 
 #[inline]

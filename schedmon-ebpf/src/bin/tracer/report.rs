@@ -143,7 +143,7 @@ extern "C" fn open_waits(iter: &TaskIter) -> i32 {
         open.wait.span.throttled = throttle::so_far(task, &record.throttle, interval.start, now);
     }
     waits::kernel_stack(task, &mut open.wait.stack);
-    open.registers = user_stack::registers(task);
+    user_stack::copy_registers(task, &mut open.registers);
     let _ = iter.write(open);
     0
 }

@@ -5,34 +5,22 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_F_USER_STACK;
-use aya_ebpf::btf_maps::PerCpuArray;
 use aya_ebpf::helpers::generated::bpf_task_pt_regs;
-use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_user_buf};
-use aya_ebpf::macros::{btf_map, btf_tracepoint, fexit};
+use aya_ebpf::helpers::{
+    bpf_probe_read_kernel, bpf_probe_read_kernel_buf, bpf_probe_read_user_buf,
+};
+use aya_ebpf::macros::{btf_tracepoint, fexit};
 use aya_ebpf::programs::{BtfTracePointContext, FExitContext};
-use bytemuck::Zeroable;
-use schedmon_common::layout::ABSENT;
 use schedmon_common::waits::Registers;
 use schedmon_common::waits::traced::UserStack;
 use schedmon_common::{Nanos, State, ThreadId};
 use schedmon_ebpf::kernel::{self, Task, current};
-use schedmon_ebpf::waits::{self, value};
+use schedmon_ebpf::waits;
 
 use crate::maps::{RECORDS, Record, WAITS};
 
 /// The least that a thread's kernel stack has.
 const KERNEL_STACK_BYTES: u64 = 16 << 10;
-
-/// Whether the thread that this CPU switches to has a ticket. It spares most a look at the record.
-#[btf_map]
-static EXPECTED: PerCpuArray<u32, 1> = PerCpuArray::new();
-
-#[inline]
-pub fn expect() {
-    if let Some(expected) = value(EXPECTED.get_ptr_mut(0)) {
-        *expected = 1;
-    }
-}
 
 #[btf_tracepoint(function = "sched_exit_tp")]
 fn sched_exit_tp(context: BtfTracePointContext) {
@@ -45,12 +33,9 @@ fn schedule(context: FExitContext) {
     resume(&context);
 }
 
+/// It looks at the record each time, as the kernel may not have reported the switch to this thread.
 #[inline]
 fn resume(context: &impl EbpfContext) {
-    let Some(expected) = value(EXPECTED.get_ptr_mut(0)).filter(|expected| **expected != 0) else {
-        return;
-    };
-    *expected = 0;
     if let Some(record) = RECORDS.get(current()).filter(|record| record.ticket != 0) {
         let ticket = core::mem::take(&mut record.ticket);
         send(record.id, ticket, false, |stack| capture(context, stack));
@@ -76,8 +61,7 @@ pub fn left_unsent(task: Task, record: &mut Record, into: State) {
 
 #[inline(never)]
 fn place(task: Task) -> u64 {
-    let Registers { ip, sp, .. } = registers(task);
-    ip ^ sp.rotate_left(32)
+    register(task, setting!(ip_offset)) ^ register(task, setting!(sp_offset)).rotate_left(32)
 }
 
 #[inline]
@@ -98,7 +82,8 @@ fn send(thread: ThreadId, ticket: u64, of_waker: bool, fill: impl FnOnce(&mut Us
     let stack = waits::fill(&mut entry);
     let head = &mut stack.head;
     (head.thread, head.ticket, head.of_waker) = (thread, ticket, of_waker.into());
-    (head.time, head.registers, head.copied) = (kernel::now(), Registers::zeroed(), 0);
+    (head.time, head.copied) = (kernel::now(), 0);
+    waits::copy(&mut head.registers, core::ptr::null());
     fill(stack);
     entry.submit(0);
 }
@@ -106,10 +91,12 @@ fn send(thread: ThreadId, ticket: u64, of_waker: bool, fill: impl FnOnce(&mut Us
 #[inline]
 fn capture(context: &impl EbpfContext, stack: &mut UserStack) {
     let head = &mut stack.head;
-    (head.pid, head.registers) = (current().pid(), registers(current()));
+    head.pid = current().pid();
+    head.start = register(current(), setting!(sp_offset)) & !(UserStack::PIECE_BYTES as u64 - 1);
+    copy_registers(current(), &mut head.registers);
     waits::own_stack(context, &mut head.chain, BPF_F_USER_STACK);
     for piece in &mut stack.memory {
-        let from = head.registers.sp.wrapping_add(head.copied) as *const u8;
+        let from = head.start.wrapping_add(head.copied) as *const u8;
         // SAFETY: it fails on memory that is not there, as past the top of the stack.
         if unsafe { bpf_probe_read_user_buf(from, piece) }.is_err() {
             break;
@@ -127,14 +114,17 @@ fn saved_registers(task: Task) -> u64 {
 
 /// As they were when the thread last left user mode.
 #[inline]
-pub fn registers(task: Task) -> Registers {
-    let saved = saved_registers(task);
-    let read =
-        |index: usize| match kernel::read_once(&crate::maps::SETTINGS.register_offsets[index]) {
-            ABSENT => 0,
-            // SAFETY: the helper fails on a bad address, and any bits are a `u64`.
-            offset => unsafe { bpf_probe_read_kernel((saved + u64::from(offset)) as *const u64) }
-                .unwrap_or(0),
-        };
-    Registers { ip: read(0), sp: read(1), fp: read(2), link: read(3) }
+pub fn copy_registers(task: Task, registers: &mut Registers) {
+    let length = setting!(registers_bytes) as usize;
+    if let Some(bytes) = bytemuck::bytes_of_mut(registers).get_mut(..length) {
+        // SAFETY: the helper fails on a bad address, and then gives zeroes.
+        let _ = unsafe { bpf_probe_read_kernel_buf(saved_registers(task) as *const u8, bytes) };
+    }
+}
+
+#[inline]
+fn register(task: Task, offset: u32) -> u64 {
+    let place = (saved_registers(task) + u64::from(offset)) as *const u64;
+    // SAFETY: the helper fails on a bad address, and any bits are a `u64`.
+    unsafe { bpf_probe_read_kernel(place) }.unwrap_or(0)
 }

@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use procfs::process::{MMPermissions, MMapPath, Process};
 
 use crate::events::source::MAX_CPUS;
 use crate::events::{Machine, Map, Record, UNKNOWN};
 use crate::os::clock::monotonic;
+use crate::symbols::{FileId, Mapping, code_of};
 
 /// What the kernel keeps of a task's name.
 const NAME_LENGTH: usize = 15;
@@ -96,7 +96,7 @@ pub fn describe_code(mut take: impl FnMut(Record) -> io::Result<()>) -> io::Resu
             start,
             length,
             offset,
-            file: crate::symbols::FileId::default(),
+            file: FileId::default(),
             path,
         }))
     };
@@ -118,16 +118,15 @@ pub fn describe_code(mut take: impl FnMut(Record) -> io::Result<()>) -> io::Resu
         }
     }
     for pid in processes() {
-        let areas = Process::new(pid as i32).and_then(|process| process.maps());
-        for area in
-            areas.into_iter().flatten().filter(|it| it.perms.contains(MMPermissions::EXECUTE))
-        {
-            let path = match &area.pathname {
-                MMapPath::Path(path) => path.as_os_str().as_bytes(),
-                MMapPath::Vdso => b"[vdso]",
-                _ => b"//anon",
-            };
-            map(pid, area.address.0, area.address.1, area.offset, path)?;
+        for Mapping { range, offset, path, .. } in code_of(pid) {
+            let path = path.as_os_str().as_bytes();
+            map(
+                pid,
+                range.start,
+                range.end,
+                offset,
+                if path.is_empty() { b"//anon" } else { path },
+            )?;
         }
     }
     Ok(())

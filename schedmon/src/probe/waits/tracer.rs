@@ -9,7 +9,6 @@ use anyhow::{Context, Result};
 use aya::maps::{Array, HashMap, MapData, PerCpuArray, PerCpuValues, RingBuf};
 use bytemuck::Zeroable;
 use schedmon_common::cgroup::CgroupId;
-use schedmon_common::layout::ABSENT;
 use schedmon_common::waits::tally::Tally;
 use schedmon_common::waits::traced::{
     Identity, Loss, OpenWait, ROOT_PROCESS, ROOT_THREAD, Settings, Span, StackHead, UserStack, Wait,
@@ -29,12 +28,10 @@ const UNUSED_BYTES: u32 = 64 << 10;
 /// No program runs this long, so after it none still writes to the tallies that were swapped out.
 const GRACE: Duration = Duration::from_millis(1);
 
-/// Where `pt_regs` has the instruction, stack and frame pointers, and the link register.
-const REGISTER_OFFSETS: [u32; 4] = if cfg!(target_arch = "aarch64") {
-    [32 * 8, 31 * 8, 29 * 8, 30 * 8]
-} else {
-    [16 * 8, 19 * 8, 4 * 8, ABSENT]
-};
+/// Where `pt_regs` has the instruction pointer, and the stack pointer. The later of them is the
+/// last general register.
+const IP_OFFSET: u32 = 8 * if cfg!(target_arch = "aarch64") { 32 } else { 16 };
+const SP_OFFSET: u32 = 8 * if cfg!(target_arch = "aarch64") { 31 } else { 19 };
 
 #[derive(Default)]
 pub struct Plan {
@@ -80,8 +77,9 @@ impl Plan {
             stacks: self.stacks.into(),
             per_thread: self.per_thread.into(),
             own_pid: std::process::id(),
-            unused: 0,
-            register_offsets: REGISTER_OFFSETS,
+            registers_bytes: IP_OFFSET.max(SP_OFFSET) + 8,
+            ip_offset: IP_OFFSET,
+            sp_offset: SP_OFFSET,
         }
     }
 

@@ -71,9 +71,12 @@ impl WaitAssembler {
     pub fn add_user_stack(&mut self, head: &StackHead, memory: &[u8]) {
         let Some(user_frames) = &mut self.user_frames else { return };
         if head.of_waker != 0 {
-            self.waker_stacks.put(head.thread, (head.ticket, user_frames.name(head, memory)));
+            self.waker_stacks
+                .put(head.thread, (head.ticket, user_frames.name(head, memory, head.time)));
         } else if let Some((ticket, waits)) = self.awaiting_stack.remove(&head.thread) {
-            let stack = if ticket == head.ticket { user_frames.name(head, memory) } else { vec![] };
+            let since = waits.first().map_or(head.time, |first| first.wait.start.monotonic);
+            let stack =
+                if ticket == head.ticket { user_frames.name(head, memory, since) } else { vec![] };
             self.ready.extend(with_user_stack(waits, &stack));
         }
     }
@@ -104,7 +107,8 @@ impl WaitAssembler {
         if let Some(user_frames) = &mut self.user_frames
             && !open.wait.span.has(Span::KERNEL_THREAD)
         {
-            traced.set_user_stack(user_frames.name_in_place(open.wait.span.pid, open.registers));
+            let (pid, since) = (open.wait.span.pid, open.wait.start);
+            traced.set_user_stack(user_frames.name_in_place(pid, &open.registers, since));
         }
         traced
     }

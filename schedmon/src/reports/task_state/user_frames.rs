@@ -7,7 +7,7 @@ use schedmon_common::{Nanos, Pid};
 use crate::events::{Live, Machine, Source};
 use crate::model::Frame;
 use crate::reports::trace::StackNamer;
-use crate::symbols::{Snapshot, Sources};
+use crate::symbols::Sources;
 
 pub struct UserFrames {
     stacks: StackNamer,
@@ -31,23 +31,15 @@ impl UserFrames {
         Ok(Self { stacks, changes: changes.ok(), holding: false })
     }
 
-    pub fn name(&mut self, head: &StackHead, memory: &[u8]) -> Vec<Frame> {
-        if head.registers.ip == 0 {
-            return Vec::new();
-        }
+    /// The thread has had these frames `since` then.
+    pub fn name(&mut self, head: &StackHead, memory: &[u8], since: Nanos) -> Vec<Frame> {
         self.advance_to(head.time);
-        let chain = head.chain.addresses();
-        self.stacks
-            .symbolizer
-            .unwind(head.pid, &Snapshot { registers: head.registers, memory, chain })
+        self.stacks.symbolizer.unwind(head, memory, since)
     }
 
     /// Unwinds a thread that is still waiting, from its own memory.
-    pub fn name_in_place(&mut self, pid: Pid, registers: Registers) -> Vec<Frame> {
-        if registers.ip == 0 {
-            return Vec::new();
-        }
-        self.stacks.symbolizer.unwind_in_place(pid, registers)
+    pub fn name_in_place(&mut self, pid: Pid, registers: &Registers, since: Nanos) -> Vec<Frame> {
+        self.stacks.symbolizer.unwind_in_place(pid, registers, since)
     }
 
     pub fn advance_to(&mut self, time: Nanos) {

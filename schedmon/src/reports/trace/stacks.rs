@@ -58,7 +58,7 @@ impl StackNamer {
     }
 
     /// Innermost first. A guest's frames stay bare addresses.
-    pub fn frames(&mut self, &Event { pid, stack, sender, .. }: &Event) -> Vec<Frame> {
+    pub fn frames(&mut self, &Event { time, pid, stack, sender, .. }: &Event) -> Vec<Frame> {
         if sender != 0 {
             let bare = |&address| Frame { address, function: None, offset: 0, module: None };
             return stack.kernel.iter().chain(stack.user).map(bare).collect();
@@ -69,7 +69,7 @@ impl StackNamer {
             );
         }
         let mut frames = self.symbolizer.kernel.stack(stack.kernel);
-        frames.extend(self.symbolizer.user_stack(pid, stack.user));
+        frames.extend(self.symbolizer.user_stack(pid, stack.user, time));
         frames
     }
 }
