@@ -1,10 +1,13 @@
 //! Files that are cut, damaged, or not what was asked for.
 
+use std::process::Command;
 use std::{env, fs};
 
-use schedmon_tests::{output_of, schedmon};
+use schedmon_tests::{binary, output_of, schedmon};
 use tempfile::TempDir;
 
+use crate::options::time_shift;
+use crate::text::Layout;
 use crate::writer::{PAGE, Shape, busy_script, file_of, trace};
 use crate::{Outcome, run};
 
@@ -121,16 +124,38 @@ fn the_recording_in_the_current_folder_is_the_default_whatever_its_name_says() {
     assert!(rows.contains(" b[11] ") && rows == run("timehist", recording.path()).text());
 }
 
-/// Set `SCHEDMON_FUZZ_CASES` for a longer run. A debug build also catches overflows.
+fn script_with_a_loss() -> String {
+    busy_script() + "1600100 1 lost 5\n1600100 1 switch b:11 S idle:0"
+}
+
+/// The files' event formats are mutated with the rest of their headers.
 #[test]
-fn no_mutation_of_a_file_makes_it_panic() {
-    let cases = env::var("SCHEDMON_FUZZ_CASES").map_or(400, |cases| cases.parse().unwrap());
-    let script = busy_script() + "1600100 1 lost 5\n1600100 1 switch b:11 S idle:0";
-    let seeds: Vec<_> = Shape::all().map(|shape| shape.write(&script)).collect();
+fn no_mutation_of_a_trace_dat_makes_it_panic_hang_or_take_much_memory() {
+    let options = [time_shift(), (2, b"CPU: 1\ndropped events: 4\n".into()), (7, b"0x10\0".into())];
+    let seeds = Shape::all().map(|shape| shape.write_with(&script_with_a_loss(), &options));
+    let [read, refused] =
+        fuzz(&seeds.collect::<Vec<_>>(), 400, &[b"\0", b"\x7f", b"\x80", b"\xff"]);
+    assert!(read > refused / 10 && refused > read / 20, "{read} were read and {refused} refused");
+}
+
+#[test]
+fn no_mutation_of_text_makes_it_panic_hang_or_take_much_memory() {
+    let seeds = Layout::ALL.map(|layout| layout.print(&script_with_a_loss()).into_bytes());
+    let pieces: [&[u8]; _] =
+        [b"9", b"0", b" ", b":", b"[", b"]", b"-", b"\n", b"=", b"us", b"(", b">"];
+    let [read, refused] = fuzz(&seeds, 100, &pieces);
+    assert!(read > refused, "{read} were read and {refused} refused");
+}
+
+/// Gives how many files were read, and how many refused. Some mutations repeat one of `pieces`.
+/// Set `SCHEDMON_FUZZ_CASES` for a longer run. A debug build also catches overflows.
+fn fuzz(seeds: &[Vec<u8>], cases: usize, pieces: &[&[u8]]) -> [usize; 2] {
+    let cases = env::var("SCHEDMON_FUZZ_CASES").map_or(cases, |cases| cases.parse().unwrap());
     let commands = [
         "timehist -SwMVn --state --show-prio",
         "analyze --timeline /dev/null",
         "timehist -IS --json",
+        "trace",
     ];
     let mut state = 1_u64;
     let mut random = |below: usize| {
@@ -141,7 +166,7 @@ fn no_mutation_of_a_file_makes_it_panic() {
     let mut endings = [0; 2];
     for case in 0..cases {
         let mut bytes = seeds[random(seeds.len())].clone();
-        for _ in 0..=random(6) {
+        for _ in 0..=random(if bytes[0].is_ascii_graphic() { 60 } else { 6 }) {
             // The header and the index are at the ends, and a page's header is at its start.
             let place = match random(8) {
                 0 => random(120),
@@ -151,19 +176,29 @@ fn no_mutation_of_a_file_makes_it_panic() {
             };
             let place = place.min(bytes.len())..(place + (1 << random(4))).min(bytes.len());
             match random(12) {
-                0 => bytes.truncate(place.start),
-                1..=5 => bytes[place].fill([0, 0x7f, 0x80, 0xff][random(4)]),
+                0 if random(4) == 0 => bytes.truncate(place.start),
+                0..=5 => {
+                    let piece = pieces[random(pieces.len())].iter().cycle();
+                    bytes[place].iter_mut().zip(piece).for_each(|(byte, new)| *byte = *new);
+                }
                 6..=8 => bytes[place].iter_mut().take(1).for_each(|byte| *byte ^= 1 << random(8)),
                 _ => bytes[place].fill_with(|| random(256) as u8),
             }
         }
         let file = file_of(&bytes);
-        let outcome = run(commands[case % commands.len()], file.path());
-        match outcome.code {
+        // Past either limit it dies of a signal.
+        let mut limited = Command::new("prlimit");
+        limited.args(["--cpu=10", "--data=200000000", "--core=0"]).arg(binary("schedmon"));
+        limited.args(commands[case % commands.len()].split(' ')).arg("--input").arg(file.path());
+        let outcome = limited.output().unwrap();
+        match outcome.status.code() {
             Some(code @ 0..=1) => endings[code as usize] += 1,
-            _ => panic!("case {case}, kept as {:?}: {}", file.keep().unwrap().1, outcome.stderr),
+            _ => panic!(
+                "case {case}, kept as {:?}: {}",
+                file.keep().unwrap().1,
+                String::from_utf8_lossy(&outcome.stderr)
+            ),
         }
     }
-    println!("{} files were read and {} refused", endings[0], endings[1]);
-    assert!(endings.iter().all(|&count| count > cases / 10), "{endings:?}");
+    endings
 }

@@ -1,8 +1,11 @@
-//! `timehist`, `analyze` and the trace.dat reader.
+//! `timehist`, `analyze` and the readers of other tools' recordings.
 
 mod bad_input;
 mod by_hand;
 mod live;
+mod options;
+mod partial;
+mod text;
 mod timeline;
 mod versus_perf;
 mod versus_trace_cmd;

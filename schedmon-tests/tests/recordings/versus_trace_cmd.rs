@@ -25,11 +25,20 @@ const RECORD: &str = r#"
     record v6-instances --file-version 6 -e sched_waking -B second -e sched_switch
     record v7-instances --file-version 7 -B first -e sched_waking -B second -e sched_switch
     record twice -e sched_switch -B second -e sched_switch
+    record one-task -e sched -F -c
+    record one-cpu -M 1 -e sched
     record stacks -T -e sched_switch
     trace-cmd reset
     trace-cmd start -b 8 -e sched
     for turn in 1 2 3 4; do sh /tmp/load; done
     trace-cmd stop
+    cp /sys/kernel/tracing/trace /out/overrun.txt
+    echo 1 >/sys/kernel/tracing/options/record-tgid
+    echo 0 >/sys/kernel/tracing/options/irq-info
+    cp /sys/kernel/tracing/trace /out/overrun-tgids.txt
+    echo 1 >/sys/kernel/tracing/options/latency-format
+    cp /sys/kernel/tracing/trace /out/overrun-latency.txt
+    echo 0 >/sys/kernel/tracing/options/latency-format
     trace-cmd extract -o /out/overrun
 "#;
 
@@ -66,6 +75,22 @@ fn assert_same_events(file: &Path) -> Vec<Value> {
     losses
 }
 
+/// Asserts that each layout of `trace-cmd report` gives the times that the file itself gives.
+fn assert_text_is_read_alike(file: &Path) {
+    let times = |file: &Path| -> Vec<_> {
+        let rows = run("timehist --json", file).json("switch");
+        let keys = ["time_ns", "cpu", "wait_ns", "delay_ns", "run_ns"];
+        rows.iter().map(|row| keys.map(|key| row[key].as_u64())).collect()
+    };
+    let expected = times(file);
+    for flags in ["-t", "-tN", "-tR", "-tl"] {
+        let text = output_of(Command::new("trace-cmd").args(["report", flags, "-i"]).arg(file));
+        let read = times(file_of(text.as_bytes()).path());
+        let difference = read.iter().zip(&expected).find(|(read, expected)| read != expected);
+        assert_eq!((difference, read.len()), (None, expected.len()), "{flags} {}", file.display());
+    }
+}
+
 fn switch_times(flags: &str, file: &Path) -> Vec<u64> {
     let rows = run(&format!("timehist {flags}"), file).json("switch");
     rows.iter().map(|row| row["time_ns"].as_u64().unwrap()).collect()
@@ -95,6 +120,20 @@ fn each_kind_of_file_gives_the_events_that_trace_cmd_reports() {
     let losses = assert_same_events(&overrun);
     assert_eq!(losses.len(), report.matches("EVENTS DROPPED").count());
     assert!(!losses.is_empty(), "the buffer did not overrun");
+
+    for name in ["overrun.txt", "overrun-tgids.txt", "overrun-latency.txt"] {
+        let (file, text) = (files.join(name), fs::read_to_string(files.join(name)).unwrap());
+        assert_eq!(switch_times("--json", &file).len(), text.matches("sched_switch:").count());
+        assert!(run("analyze", &file).text().contains("lost or overwritten"), "{name}");
+    }
+    for name in ["v7", "v7-instances", "twice", "stacks", "overrun"] {
+        assert_text_is_read_alike(&files.join(name));
+    }
+    for (name, words) in [("one-cpu", "CPU 1 was not recorded"), ("one-task", "some tasks")] {
+        let analysis = run("analyze", &files.join(name));
+        println!("{name}: {}", analysis.text().contains(words));
+        assert!(!analysis.text().contains("still waiting at the end"), "{}", analysis.text());
+    }
 
     // A switch that two instances hold counts once.
     let twice = files.join("twice");

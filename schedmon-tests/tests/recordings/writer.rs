@@ -47,11 +47,23 @@ impl Shape {
     }
 
     pub fn write(self, script: &str) -> Vec<u8> {
+        self.write_with(script, &[])
+    }
+
+    /// Each option has an id and its data.
+    pub fn write_with(self, script: &str, options: &[(usize, Vec<u8>)]) -> Vec<u8> {
+        let option =
+            |(id, data): &(usize, Vec<u8>)| [self.int(*id, 2), self.counted(data, 4)].concat();
+        let options: Vec<_> = options.iter().flat_map(option).collect();
         let cpus: Vec<_> = (0..CPUS).map(|cpu| self.pages(script, cpu)).collect();
         let mut file = b"\x17\x08\x44tracing".to_vec();
         file.extend([b'0' + self.version, 0, self.big_endian.into(), self.long as u8]);
         file.extend(self.int(PAGE, 4));
-        if self.version == 6 { self.version_6(file, &cpus) } else { self.version_7(file, &cpus) }
+        if self.version == 6 {
+            self.version_6(file, &options, &cpus)
+        } else {
+            self.version_7(file, &options, &cpus)
+        }
     }
 
     fn int(self, value: usize, size: usize) -> Vec<u8> {
@@ -193,8 +205,12 @@ impl Shape {
         bytes
     }
 
-    fn version_6(self, mut file: Vec<u8>, cpus: &[Vec<u8>]) -> Vec<u8> {
-        file.extend([self.parts().concat(), self.int(CPUS, 4), b"flyrecord\0".into()].concat());
+    fn version_6(self, mut file: Vec<u8>, options: &[u8], cpus: &[Vec<u8>]) -> Vec<u8> {
+        file.extend([self.parts().concat(), self.int(CPUS, 4)].concat());
+        if !options.is_empty() {
+            file.extend([b"options  \0", options, &[0, 0]].concat());
+        }
+        file.extend(b"flyrecord\0");
         let mut offset = (file.len() + 16 * CPUS).next_multiple_of(PAGE);
         for pages in cpus {
             file.extend([self.int(offset, 8), self.int(pages.len(), 8)].concat());
@@ -204,7 +220,7 @@ impl Shape {
         [file, cpus.concat()].concat()
     }
 
-    fn version_7(self, mut file: Vec<u8>, cpus: &[Vec<u8>]) -> Vec<u8> {
+    fn version_7(self, mut file: Vec<u8>, options: &[u8], cpus: &[Vec<u8>]) -> Vec<u8> {
         let compressed = self.compression != "none";
         let section = |id, compressed: bool, size| {
             [self.int(id, 2), self.int(compressed.into(), 2), self.int(0, 4), self.int(size, 8)]
@@ -215,7 +231,7 @@ impl Shape {
         let options_pointer = file.len();
         file.extend([0; 8]);
 
-        let mut options = option(8, self.int(CPUS, 4));
+        let mut options = [&option(8, self.int(CPUS, 4)), options].concat();
         for (id, part) in (16..).zip(self.parts()) {
             options.extend(option(id, self.int(file.len(), 8)));
             let part = if compressed { self.pack(&part) } else { part };

@@ -46,7 +46,7 @@ pub(super) struct Input {
 }
 
 const ALL_HELP: &str = "Watch this machine, and show all tasks, not only COMMAND and its children";
-const INPUT_HELP: &str = "Read this perf.data or trace.dat; `-` is stdin [default: the one in this \
+const INPUT_HELP: &str = "Read this perf.data, trace.dat or ftrace text; `-` is stdin [default: the one in this \
      folder, unless -a, --duration or COMMAND is given]";
 
 impl Input {

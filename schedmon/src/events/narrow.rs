@@ -25,7 +25,7 @@ struct Delivery {
 
 impl<S: Source> Narrowed<S> {
     /// `place` names the source in errors. Also returns the requests, resolved.
-    pub fn new(inner: S, place: &str, requests: &[Request]) -> Result<(Self, Vec<Request>)> {
+    pub fn new(mut inner: S, place: &str, requests: &[Request]) -> Result<(Self, Vec<Request>)> {
         let known: Vec<_> = inner.formats().iter().map(ToString::to_string).collect();
         let places: FxHashMap<_, _> = known.iter().cloned().zip(0..).collect();
         let requests = Request::resolve(requests, place, known)?;
@@ -45,6 +45,9 @@ impl<S: Source> Narrowed<S> {
                 },
             );
             formats.push(format.clone());
+        }
+        for (format, _) in deliveries.iter().enumerate().filter(|(_, it)| it.is_empty()) {
+            inner.skip(format);
         }
         Ok((Self { inner, formats, deliveries, delivering: None }, requests))
     }

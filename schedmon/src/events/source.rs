@@ -37,9 +37,36 @@ pub trait Source {
         false
     }
 
+    /// Says, before the first step, that nobody wants the events of this format. They may still come.
+    fn skip(&mut self, _format: usize) {}
+
     #[inline]
     fn next(&mut self) -> Result<Option<Record<'_>>> {
         Ok(self.advance()?.then(|| self.current()))
+    }
+}
+
+impl<S: Source + ?Sized> Source for Box<S> {
+    fn formats(&self) -> &[Arc<Format>] {
+        (**self).formats()
+    }
+
+    fn machine(&self) -> &Machine {
+        (**self).machine()
+    }
+
+    #[inline]
+    fn advance(&mut self) -> Result<bool> {
+        (**self).advance()
+    }
+
+    #[inline]
+    fn current(&self) -> Record<'_> {
+        (**self).current()
+    }
+
+    fn finish(&mut self) -> bool {
+        (**self).finish()
     }
 }
 
@@ -91,6 +118,30 @@ pub struct Machine {
     pub strings: FxHashMap<u64, String>,
     /// A copy of `/proc/kallsyms`, which a `trace.dat` carries.
     pub kallsyms: Vec<u8>,
+    /// A recording may say this only with its first event.
+    pub extent: Extent,
+}
+
+/// What a recording says that it covers. Most say nothing, and leave it to their events to show.
+#[derive(Clone, Debug, Default)]
+pub struct Extent {
+    /// These CPUs were watched, even if they have no events.
+    pub cpus: Vec<u32>,
+    /// Some other CPU was online.
+    pub lacks_cpus: bool,
+    pub tasks: Tasks,
+}
+
+/// Whose events were recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tasks {
+    #[default]
+    Unknown,
+    All,
+    /// The recorder had a filter, which may or may not have left switches out.
+    Filtered,
+    /// Events were recorded only while one of some tasks was running.
+    Some,
 }
 
 impl Machine {

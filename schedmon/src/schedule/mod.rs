@@ -2,10 +2,13 @@
 //!
 //! Every task has a [`Ledger`], whose rules say what becomes of an interval with a gap in it. This
 //! room only finds the gaps that one task's events do not show: a record of lost events, a switch
-//! from another task than the CPU last got, and a second `sched_waking` with no run between. After
-//! such a gap, as before its first event, a task has no ledger until an event shows its state.
+//! from another task than the CPU last got, a second `sched_waking` with no run between, and a stay
+//! on a CPU that is hidden. After such a gap, as before its first event, a task has no ledger until
+//! an event shows its state.
 
 mod annotations;
+mod coverage;
+mod cpus;
 mod decode;
 mod observer;
 mod tasks;
@@ -22,14 +25,16 @@ use schedmon_common::ledger::{Interval, Ledger};
 use schedmon_common::{Nanos, State};
 
 use self::annotations::{Annotations, report_parts};
+pub use self::coverage::Coverage;
+use self::cpus::Cpus;
 use self::decode::{Decoded, Decoder, EventTask, WakeKind};
 pub use self::decode::{Interrupt, TID_LIMIT, requests};
-pub use self::observer::{Coverage, Migration, Observer, Switch};
+pub use self::observer::{Migration, Observer, Switch};
 use self::tasks::TaskTracker;
 pub use self::tasks::{TaskIdentity, TaskScope, TrackedTask, Wakeup};
 use self::tid_map::Key;
 use crate::events::own::AnnotationReader;
-use crate::events::{Event, MAX_CPUS, Record, Source, UNKNOWN};
+use crate::events::{Event, MAX_CPUS, Record, Source, Tasks, UNKNOWN};
 
 /// How many finished tasks a report keeps to list. Later ones count only in its totals.
 pub const MAX_LISTED: usize = 100_000;
@@ -39,23 +44,12 @@ const EARLY_WAKEUP: Nanos = 1_000_000;
 const NO_SWITCHES: &str = "the recording has no sched:sched_switch events; make one with \
      `perf sched record -- sleep 5` or `trace-cmd record -e sched sleep 5`";
 
-#[derive(Clone, Copy, Default)]
-struct Cpu {
-    current: Option<Key>,
-    last_switch: Option<Nanos>,
-    /// When the last gap in this CPU's events ended.
-    gap_end: Nanos,
-    /// Its events are being lost, so a task that comes from it may have run there unseen.
-    is_in_gap: bool,
-}
-
 struct Schedule<'a, O: Observer> {
     observer: &'a mut O,
     tasks: TaskTracker<O::TaskData>,
-    cpus: Vec<Cpu>,
+    cpus: Cpus,
     coverage: Coverage,
     has_waking: bool,
-    has_switches: bool,
 }
 
 /// Reads `source` to its end, and then ends every task.
@@ -68,17 +62,20 @@ pub fn follow(
     ensure!(formats.iter().any(|format| format.is("sched", "sched_switch")), NO_SWITCHES);
     let decoders = formats.iter().map(|format| Decoder::new(format)).collect::<Result<Vec<_>>>()?;
     let annotations: Vec<_> = formats.iter().map(|format| AnnotationReader::new(format)).collect();
-    let mut needs_pids = !scope.filter.selection.pids.is_empty();
+    let (needs_pids, mut is_first) = (!scope.filter.selection.pids.is_empty(), true);
     let mut schedule = Schedule::new(scope, observer);
-    let mut malformed = 0_u64;
+    let (mut malformed, mut has_pids) = (0_u64, false);
     let failure = loop {
-        match source.next() {
-            Ok(Some(Record::Event(event))) => {
-                if std::mem::take(&mut needs_pids) && event.pid == UNKNOWN {
-                    tracing::warn!(
-                        "the recording has no pids, so -p finds only main threads; use -t"
-                    );
+        match source.advance() {
+            Ok(true) => {}
+            end => break end.err(),
+        }
+        match source.current() {
+            Record::Event(event) => {
+                if std::mem::take(&mut is_first) {
+                    schedule.cpus.learn(source.machine());
                 }
+                has_pids |= event.pid != UNKNOWN;
                 let Some(decoder) = &decoders[event.index] else {
                     if let Some(reader) = &annotations[event.index] {
                         reader.read(event.payload).into_iter().for_each(|it| schedule.annotate(it));
@@ -92,15 +89,17 @@ pub fn follow(
                     None => malformed += 1,
                 }
             }
-            Ok(Some(record)) => schedule.other_record(&record)?,
-            end => break end.err(),
+            record => schedule.other_record(&record)?,
         }
     };
     if malformed > 0 {
         tracing::warn!("{malformed} scheduler events were malformed, and are left out");
     }
-    if !schedule.has_switches {
+    if schedule.cpus.switches == 0 {
         return Err(failure.unwrap_or_else(|| anyhow::anyhow!(NO_SWITCHES)));
+    }
+    if needs_pids && !has_pids {
+        tracing::warn!("the recording has no pids, so -p finds only main threads; use -t");
     }
     schedule.finish()?;
     Ok(Coverage { failure, ..schedule.coverage })
@@ -111,10 +110,9 @@ impl<'a, O: Observer> Schedule<'a, O> {
         Self {
             observer,
             tasks: TaskTracker::new(scope),
-            cpus: vec![Cpu::default(); MAX_CPUS as usize],
+            cpus: Cpus::new(),
             coverage: Coverage { start: Nanos::MAX, ..Coverage::default() },
             has_waking: false,
-            has_switches: false,
         }
     }
 
@@ -130,9 +128,7 @@ impl<'a, O: Observer> Schedule<'a, O> {
         let thread = |tid| Key::of_thread(tid).filter(|_| !self.tasks.in_namespace);
         match *record {
             Record::Lost { time, cpu, .. } => self.on_lost_events(time, cpu),
-            Record::GapBegins { cpu, .. } if let Some(cpu) = self.cpus.get_mut(cpu as usize) => {
-                cpu.is_in_gap = true;
-            }
+            Record::GapBegins { cpu, .. } => self.cpus.begin_gap(cpu),
             // A pipe that is quiet before its first event has no time yet.
             Record::Tick { time: time @ 1.. } => self.pass_time(time),
             Record::Name { pid, tid, name, .. } if let Some(key) = thread(tid) => {
@@ -152,8 +148,8 @@ impl<'a, O: Observer> Schedule<'a, O> {
     #[inline]
     fn event(&mut self, event: &Event, running: Key, decoded: &Decoded) -> Result<()> {
         self.pass_time(event.time);
-        let identity = Rc::clone(&self.tasks.running(running, event).identity);
-        let current = self.cpus[event.cpu as usize].current;
+        self.tasks.running(running, event);
+        let current = self.cpus[event.cpu].current;
         if current.is_none()
             || current != Some(running) && matches!(decoded, Decoded::Switch { .. })
         {
@@ -161,23 +157,34 @@ impl<'a, O: Observer> Schedule<'a, O> {
         }
         match *decoded {
             Decoded::Switch { prev, next, letter, priorities: [priority, next_priority] } => {
-                let since = self.cpus[event.cpu as usize].last_switch.replace(event.time);
-                self.has_switches = true;
+                let mut since = self.cpus[event.cpu].last_switch.replace(event.time);
+                self.cpus.switches += 1;
+                if self.cpus.tasks != Tasks::All {
+                    self.find_recorded(running, Key::new(next.tid, event.cpu));
+                    let is_known = !is_unrecorded(&self.cpus, self.tasks.get(running));
+                    since = since.filter(|_| is_known && current == Some(running));
+                }
                 self.switch_out(prev, &Switch { event, since, letter, priority, next })?;
                 self.switch_in(next, event, next_priority)
             }
             // Some recordings have both events for each wakeup.
             Decoded::Wake { kind: WakeKind::Wakeup, .. } if self.has_waking => Ok(()),
             Decoded::Wake { kind, task, target, interrupt } => {
-                let wakeup =
-                    Wakeup { time: event.time, cpu: event.cpu, waker: identity, interrupt };
+                let waker = Rc::clone(&self.tasks.get(running).identity);
+                let wakeup = Wakeup { time: event.time, cpu: event.cpu, waker, interrupt };
                 self.wake(kind, task, target.unwrap_or(event.cpu), wakeup)
             }
             Decoded::Migrate { task, from, to } if let Some(key) = Key::of_thread(task.tid) => {
+                let identity = Rc::clone(&self.tasks.get(running).identity);
                 let task = self.tasks.named(key, task, false);
-                if self.cpus[from as usize].is_in_gap {
+                // A waker that picks another CPU moves the task before it has waited anywhere.
+                let is_placed = task.wakeup.as_ref().is_some_and(|wakeup| {
+                    wakeup.cpu == event.cpu && event.time.saturating_sub(wakeup.time) < EARLY_WAKEUP
+                });
+                if self.cpus.is_hidden(from) && !is_placed {
                     forget(task, event.time);
                 }
+                self.cpus.expect_events(to);
                 // A task that seems to be running has left its CPU unseen.
                 if !runs_on(task, task.cpu) {
                     task.cpu = to;
@@ -200,32 +207,50 @@ impl<'a, O: Observer> Schedule<'a, O> {
     /// An event shows a task on a CPU, and no switch put it there.
     #[cold]
     fn find_running(&mut self, key: Key, event: &Event) {
-        let cpu = &mut self.cpus[event.cpu as usize];
-        let displaced = cpu.current.replace(key);
+        self.cpus.show(event.cpu);
+        let cpu = &mut self.cpus[event.cpu];
+        let (displaced, has_switched) = (cpu.current.replace(key), cpu.last_switch.is_some());
         if let Some(displaced) = displaced {
             // Other events may have been turned on before switches were.
-            self.coverage.missing_switches += u64::from(cpu.last_switch.is_some());
-            cpu.gap_end = event.time;
+            self.coverage.missing_switches += u64::from(has_switched);
+            (cpu.gap_end, cpu.has_gaps) = (event.time, cpu.has_gaps || has_switched);
+            // The last switch was not recorded for the sake of a task that then left unseen.
+            if let Some(task) = cpu.previous.take().and_then(|key| self.tasks.table.get_mut(key)) {
+                task.is_recorded = true;
+            }
+            self.cpus.unseen_departures += u64::from(has_switched && displaced.tid() != 0);
             if let Some(task) =
                 self.tasks.table.get_mut(displaced).filter(|task| runs_on(task, event.cpu))
             {
                 discard(task, event.time);
             }
         }
-        let task = self.tasks.get(key);
+        let task = self.tasks.informed(key);
         task.cpu = event.cpu;
-        if displaced.is_some() || task.ledger.is_some() {
+        if displaced.is_some() || task.ledger.is_some() || self.cpus.show_some_tasks() {
             // Its switch-in is missing, and a recording cannot say when that was.
-            if cpu.last_switch.is_some() {
+            if has_switched {
                 task.ledger.get_or_insert(Ledger::new(State::Running, event.time));
             }
             self.observer.run_began(event.time, task);
             return discard(task, event.time);
         }
         // With no switch since the CPU's events began, it has been running all that time.
-        let since = self.coverage.start.max(cpu.gap_end).max(task.unknown_since);
+        let gap_end = self.cpus[event.cpu].gap_end.max(self.cpus.common_gap_end);
+        let since = self.coverage.start.max(gap_end).max(task.unknown_since);
         task.ledger = Some(Ledger::new(State::Running, since));
         self.observer.run_began(since, task);
+    }
+
+    /// Where only some tasks are recorded, a switch is there for the sake of one of its two tasks.
+    /// That is never the idle task, and in perf's recordings it is the outgoing one.
+    #[inline]
+    fn find_recorded(&mut self, prev: Key, next: Key) {
+        if prev.tid() == 0 {
+            self.tasks.get(next).is_recorded = true;
+        } else if next.tid() == 0 || self.cpus.tasks == Tasks::Some {
+            self.tasks.get(prev).is_recorded = true;
+        }
     }
 
     #[inline]
@@ -242,7 +267,9 @@ impl<'a, O: Observer> Schedule<'a, O> {
         let ledger = task.ledger.get_or_insert(Ledger::new(into, now));
         sleep.inspect(|&(_, reason)| ledger.set_reason(reason));
         task.annotations = Annotations::default();
-        run.map_or(Ok(()), |run| report_interval(self.observer, task, run))?;
+        if let Some(run) = run {
+            report_interval(self.observer, &mut self.cpus, task, run)?;
+        }
         task.switched_out = Some((now, into));
         task.runnable_since = (state == Some(State::Preempted)).then_some(now);
         let early = run.map_or(now, |run| run.start).max(now.saturating_sub(EARLY_WAKEUP));
@@ -250,7 +277,7 @@ impl<'a, O: Observer> Schedule<'a, O> {
             .take_if(|wakeup| wakeup.time <= early || wakeup.cpu == cpu || !into.is_asleep());
         if state.is_none() && prev.tid != 0 {
             task.exited = true;
-            self.tasks.table.remove(key).map_or(Ok(()), |task| self.observer.task_ended(task))?;
+            self.tasks.remove(key).map_or(Ok(()), |task| self.observer.task_ended(task))?;
         }
         Ok(())
     }
@@ -258,10 +285,19 @@ impl<'a, O: Observer> Schedule<'a, O> {
     #[inline]
     fn switch_in(&mut self, next: EventTask, event: &Event, priority: Option<i32>) -> Result<()> {
         let (now, key) = (event.time, Key::new(next.tid, event.cpu));
-        self.cpus[event.cpu as usize].current = Some(key);
         let task = self.tasks.named(key, next, true);
-        if self.cpus[task.cpu as usize].is_in_gap && task.cpu != event.cpu {
+        let may_have_left = |ledger: Ledger| {
+            self.cpus.idled_during(task.cpu, ledger.open(now)) && task.annotations.throttled == 0
+        };
+        if task.cpu != event.cpu && self.cpus.is_hidden(task.cpu) && task.ledger.is_some()
+            || self.cpus.hide_work() && next.tid != 0 && task.ledger.is_some_and(may_have_left)
+        {
             forget(task, now);
+        }
+        let cpu = &mut self.cpus[event.cpu];
+        cpu.previous = cpu.current.replace(key);
+        if next.tid == 0 {
+            cpu.went_idle = now;
         }
         let mut wait = None;
         if let Some(mut ledger) = task.ledger {
@@ -269,7 +305,7 @@ impl<'a, O: Observer> Schedule<'a, O> {
             if task.wakeup.is_some()
                 && let Some(sleep) = ledger.wake(ledger.open(now).start)
             {
-                report_interval(self.observer, task, sleep)?;
+                report_interval(self.observer, &mut self.cpus, task, sleep)?;
             }
             wait = Some(ledger.switch_in(now));
         }
@@ -278,7 +314,7 @@ impl<'a, O: Observer> Schedule<'a, O> {
         if let Some(mut wait) = wait {
             // A recording with no wakeups cannot tell a sleep from the wait that follows it.
             wait.missed_event &= self.coverage.has_wakeups || !wait.state.is_asleep();
-            report_interval(self.observer, task, wait)?;
+            report_interval(self.observer, &mut self.cpus, task, wait)?;
         }
         self.observer.run_began(now, task);
         Ok(())
@@ -299,13 +335,15 @@ impl<'a, O: Observer> Schedule<'a, O> {
             self.fork(key, UNKNOWN, wakeup.waker.tid)?;
         }
         let task = self.tasks.named(key, wakee, false);
+        // The target of a `sched_waking` is the CPU on which the task last ran.
+        let last_cpu = if kind == WakeKind::Waking { target } else { task.cpu };
+        if self.cpus.is_hidden(last_cpu) && task.ledger.is_some() {
+            self.cpus.expect_events(last_cpu);
+            forget(task, now);
+        }
         // The kernel wakes a task again only after it has run, so that run went unseen.
         if kind == WakeKind::Waking && task.ledger.is_some_and(|it| it.state() == State::Woken) {
             discard(task, now);
-        }
-        // The target of a `sched_waking` is the CPU on which the task last ran.
-        if self.cpus[target as usize].is_in_gap {
-            forget(task, now);
         }
         self.observer.wakeup(&wakeup, &task.identity)?;
         match task.ledger.as_mut().map(|ledger| (ledger.wake(now), ledger.state())) {
@@ -315,7 +353,7 @@ impl<'a, O: Observer> Schedule<'a, O> {
             }
             Some((Some(sleep), _)) => {
                 task.wakeup = Some(wakeup);
-                report_interval(self.observer, task, sleep)?;
+                report_interval(self.observer, &mut self.cpus, task, sleep)?;
                 (task.runnable_since, task.cpu) = (Some(now), target);
             }
             Some((None, State::Running)) if kind == WakeKind::Waking => task.wakeup = Some(wakeup),
@@ -334,34 +372,78 @@ impl<'a, O: Observer> Schedule<'a, O> {
 
     /// The lost events may have woken, run or moved any task that was not busy elsewhere.
     fn on_lost_events(&mut self, now: Nanos, lost_on: u32) {
-        let is_hit = |cpu: u32| cpu == lost_on || lost_on == UNKNOWN;
-        for task in self.tasks.table.values_mut() {
-            if is_hit(task.cpu) || !(runs_on(task, task.cpu) || task.identity.is_idle()) {
+        self.coverage.has_losses = true;
+        self.tasks.retain_informed(|task| {
+            let is_hit = task.cpu == lost_on || lost_on >= MAX_CPUS;
+            let is_spared = !is_hit && (runs_on(task, task.cpu) || task.identity.is_idle());
+            if !is_spared {
                 forget(task, now);
             }
+            is_spared
+        });
+        self.cpus.end_gap(lost_on, now);
+    }
+
+    /// Whether an interval that is open at the end may have ended unseen.
+    fn is_in_doubt(&self, task: &TrackedTask<O::TaskData>, open: Interval) -> bool {
+        let cpus = &self.cpus;
+        if is_unrecorded(cpus, task) {
+            return true;
         }
-        for (_, cpu) in (0..).zip(&mut self.cpus).filter(|&(number, _)| is_hit(number)) {
-            *cpu = Cpu { gap_end: now.max(1), ..Cpu::default() };
+        if open.state == State::Running || task.identity.is_idle() {
+            return cpus.is_hidden(task.cpu);
         }
+        // A recording that does not say whose events it holds may lack the switch-in.
+        let is_idle = cpus[task.cpu].current.is_some_and(|key| key.tid() == 0);
+        let is_left_behind = cpus.tasks != Tasks::All
+            && task.annotations.throttled == 0
+            && open.length > EARLY_WAKEUP
+            && (is_idle
+                || cpus.idled_during(task.cpu, open)
+                || cpus[task.cpu].gap_end > open.start);
+        cpus.hide_work()
+            || cpus.tasks == Tasks::Some
+            || open.state.is_runqueue() && (is_left_behind || cpus.show_some_tasks())
     }
 
     fn finish(&mut self) -> Result<()> {
-        for key in self.tasks.table.keys() {
-            let mut task = self.tasks.table.remove(key).expect("it was just listed");
-            let is_cut_short = |cpu: &Cpu| cpu.current.is_none() && cpu.gap_end > 0;
-            if self.cpus.get(task.cpu as usize).is_some_and(is_cut_short) {
-                discard(&mut task, self.coverage.end);
+        let end = self.coverage.end;
+        for task in self.tasks.table.values_mut() {
+            let wait = task.ledger.map(|ledger| ledger.open(end));
+            if wait.is_some_and(|wait| wait.state.is_runqueue() && wait.length > EARLY_WAKEUP) {
+                self.cpus.expect_events(task.cpu);
             }
-            if let Some(open) = task.ledger.map(|ledger| ledger.open(self.coverage.end))
+        }
+        for key in self.tasks.table.keys() {
+            let mut task = self.tasks.remove(key).expect("it was just listed");
+            if task.ledger.is_some_and(|ledger| self.is_in_doubt(&task, ledger.open(end))) {
+                discard(&mut task, end);
+            }
+            if let Some(open) = task.ledger.map(|ledger| ledger.open(end))
                 && open.length > 0
                 // A sleep that an early wakeup may have ended is neither one thing nor the other.
                 && !(open.state.is_asleep() && task.wakeup.is_some())
             {
+                count_seen(&mut self.cpus, task.cpu, open);
                 report_parts(self.observer, &mut task, open, true)?;
             }
             self.observer.task_ended(task)?;
         }
+        self.cpus.describe(&mut self.coverage);
         Ok(())
+    }
+}
+
+/// Whether only other tasks' switches were recorded, so that this one is seen only in passing.
+#[inline]
+fn is_unrecorded<TaskData>(cpus: &Cpus, task: &TrackedTask<TaskData>) -> bool {
+    cpus.show_some_tasks() && !task.is_recorded
+}
+
+#[inline]
+fn count_seen(cpus: &mut Cpus, cpu: u32, interval: Interval) {
+    if interval.state == State::Running {
+        cpus[cpu].seen = cpus[cpu].seen.saturating_add(interval.length);
     }
 }
 
@@ -369,13 +451,15 @@ impl<'a, O: Observer> Schedule<'a, O> {
 #[inline]
 fn report_interval<O: Observer>(
     observer: &mut O,
+    cpus: &mut Cpus,
     task: &mut TrackedTask<O::TaskData>,
     closed: Interval,
 ) -> Result<()> {
-    if closed.missed_event {
+    if closed.missed_event || is_unrecorded(cpus, task) {
         task.discarded += 1;
         return Ok(());
     }
+    count_seen(cpus, task.cpu, closed);
     report_parts(observer, task, closed, false)
 }
 

@@ -54,7 +54,8 @@ pub trait Observer {
 
 pub struct Switch<'a> {
     pub event: &'a Event<'a>,
-    /// The time of the previous switch on this CPU.
+    /// The time of the previous switch on this CPU, unless the recording may have left a later one
+    /// out. A recording of all tasks that misses one is still read as perf reads it.
     pub since: Option<Nanos>,
     pub letter: StateLetter,
     pub priority: Option<i32>,
@@ -66,27 +67,4 @@ pub struct Migration<'a> {
     pub mover: &'a TaskIdentity,
     pub from: u32,
     pub to: u32,
-}
-
-/// How much of the machine's time a source covered.
-#[derive(Default)]
-pub struct Coverage {
-    pub start: Nanos,
-    pub end: Nanos,
-    /// How often a CPU's outgoing task was not the one last seen to come in.
-    pub missing_switches: u64,
-    pub has_wakeups: bool,
-    /// Why the source ended early.
-    pub(super) failure: Option<anyhow::Error>,
-}
-
-impl Coverage {
-    /// Warns of missing switches, and passes the source's error on. Call it after the report.
-    /// `effect` says what the missing switches did to the report.
-    pub fn warn_of_gaps(self, effect: &str) -> Result<()> {
-        if let count @ 1.. = self.missing_switches {
-            tracing::warn!("missing switches: {count}; {effect}");
-        }
-        self.failure.map_or(Ok(()), Err)
-    }
 }

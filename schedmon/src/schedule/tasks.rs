@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use schedmon_common::ledger::Ledger;
 use schedmon_common::{Comm, Nanos, Pid, State, Tid};
 
@@ -76,6 +77,10 @@ pub struct TrackedTask<TaskData> {
     pub(super) ledger: Option<Ledger>,
     /// When its state last became unknown. This is zero if that never happened.
     pub(super) unknown_since: Nanos,
+    /// Its own switches are recorded, in a recording of some tasks.
+    pub(super) is_recorded: bool,
+    /// Whether it is in [`TaskTracker::informed`].
+    is_informed: bool,
     facts: TaskFacts,
 }
 
@@ -113,6 +118,9 @@ impl TaskScope {
 /// last switch.
 pub struct TaskTracker<TaskData> {
     pub table: TidMap<TrackedTask<TaskData>>,
+    /// The tasks that an event has told of since the last loss, which are all that the next one
+    /// can affect. Visiting every task would make many losses take quadratic time.
+    informed: FxHashSet<Key>,
     scope: TaskScope,
     /// Whether a task can enter or leave the selection without an event that names it.
     rechecks: bool,
@@ -125,7 +133,14 @@ pub struct TaskTracker<TaskData> {
 impl<TaskData: Default> TaskTracker<TaskData> {
     pub fn new(scope: TaskScope) -> Self {
         let rechecks = scope.filter.selection.by_name() || scope.filter.selection.by_workload();
-        Self { table: TidMap::new(), scope, rechecks, serials: 0, in_namespace: false }
+        Self {
+            table: TidMap::new(),
+            informed: FxHashSet::default(),
+            scope,
+            rechecks,
+            serials: 0,
+            in_namespace: false,
+        }
     }
 
     /// Finds a task, or adds it.
@@ -135,6 +150,29 @@ impl<TaskData: Default> TaskTracker<TaskData> {
             self.add(key, TaskFacts::default());
         }
         self.table.get_mut(key).expect("it was just added")
+    }
+
+    /// Finds a task whose state is about to be set.
+    #[inline]
+    pub fn informed(&mut self, key: Key) -> &mut TrackedTask<TaskData> {
+        if !std::mem::replace(&mut self.get(key).is_informed, true) {
+            self.informed.insert(key);
+        }
+        self.table.get_mut(key).expect("it was just found")
+    }
+
+    /// Visits the tasks whose states may be known. `keep` says whether they still are.
+    pub fn retain_informed(&mut self, mut keep: impl FnMut(&mut TrackedTask<TaskData>) -> bool) {
+        for key in std::mem::take(&mut self.informed) {
+            let task = self.table.get_mut(key).expect("a task leaves both at once");
+            task.is_informed = keep(task);
+            self.informed.extend(task.is_informed.then_some(key));
+        }
+    }
+
+    pub fn remove(&mut self, key: Key) -> Option<TrackedTask<TaskData>> {
+        self.informed.remove(&key);
+        self.table.remove(key)
     }
 
     /// A switch or a fork is `is_certain` of the name. Other events may race with a rename.
@@ -154,7 +192,7 @@ impl<TaskData: Default> TaskTracker<TaskData> {
         if self.rechecks && named_task.tid != 0 {
             self.recheck_selection(key);
         }
-        self.get(key)
+        self.informed(key)
     }
 
     /// The task may have moved to another cgroup, or its process may have taken another name.
@@ -235,7 +273,7 @@ impl<TaskData: Default> TaskTracker<TaskData> {
                 task.parent = Some(parent);
                 return None;
             }
-            _ => self.table.remove(key),
+            _ => self.remove(key),
         };
         let inherited = Key::of_thread(parent).and_then(|parent| self.table.get(parent));
         let inherited = inherited.map(|parent| parent.facts.clone()).unwrap_or_default();
@@ -261,6 +299,8 @@ impl<TaskData: Default> TaskTracker<TaskData> {
             annotations: Annotations::default(),
             ledger: None,
             unknown_since: 0,
+            is_recorded: false,
+            is_informed: false,
             facts,
         };
         self.table.insert(key, task);

@@ -137,6 +137,7 @@ impl Observer for Shown {
 fn shown_by_a_recording(steps: &[Step]) -> Shown {
     let (mut shown, sample) = (Shown::default(), Sample::typical());
     let mut schedule = Schedule::new(TaskScope::everybody(), &mut shown);
+    (0..CPUS as u32).for_each(|cpu| schedule.cpus.show(cpu));
     let task = |tid: usize| EventTask { tid: tid as Tid, comm: b"task" };
     for &Step { time, cpu, kind } in steps {
         let (running, decoded) = match kind {
@@ -153,6 +154,27 @@ fn shown_by_a_recording(steps: &[Step]) -> Shown {
         schedule.event(&event, Key::new(running as Tid, event.cpu), &decoded).unwrap();
     }
     shown
+}
+
+#[test]
+fn a_loss_visits_only_the_tasks_that_had_events_since_the_last() {
+    let mut tasks = TaskTracker::<()>::new(TaskScope::everybody());
+    let visits = |tasks: &mut TaskTracker<()>| {
+        let mut count = 0;
+        tasks.retain_informed(|task| {
+            count += 1;
+            task.identity.tid == 1
+        });
+        count
+    };
+    for tid in 1..=1000 {
+        tasks.informed(Key::new(tid, 0));
+    }
+    assert_eq!(visits(&mut tasks), 1000);
+    tasks.informed(Key::new(7, 0));
+    tasks.informed(Key::new(8, 0));
+    tasks.remove(Key::new(8, 0));
+    assert_eq!([visits(&mut tasks), visits(&mut tasks)], [2, 1]);
 }
 
 /// A quota causes a third of each wait.

@@ -6,7 +6,7 @@ use super::decode::TID_LIMIT;
 use crate::events::MAX_CPUS;
 
 /// A tid, or an id past all tids for an idle task, since those share tid 0.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key(u32);
 
 impl Key {

@@ -1,11 +1,13 @@
-//! `timehist` beside `perf sched timehist`, on a large recording and on one a tenth of its size.
+//! `timehist` beside `perf sched timehist`, on a large recording and on one a tenth of its size,
+//! and then on their text.
 
 use std::fs;
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use schedmon_tests::schedmon;
 use tempfile::TempDir;
 
@@ -49,6 +51,38 @@ pub fn run() -> Result<()> {
                 perf / ours,
             );
         }
+        text(&file, &folder.path().join("trace.txt"))?;
+    }
+    Ok(())
+}
+
+/// Prints the same recording as the kernel's `trace` file would, and reads that.
+fn text(recording: &Path, file: &Path) -> Result<()> {
+    let mut printer = schedmon();
+    let mut printer =
+        printer.args(["trace", "--input"]).arg(recording).stdout(Stdio::piped()).spawn()?;
+    let mut out = BufWriter::new(fs::File::create(file)?);
+    for line in BufReader::new(printer.stdout.take().context("it has no stdout")?).lines() {
+        let line = line?;
+        let Some((head, event)) = line.split_once(": sched:") else { continue };
+        let (task, rest) = head.rsplit_once(" [").context("a line has no CPU")?;
+        let (name, tid) = task.rsplit_once(' ').context("a line has no tid")?;
+        let (name, rest) = (name.trim(), rest.replacen(']', "] d..2.", 1));
+        // A dying thread's last events have the tid -1.
+        writeln!(out, "{name:>16}-{:<7} [{rest}: {event}", tid.trim_start_matches('-'))?;
+    }
+    ensure!(printer.wait()?.success(), "`schedmon trace` failed");
+    out.into_inner()?.sync_all()?;
+    let megabytes = fs::metadata(file)?.len() as f64 / 1e6;
+    for (mode, flags) in [("rows", &[][..]), ("summary", &["-s"])] {
+        let mut ours = schedmon();
+        ours.arg("timehist").args(flags).arg("-i").arg(file);
+        let (seconds, memory) = (0..ROUNDS).map(|_| measure(&mut ours)).collect::<Result<_>>()?;
+        let (seconds, memory) = (median(seconds), median(memory));
+        let speed = megabytes / seconds;
+        println!(
+            "{megabytes:5.0} MB {mode:8} {seconds:6.2} s {memory:4.0} MB  as text, {speed:.0} MB/s"
+        );
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ mod target;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -17,8 +17,8 @@ use super::{duration, select, usage};
 use crate::events::language::Selector;
 use crate::events::own::LabelFollower;
 use crate::events::{
-    self, CgroupFollower, Endpoint, Input, Limits, Live, Narrowed, Options, Part, PerfData, Push,
-    Request, Run, Source, TRACE_DAT_MAGIC, Target, Tracefs, host, trace_dat,
+    self, CgroupFollower, Endpoint, Limits, Live, Narrowed, NoInstances, OpenFile, Options, Part,
+    Push, Request, Run, Source, Target, Tracefs, host,
 };
 use crate::identity::{Selection, TaskFilter};
 use crate::os::child::Child;
@@ -28,7 +28,7 @@ use crate::os::namespace;
 #[group(id = "source")]
 #[command(next_help_heading = "Source")]
 pub struct Args {
-    /// Read a perf.data or trace.dat file instead of this machine; `-` is stdin
+    /// Read a perf.data, a trace.dat or ftrace's text instead of this machine; `-` is stdin
     #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "mmap_pages", "inherit"])]
     pub input: Option<PathBuf>,
     /// Read only this buffer instance of a trace.dat; `top` is the main one
@@ -194,10 +194,7 @@ impl Args {
             live || self.mmap_pages.is_none() && !self.inherit,
             "-m and --inherit are for this machine's events; give them to the sender"
         );
-        ensure!(
-            self.instance.is_none() || self.input.as_deref().is_some_and(is_trace_dat),
-            "--instance applies only to a trace.dat given with --input"
-        );
+        ensure!(self.instance.is_none() || self.input.is_some(), NoInstances);
         Ok(())
     }
 
@@ -232,19 +229,21 @@ impl Args {
             let (source, requests) = Narrowed::new(source, name, requests)?;
             Ok(Part { source: Box::new(source), requests })
         }
-        if is_trace_dat(path) {
-            let source = trace_dat::open(path, self.instance.as_deref(), rows_follow)?;
-            return narrow(source, &path.display().to_string(), requests, filter);
+        let name = if path == "-" { "stdin".into() } else { path.display().to_string() };
+        match events::open_file(path, self.instance.as_deref(), rows_follow) {
+            Ok(OpenFile::Perf(source)) => narrow(*source, &name, requests, filter),
+            Ok(OpenFile::Other(source)) => narrow(source, &name, requests, filter),
+            Err(error) if error.is::<NoInstances>() => Err(usage(error)),
+            Err(error) => Err(error),
         }
-        let input = Input::open(path, rows_follow)?;
-        let name = input.name.clone();
-        narrow(PerfData::open(input)?, &name, requests, filter)
     }
 }
 
 pub fn refuse_to_overwrite(input: &Path, output: &Path) -> Result<()> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    if input.is_file() && identity(input) == identity(output) {
+    let is_in_folder =
+        input.is_dir() && output.exists() && output.parent().and_then(identity) == identity(input);
+    if is_in_folder || input.is_file() && identity(input) == identity(output) {
         return Err(usage(format!("{} is the input; name another file", output.display())));
     }
     Ok(())
@@ -260,12 +259,4 @@ pub fn resolve_live(requests: &[Request]) -> Result<(Tracefs, Vec<Request>)> {
     let tracefs = Tracefs::find()?;
     let requests = tracefs.resolve(requests)?;
     Ok((tracefs, requests))
-}
-
-/// A FIFO is not looked into, since that would take its writer's first bytes.
-fn is_trace_dat(path: &Path) -> bool {
-    let mut start = [0; TRACE_DAT_MAGIC.len()];
-    path.is_file()
-        && File::open(path).and_then(|file| file.read_exact_at(&mut start, 0)).is_ok()
-        && start == TRACE_DAT_MAGIC
 }

@@ -162,6 +162,27 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
+        fn any_mutation_of_a_format_is_refused_or_prints_one_bounded_line(
+            edits in prop::collection::vec(
+                (any::<prop::sample::Index>(), 0..4usize, r"[0-9]{1,20}|[\[\]:;*(){}%\n]|__data_loc |"),
+                1..6,
+            ),
+        ) {
+            let mut sample = Sample::typical();
+            let mut text = sample.format.text.clone();
+            text.extend(br#"print fmt: "%s %8d %s", __get_str(path), REC->ports[1], __print_array(REC->ports, 4, 2)"#);
+            for (place, length, new) in edits {
+                let start = place.index(text.len() - length);
+                text.splice(start..start + length, new.bytes());
+            }
+            if let Ok(format) = Format::parse("test", &text, sample.format.abi) {
+                sample.format = format;
+                let line = print(&sample, &sample.format.print_fmt);
+                prop_assert!(line.len() < 1 << 16 && !line.contains(char::is_control));
+            }
+        }
+
+        #[test]
         fn any_print_fmt_gives_one_bounded_line(
             template in r"(%[-#0*.9hl]{0,4}([dsxc%]|p(I4|I6|ISp|U|S)?)|\PC){0,3}",
             arguments in r"(, (REC->(u64|s32|comm|ports)|__print_hex\(path, u8\)|-1|\PC)){0,5}",

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::layout::Layout;
-use super::queue::{Entry, Queue};
 use super::wire::{RECORD_HEADER_SIZE, context, kind, misc};
 use crate::events::endian::Cursor;
+use crate::events::queue::{Entry, Queue};
 use crate::events::source::MonotonicTime;
 use crate::events::{Endian, Event, Format, Map, Record, Stack, TaskNames};
 use crate::symbols::FileId;
@@ -29,6 +29,10 @@ pub struct Decoder {
     names: TaskNames,
     monotonic: MonotonicTime,
     malformed: u64,
+    /// The CPUs whose events have begun, in a recording whose rings overwrote their oldest ones.
+    begun: Option<FxHashSet<u32>>,
+    /// The sample that follows the current record, which is the loss before it.
+    owed: Option<Current>,
     current: Current,
     entry: Entry,
     /// Where the current record's payload, name or path lies.
@@ -52,6 +56,9 @@ enum Current {
 impl Decoder {
     /// Several times the tracepoints that a kernel has.
     pub const MAX_ATTRIBUTES: usize = 16_384;
+    /// A longer round is cut here, which bounds memory at about three times this. perf's rounds are
+    /// as large as its rings together.
+    pub const MAX_ROUND: usize = 256 << 20;
 
     pub fn new(endian: Endian, formats: Vec<Arc<Format>>) -> Self {
         Self {
@@ -63,6 +70,8 @@ impl Decoder {
             names: TaskNames::default(),
             monotonic: MonotonicTime::default(),
             malformed: 0,
+            begun: None,
+            owed: None,
             current: Current::Other(Record::Tick { time: 0 }),
             entry: Entry::default(),
             data: 0..0,
@@ -76,6 +85,9 @@ impl Decoder {
         let place = self.attributes.len() as u16;
         self.ids.extend(ids.iter().map(|&id| (id, place)));
         self.attributes.push(Attribute { layout, format });
+        if layout.overwrites {
+            self.begun.get_or_insert_default();
+        }
     }
 
     /// Does what `describe` does, but a format that has been described only gets more ids.
@@ -86,22 +98,40 @@ impl Decoder {
         }
     }
 
+    /// From now on, the samples of this format are not even queued.
+    pub fn skip(&mut self, format: usize) {
+        for attribute in &mut self.attributes {
+            attribute.format.take_if(|place| *place == format);
+        }
+    }
+
+    /// The place of the attribute that describes a record. A sample with an unknown id has none.
+    #[inline]
+    fn place(&self, record: &[u8], is_sample: bool) -> Option<u16> {
+        match self.attributes.first()?.layout.id(record, is_sample).map(|id| self.ids.get(&id)) {
+            Some(Some(&place)) => Some(place),
+            Some(None) if is_sample && self.attributes.len() > 1 => None,
+            // What a recorder makes up about the tasks that it found has no id.
+            _ => Some(0),
+        }
+    }
+
+    /// The time of one of the kernel's records, or zero.
+    pub fn time_of(&self, record_kind: u32, record: &[u8]) -> u64 {
+        let is_sample = record_kind == kind::SAMPLE;
+        let time = |place| self.attributes[usize::from(place)].layout.time(record, is_sample);
+        self.place(record, is_sample).map_or(0, time)
+    }
+
     /// Queues a whole record if it is of a kind that matters.
     #[inline]
     pub fn accept(&mut self, record_kind: u32, record: &[u8]) {
         use kind::{COMM, EXIT, FORK, LOST, MMAP, MMAP2, SAMPLE};
-        let (Some(first), SAMPLE | LOST | COMM | FORK | EXIT | MMAP | MMAP2) =
-            (self.attributes.first(), record_kind)
-        else {
+        if !matches!(record_kind, SAMPLE | LOST | COMM | FORK | EXIT | MMAP | MMAP2) {
             return;
-        };
+        }
         let is_sample = record_kind == SAMPLE;
-        let place = match first.layout.id(record, is_sample).map(|id| self.ids.get(&id)) {
-            Some(Some(&place)) => place,
-            Some(None) if is_sample && self.attributes.len() > 1 => return self.malformed += 1,
-            // What a recorder makes up about the tasks that it found has no id.
-            _ => 0,
-        };
+        let Some(place) = self.place(record, is_sample) else { return self.malformed += 1 };
         let attribute = &self.attributes[usize::from(place)];
         if !is_sample || attribute.format.is_some() {
             self.queue.push(attribute.layout.time(record, is_sample), place, record);
@@ -133,6 +163,10 @@ impl Decoder {
     /// Steps to the next record that the queue has released.
     #[inline]
     pub fn advance(&mut self) -> bool {
+        if self.owed.is_some() {
+            self.current = self.owed.take().expect("it was just seen");
+            return true;
+        }
         while let Some(entry) = self.queue.pop() {
             self.entry = entry;
             let decoded = match self.endian.u32(self.queue.record(entry), 0) {
@@ -141,11 +175,31 @@ impl Decoder {
             };
             if let Some(current) = decoded {
                 self.current = current;
+                if self.begun.is_some() {
+                    self.mark_late_start();
+                }
                 return true;
             }
             self.malformed += 1;
         }
         false
+    }
+
+    /// Each ring that overwrites begins at another time, so its first event follows a gap.
+    #[cold]
+    fn mark_late_start(&mut self) {
+        if let (Some(begun), &Current::Sample { time, cpu, .. }) = (&mut self.begun, &self.current)
+            && begun.insert(cpu)
+            && begun.len() > 1
+        {
+            let loss = Current::Other(Record::Lost { time, cpu, count: 0 });
+            self.owed = Some(std::mem::replace(&mut self.current, loss));
+        }
+    }
+
+    /// Whether a CPU's events can begin later than the recording.
+    pub fn overwrites(&self) -> bool {
+        self.begun.is_some()
     }
 
     /// Makes a tick the current record.

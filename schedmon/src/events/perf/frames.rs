@@ -6,9 +6,8 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use zstd::stream::raw::{self, Operation};
 
-use super::input::Input;
-use super::wire::{RECORD_HEADER_SIZE, kind};
-use crate::events::Endian;
+use super::wire::{RECORD_HEADER_SIZE, kind, simpleperf};
+use crate::events::{Endian, Input};
 
 /// Several of the largest records, and small enough to stay in the CPU's cache.
 const BUFFER_SIZE: usize = 256 << 10;
@@ -191,7 +190,9 @@ impl Buffer {
     fn cut(&mut self, endian: Endian) -> Result<Option<u32>> {
         let unread = &self.bytes[self.unread.clone()];
         let Some(size) = endian.u16(unread, 6).map(usize::from) else { return Ok(None) };
-        let record_kind = endian.u32(unread, 0).filter(|&kind| kind <= MAX_KIND);
+        let record_kind = endian
+            .u32(unread, 0)
+            .filter(|kind| *kind <= MAX_KIND || simpleperf::KINDS.contains(kind));
         ensure!(record_kind.is_some() && size >= RECORD_HEADER_SIZE, "what follows is no record");
         if size > unread.len() {
             return Ok(None);

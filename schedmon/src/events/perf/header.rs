@@ -10,13 +10,15 @@ use rustc_hash::FxHashMap;
 
 use super::decoder::Decoder;
 use super::frames::{Frames, Step};
-use super::input::{Input, Origin};
+use super::late_formats::Preamble;
 use super::layout::Layout;
+use super::targets::Recorder;
 use super::tracing_data;
 use super::wire::{self, FILE_HEADER_SIZE, PIPE_HEADER_SIZE, RECORD_HEADER_SIZE, feature, kind};
 use crate::events::endian::Cursor;
+use crate::events::input::{Input, Origin};
 use crate::events::source::MAX_CPUS;
-use crate::events::{Endian, Format, Machine, Tracefs};
+use crate::events::{Endian, Format, Machine, text};
 use crate::text::{printable, until_nul};
 
 /// All of a kernel's formats take about 2 MiB, and old versions of perf added kallsyms.
@@ -31,6 +33,10 @@ pub struct Header {
     pub pushed: bool,
     /// Whether the recorder never came back to write the size of the data.
     pub unfinished: bool,
+    /// Whether the events are in other files beside this one.
+    pub has_threads: bool,
+    pub recorder: Recorder,
+    preamble: Preamble,
     attributes: Vec<(Layout, Option<u64>, Vec<u64>)>,
     id_count: usize,
     formats: Option<Vec<Format>>,
@@ -54,6 +60,9 @@ impl Header {
             machine: Machine::default(),
             pushed: false,
             unfinished: false,
+            has_threads: false,
+            recorder: Recorder::default(),
+            preamble: Preamble::default(),
             attributes: Vec::new(),
             id_count: 0,
             formats: None,
@@ -68,21 +77,40 @@ impl Header {
             bail!("a perf.data file cannot be piped; give its path, or use `perf record -o -`");
         };
         let (data, data_size) = header.read_file(&Sections { file, size: *size })?;
-        file.seek(SeekFrom::Start(data))?;
         header.pushed = false;
         header.unfinished = data_size == 0;
         let end = (data_size != 0).then_some(data.saturating_add(data_size));
-        Ok((header, Frames::new(input, endian, data, end)))
+        let frames_of = |mut input: Input| -> Result<_> {
+            if let Origin::File { file, .. } = &mut input.origin {
+                file.seek(SeekFrom::Start(data))?;
+            }
+            Ok(Frames::new(input, endian, data, end))
+        };
+        // `perf record --kcore` saves the kernel's symbols in its folder.
+        let path = input.path.as_deref().filter(|path| path.ends_with("data"));
+        if let Some(path) = path.map(|path| path.with_file_name("kcore_dir").join("kallsyms"))
+            && path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_SECTION)
+        {
+            header.machine.kallsyms = std::fs::read(path).unwrap_or_default();
+        }
+        let mut frames = frames_of(input)?;
+        if header.formats.is_none() {
+            header.preamble =
+                Preamble::read(&mut frames, endian, &mut header.machine, MAX_SECTION as usize);
+            header.formats = header.preamble.formats.take();
+            frames = frames_of(frames.input)?;
+        }
+        Ok((header, frames))
     }
 
     /// A decoder for the records that this header describes. Missing formats are taken from the
-    /// running kernel if `may_borrow`.
+    /// running kernel if `may_borrow`, and if that made the file.
     pub fn decoder(&mut self, name: &str, may_borrow: bool) -> Result<Decoder> {
         let tracepoints: Vec<_> = self.attributes.iter().filter_map(|(_, id, _)| *id).collect();
         let formats = match self.formats.take() {
             None if !tracepoints.is_empty() => {
                 ensure!(may_borrow, "its event formats are missing, as when it is cut short");
-                running_kernels_formats(name, &tracepoints)?
+                self.preamble.running_kernels_formats(name, &tracepoints)?
             }
             formats => formats.unwrap_or_default(),
         };
@@ -164,10 +192,7 @@ impl Header {
         if endian == Endian::Big && present & (1 << feature::HOSTNAME) == 0 {
             present = present.rotate_left(32);
         }
-        ensure!(
-            present & (1 << feature::DIR_FORMAT) == 0,
-            "`perf record --threads` keeps its events in other files; join them with `perf inject`"
-        );
+        self.has_threads = present & (1 << feature::DIR_FORMAT) != 0;
         let features = (0..64).filter(|id| data_size != 0 && present & (1 << id) != 0);
         for (place, id) in (0..).zip(features) {
             let entry =
@@ -208,7 +233,9 @@ impl Header {
             feature::VERSION => self.pushed = text().starts_with(wire::OUR_NAME),
             feature::NRCPUS => {
                 self.machine.cpus = self.endian.u32(contents, 0).unwrap_or(0).min(MAX_CPUS);
+                self.recorder.online_cpus = self.endian.u32(contents, 4).unwrap_or(0);
             }
+            feature::CMDLINE => self.recorder.read_command_line(contents),
             feature::CLOCK_DATA => {
                 let clocks = clock_data(self.endian, contents);
                 self.machine.wall_clock_offset =
@@ -242,23 +269,11 @@ impl Sections<'_> {
     }
 }
 
-/// perf writes the formats last, so they are the first thing that a damaged file lacks.
-fn running_kernels_formats(name: &str, ids: &[u64]) -> Result<Vec<Format>> {
-    let formats = Tracefs::find().and_then(|tracefs| tracefs.formats_by_id(ids)).context(
-        "its event formats are missing, as when it is cut short or its recorder was killed, \
-         and those of the running kernel cannot be borrowed",
-    )?;
-    tracing::warn!(
-        "{name} has lost its event formats; using the running kernel's, \
-         which is right only if it was recorded on this kernel"
-    );
-    Ok(formats)
-}
-
 /// What something that is no recording is, judging by its first bytes.
 fn what_else(start: &[u8]) -> String {
     const UNPACK: &str = "; unpack it first";
-    const KNOWN: [(&[u8], &str, &str); 9] = [
+    const CONVERT: &str = "; convert it with `iconv -f UTF-16 -t UTF-8`";
+    const KNOWN: [(&[u8], &str, &str); 11] = [
         (tracing_data::MAGIC, "a trace.dat", "; give that as a file, by its path"),
         (b"PERFFILE", "a perf.data from before 2012", "; convert it with `perf inject`"),
         (b"\x1f\x8b", "a gzip archive", UNPACK),
@@ -266,18 +281,19 @@ fn what_else(start: &[u8]) -> String {
         (b"\xfd7zXZ", "an xz archive", UNPACK),
         (b"BZh", "a bzip2 archive", UNPACK),
         (b"PK\x03\x04", "a zip archive", UNPACK),
+        (b"\xff\xfe", "text in UTF-16", CONVERT),
+        (b"\xfe\xff", "text in UTF-16", CONVERT),
         (b"\x7fELF", "an ELF binary, not a recording", ""),
         (b"PERF", "cut short inside its header", ""),
     ];
     if let Some((_, what, remedy)) = KNOWN.iter().find(|(magic, ..)| start.starts_with(magic)) {
         return format!("{what}{remedy}");
     }
-    let is_text = |byte: &u8| byte.is_ascii_whitespace() || !byte.is_ascii_control();
     match start {
         [] => "empty".into(),
-        _ if start.iter().all(is_text) => {
+        _ if text::begins_as(start) => {
             format!("text that starts with \"{}\", not a recording", printable(start))
         }
-        _ => "neither a perf.data nor a trace.dat".into(),
+        _ => "neither a perf.data, a trace.dat nor ftrace's text".into(),
     }
 }

@@ -21,6 +21,8 @@ pub struct Layout {
     endian: Endian,
     sample_type: u64,
     read_format: u64,
+    /// The ring overwrote its oldest records, as with `perf record --overwrite`.
+    pub overwrites: bool,
     in_sample: Places,
     in_trailer: Places,
 }
@@ -62,6 +64,7 @@ impl Layout {
             endian,
             sample_type,
             read_format,
+            overwrites: false,
             in_sample: Places::new(&SAMPLE_PARTS, sample_type),
             in_trailer: Places::new(&TRAILER_PARTS, if has_trailer { sample_type } else { 0 }),
         }
@@ -70,8 +73,9 @@ impl Layout {
     /// Reads a `perf_event_attr`. Also gives its tracepoint's id, if its samples have a payload.
     pub fn of_attribute(endian: Endian, attribute: &[u8]) -> Option<(Self, Option<u64>)> {
         let word = |offset| endian.u64(attribute, offset);
-        let has_trailer = word(40)? & wire::attribute_flag(endian, wire::SAMPLE_ID_ALL) != 0;
-        let layout = Self::new(endian, word(24)?, word(32)?, has_trailer);
+        let flag = |place| Some(word(40)? & wire::attribute_flag(endian, place) != 0);
+        let mut layout = Self::new(endian, word(24)?, word(32)?, flag(wire::SAMPLE_ID_ALL)?);
+        layout.overwrites = flag(wire::WRITE_BACKWARD)?;
         let is_tracepoint = endian.u32(attribute, 0)? == wire::TYPE_TRACEPOINT;
         Some((layout, word(8).filter(|_| is_tracepoint && layout.has(sample::RAW))))
     }

@@ -1,6 +1,6 @@
 //! perf's records, which the kernel's rings, `perf.data` files and pushed streams all hold.
 //!
-//! Reading: `input` gives bytes, `frames` cuts them into records, `queue` orders those, and
+//! Reading: `frames` cuts an input's bytes into records, a queue orders those, and
 //! `decoder` makes each a [`Record`](super::Record). `header` reads what precedes them, and
 //! `reader` drives it all. Writing: `encoder` makes records, and `writer` a file of them.
 //!
@@ -12,19 +12,19 @@ mod decoder;
 mod encoder;
 mod frames;
 mod header;
-mod input;
+mod late_formats;
 mod layout;
-mod queue;
 mod reader;
+mod targets;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod tracing_data;
 mod wire;
 mod writer;
 
 pub(super) use decoder::Decoder;
 pub(super) use encoder::Encoder;
-pub use input::Input;
 pub(super) use layout::Layout;
 pub use reader::PerfData;
 pub use tracing_data::MAGIC as TRACE_DAT_MAGIC;

@@ -9,20 +9,19 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::decoder::Decoder;
 use super::frames::{Frames, Step};
 use super::header::{self, Header};
-use super::input::Input;
+use super::threads::Threads;
 use super::wire::{END_OF_TIME, RECORD_HEADER_SIZE, feature, kind};
 use crate::events::source::TICK;
-use crate::events::{Format, Machine, Record, Source};
+use crate::events::{Format, Input, Machine, Record, Source};
 
 /// schedmon sends something at every tick, so after this long the connection is dead.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
-/// A longer round is cut here, which bounds memory at about three times this. perf's rounds are
-/// as large as its rings together.
-const MAX_ROUND: usize = 256 << 20;
 
 pub struct PerfData {
     header: Header,
     frames: Frames,
+    /// The files that follow `frames` in a folder.
+    threads: Option<Threads>,
     decoder: Decoder,
     /// Whether damage is an error at the end, rather than a warning.
     strict: bool,
@@ -52,7 +51,11 @@ impl PerfData {
     fn new(input: Input, strict: bool) -> Result<Self> {
         let name = input.name.clone();
         let opened = Header::read(input).and_then(|(mut header, frames)| {
+            let path = frames.input.path.as_deref().filter(|_| header.has_threads);
             Ok(Self {
+                threads: path
+                    .map(|path| Threads::open(path, &frames.input, header.endian))
+                    .transpose()?,
                 decoder: header.decoder(&name, !strict)?,
                 header,
                 frames,
@@ -87,7 +90,7 @@ impl PerfData {
             match self.frames.advance()? {
                 Step::Record(record_kind @ ..kind::HEADER_ATTR) => {
                     self.decoder.accept(record_kind, self.frames.record());
-                    if self.decoder.queue.round_size() >= MAX_ROUND {
+                    if self.decoder.queue.round_size() >= Decoder::MAX_ROUND {
                         self.end_round();
                         return Ok(());
                     }
@@ -97,6 +100,13 @@ impl PerfData {
                     return Ok(());
                 }
                 Step::Record(kind::HEADER_FEATURE) if self.read_feature() => return Ok(()),
+                Step::Record(map @ (kind::THREAD_MAP | kind::CPU_MAP)) => {
+                    let Header { recorder, machine, endian, .. } = &mut self.header;
+                    recorder.read_map(map, self.frames.record(), *endian, &mut machine.extent);
+                    if self.decoder.overwrites() {
+                        machine.extent.cpus.clear();
+                    }
+                }
                 Step::Record(_) => {}
                 Step::Silence => {
                     self.silence += TICK;
@@ -108,6 +118,10 @@ impl PerfData {
                     return Ok(());
                 }
                 Step::End => {
+                    if self.threads.as_mut().is_some_and(|it| it.read_round(&mut self.decoder)) {
+                        self.end_round();
+                        return Ok(());
+                    }
                     ensure!(
                         !self.header.unfinished,
                         "its recorder was killed, or is still running"
@@ -183,6 +197,10 @@ impl Source for PerfData {
 
     fn machine(&self) -> &Machine {
         &self.header.machine
+    }
+
+    fn skip(&mut self, format: usize) {
+        self.decoder.skip(format);
     }
 
     #[inline]

@@ -7,10 +7,12 @@ use anyhow::Result;
 use proptest::prelude::*;
 use tempfile::NamedTempFile;
 
-use super::wire::kind;
-use super::{Input, PerfData, Writer};
+use super::wire::{kind, simpleperf};
+use super::{PerfData, Writer};
 use crate::events::endian::Output;
-use crate::events::{Abi, Endian, Event, Format, Machine, Map, Record, Source, Stack, TaskNames};
+use crate::events::{
+    Abi, Endian, Event, Format, Input, Machine, Map, Record, Source, Stack, TaskNames,
+};
 use crate::seeded;
 
 const FORMAT: &[u8] = b"name: demo\nID: 7\nformat:
@@ -149,6 +151,57 @@ fn a_cut_anywhere_gives_all_that_precedes_it_and_says_so() {
             counts.insert(records.len());
         }
         assert_eq!(counts.len(), expected.len() + 1);
+    }
+}
+
+/// A file with `records` before its data, and no formats in its header. They are given too.
+fn without_formats(records: impl Fn(&[u8], &mut Output)) -> (Vec<u8>, Vec<String>) {
+    let (bytes, expected) = recording(Endian::Little, false);
+    let word = |offset| Endian::Little.u64(&bytes, offset).unwrap() as usize;
+    let (formats, data) = (word(24) + word(32), word(40));
+    let mut out = Output { bytes: bytes[..formats].to_vec(), endian: Endian::Little };
+    records(&bytes[formats..data], &mut out);
+    let size = out.raw(&bytes[data..data + word(48)]).bytes.len() - formats;
+    out.bytes[40..56]
+        .copy_from_slice(bytemuck::bytes_of(&[formats as u64, size as u64].map(u64::to_le)));
+    out.bytes[72..80].fill(0);
+    (out.bytes, expected)
+}
+
+#[test]
+fn simpleperf_s_formats_are_found_among_the_records() {
+    let whole = |record_kind, formats: &[u8], out: &mut Output| {
+        out.u32(record_kind).u16(0).u16(16 + formats.len() as u16);
+        out.u32(formats.len() as u32).raw(formats).u32(0);
+    };
+    let split = |formats: &[u8], out: &mut Output| {
+        let mut record = Output::new(Endian::Little);
+        whole(simpleperf::TRACING_DATA, formats, &mut record);
+        for piece in record.bytes.chunks(104) {
+            out.u32(simpleperf::SPLIT).u16(0).u16(8 + piece.len() as u16).raw(piece);
+        }
+        out.u32(simpleperf::SPLIT_END).u16(0).u16(8);
+    };
+    let kinds = [kind::HEADER_TRACING_DATA, simpleperf::TRACING_DATA];
+    let files = kinds.map(|kind| without_formats(|formats, out| whole(kind, formats, out)));
+    for (bytes, expected) in files.into_iter().chain([without_formats(split)]) {
+        let (records, outcome) = read(&bytes);
+        outcome.unwrap();
+        assert_eq!(records, expected);
+    }
+}
+
+#[test]
+fn another_kernel_s_file_is_never_read_with_this_one_s_formats() {
+    let other_kernel = |_: &[u8], out: &mut Output| {
+        out.u32(kind::MMAP).u16(1).u16(64).u32(u32::MAX).u32(0);
+        out.u64(0xffff_ffff_8100_0000).u64(4096).u64(0).padded(b"[kernel.kallsyms]_text", 24);
+    };
+    for (bytes, _) in [without_formats(|_, _| {}), without_formats(other_kernel)] {
+        let mut file = NamedTempFile::new().unwrap();
+        file.write_all(&bytes).unwrap();
+        let error = PerfData::open(Input::open(file.path(), true).unwrap()).err().unwrap();
+        assert!(format!("{error:#}").contains("Only the kernel that made it"), "{error:#}");
     }
 }
 

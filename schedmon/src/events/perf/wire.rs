@@ -13,6 +13,7 @@ pub const TYPE_TRACEPOINT: u32 = 2;
 /// Places among an attribute's bit fields.
 pub const SAMPLE_ID_ALL: u32 = 18;
 pub const USE_CLOCKID: u32 = 25;
+pub const WRITE_BACKWARD: u32 = 27;
 
 /// C lays bit fields out from the most significant end on a big-endian machine.
 pub fn attribute_flag(endian: Endian, place: u32) -> u64 {
@@ -32,9 +33,20 @@ pub mod kind {
     pub const HEADER_TRACING_DATA: u32 = 66;
     pub const FINISHED_ROUND: u32 = 68;
     pub const AUXTRACE: u32 = 71;
+    pub const THREAD_MAP: u32 = 73;
+    pub const CPU_MAP: u32 = 74;
     pub const HEADER_FEATURE: u32 = 80;
     pub const COMPRESSED: u32 = 81;
     pub const COMPRESSED2: u32 = 83;
+}
+
+/// The kinds of record that Android's simpleperf adds.
+pub mod simpleperf {
+    pub const KINDS: std::ops::Range<u32> = 32_768..33_000;
+    /// A record too long for its header comes in pieces, and an empty one ends them.
+    pub const SPLIT: u32 = 32_772;
+    pub const SPLIT_END: u32 = 32_773;
+    pub const TRACING_DATA: u32 = 32_777;
 }
 
 /// A record's flags.
@@ -84,6 +96,7 @@ pub mod feature {
     pub const OSRELEASE: u64 = 4;
     pub const VERSION: u64 = 5;
     pub const NRCPUS: u64 = 7;
+    pub const CMDLINE: u64 = 11;
     pub const SAMPLE_TIME: u64 = 21;
     pub const DIR_FORMAT: u64 = 24;
     pub const CLOCK_DATA: u64 = 29;

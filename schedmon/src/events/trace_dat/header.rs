@@ -1,34 +1,35 @@
 //! What both versions say about a recording. They hold the same parts: version 6 in a fixed
 //! order, version 7 in sections.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
+use super::clock::Clock;
 use super::input::{Bytes, Compression, Input};
-use crate::events::{
-    Abi, Endian, Field, Format, MAX_CPUS, Machine, TRACE_DAT_MAGIC as MAGIC, TaskNames,
-};
-use crate::text::{printable, until_nul};
+use super::latency::LatencyText;
+use super::options::InstanceNotes;
+use crate::events::perf::TRACE_DAT_MAGIC as MAGIC;
+use crate::events::{Abi, Endian, Field, Format, MAX_CPUS, Machine, TaskNames};
 
 /// An event's id has 16 bits.
 const MAX_FORMATS: usize = 1 << 16;
-const MAX_INSTANCES: usize = 256;
+pub const MAX_INSTANCES: usize = 256;
 const PAGE_SIZES: Range<u64> = 256..(8 << 20) + 1;
-
-pub const LATENCY: &str = "it holds a latency tracer's text and no events; `trace-cmd report` \
-     prints it";
 
 /// The ids of options, and of the sections that they point to.
 pub mod id {
     pub const DONE: u64 = 0;
     pub const DATE: u64 = 1;
+    pub const CPU_STAT: u64 = 2;
     pub const BUFFER: u64 = 3;
     pub const TRACE_CLOCK: u64 = 4;
     pub const UNAME: u64 = 5;
     pub const OFFSET: u64 = 7;
     pub const CPU_COUNT: u64 = 8;
+    pub const TIME_SHIFT: u64 = 12;
     pub const TSC_TO_NANOS: u64 = 14;
     pub const HEADER_INFO: u64 = 16;
     pub const FTRACE_EVENTS: u64 = 17;
@@ -37,6 +38,7 @@ pub mod id {
     pub const PRINTK: u64 = 20;
     pub const CMDLINES: u64 = 21;
     pub const BUFFER_TEXT: u64 = 22;
+    pub const LAST_BOOT_INFO: u64 = 24;
 }
 
 pub struct Header {
@@ -46,7 +48,14 @@ pub struct Header {
     pub machine: Machine,
     pub names: TaskNames,
     pub clock: Clock,
+    /// The clock that an option names, if there is that option.
+    pub clock_name: Option<String>,
     pub instances: Vec<Instance>,
+    pub latency_text: Option<LatencyText>,
+    /// By the name of the instance.
+    pub notes: BTreeMap<String, InstanceNotes>,
+    /// The instance that the next CPU's statistics are about.
+    pub described_instance: String,
 }
 
 /// One of ftrace's buffers. The main one has no name.
@@ -59,22 +68,6 @@ pub struct Instance {
     pub compression: Option<Compression>,
     /// Where each CPU's data lies, or would if the file were whole.
     pub cpus: Vec<(u32, Range<u64>)>,
-}
-
-/// From the buffers' timestamps to the nanoseconds that `trace-cmd report` shows.
-#[derive(Default)]
-pub struct Clock {
-    /// A multiplier and a shift, for a clock that counts cycles.
-    pub scale: Option<(u32, u32)>,
-    offset: i64,
-}
-
-impl Clock {
-    #[inline]
-    pub fn nanos(&self, stamp: u64) -> u64 {
-        let scale = |(by, shift)| (u128::from(stamp) * u128::from(by)).unbounded_shr(shift) as u64;
-        self.scale.map_or(stamp, scale).saturating_add_signed(self.offset)
-    }
 }
 
 impl Header {
@@ -94,7 +87,11 @@ impl Header {
             machine: Machine::default(),
             names: TaskNames::default(),
             clock: Clock::default(),
+            clock_name: None,
             instances: Vec::new(),
+            latency_text: None,
+            notes: BTreeMap::new(),
+            described_instance: String::new(),
         };
         Ok((version, header))
     }
@@ -123,7 +120,8 @@ impl Header {
         let layout = String::from_utf8_lossy(&layout);
         let mut fields = layout.lines().filter_map(|line| Field::parse(line, self.abi).ok());
         let commit = fields.find(|field| field.name == "commit" && matches!(field.size, 4 | 8));
-        self.abi.long_size = commit.context("its pages have no length field")?.size;
+        self.abi.long_size = commit.map_or(self.abi.long_size, |commit| commit.size);
+        ensure!(matches!(self.abi.long_size, 4 | 8), "its pages have no length field");
         ensure!(input.string()? == "header_event", "it does not describe its events' headers");
         input.counted(8).map(drop)
     }
@@ -152,26 +150,9 @@ impl Header {
         }
     }
 
-    /// Takes in an option that means the same in both versions, and ignores the others.
-    pub fn apply(&mut self, option: u64, data: &[u8]) {
-        let text = printable(until_nul(data));
-        let word = |offset| self.abi.endian.u32(data, offset);
-        let mut shift = |nanos| self.clock.offset = self.clock.offset.saturating_add(nanos);
-        match option {
-            id::DATE => {
-                shift(c_integer(&text).saturating_mul(1000));
-                self.machine.wall_clock_offset = Some(0);
-            }
-            id::OFFSET => shift(c_integer(&text)),
-            id::UNAME => self.machine.release = text.split(' ').nth(2).unwrap_or("").into(),
-            id::CPU_COUNT => self.machine.cpus = word(0).unwrap_or(0).min(MAX_CPUS),
-            id::TSC_TO_NANOS => self.clock.scale = word(0).filter(|&by| by != 0).zip(word(4)),
-            _ => {}
-        }
-    }
-
     pub fn add(&mut self, instance: Instance) -> Result<()> {
         ensure!(self.instances.len() < MAX_INSTANCES, "it has over {MAX_INSTANCES} instances");
+        ensure!(instance.cpus.iter().all(|&(cpu, _)| cpu < MAX_CPUS), "it claims CPU {MAX_CPUS}");
         let highest = instance.cpus.iter().map(|(cpu, _)| cpu + 1).max();
         self.machine.cpus = self.machine.cpus.max(highest.unwrap_or(0));
         self.instances.push(instance);
@@ -196,12 +177,4 @@ pub fn cpu_number(input: &mut Input<impl Bytes>) -> Result<u32> {
 pub fn extent(input: &mut Input<impl Bytes>) -> Result<Range<u64>> {
     let start = input.number(8)?;
     Ok(start..start.saturating_add(input.number(8)?))
-}
-
-fn c_integer(text: &str) -> i64 {
-    match text.strip_prefix("0x") {
-        Some(hex) => i64::from_str_radix(hex, 16),
-        None => text.parse(),
-    }
-    .unwrap_or(0)
 }

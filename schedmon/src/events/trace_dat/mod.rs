@@ -3,8 +3,11 @@
 //! After a header, each CPU of each instance has its own run of ring-buffer pages. They are read
 //! side by side and merged by time, so memory follows the number of CPUs and not the file's size.
 
+mod clock;
 mod header;
 mod input;
+mod latency;
+mod options;
 mod page;
 mod ring;
 mod salvage;
@@ -14,15 +17,16 @@ mod v7;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fs::File;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use indicatif::ProgressBar;
 
 use self::header::{Header, Instance};
 use self::input::Input;
 use self::ring::{Item, Ring, Store};
-use super::{Event, Field, Format, Machine, Record, Source, Stack, UNKNOWN, progress_bar};
+use super::{Event, Field, Format, Machine, Map, Record, Source, Stack, UNKNOWN, text};
+use crate::symbols::FileId;
 
 /// What `--instance` calls the buffer that has no name.
 const MAIN_INSTANCE: &str = "top";
@@ -30,7 +34,7 @@ const MAIN_INSTANCE: &str = "top";
 const MEMORY_LIMIT: u64 = 1 << 30;
 const MAX_RINGS: usize = 16_384;
 
-pub struct TraceDat {
+struct TraceDat {
     header: Header,
     store: Store,
     rings: Vec<Ring>,
@@ -46,6 +50,8 @@ pub struct TraceDat {
     without_format: u64,
     /// The next item of these CPUs is a loss, which has not been announced yet.
     gaps: Vec<u32>,
+    /// Where the kernel lay if the events are an earlier boot's, until that has been announced.
+    kernel_start: Option<u64>,
 }
 
 /// What is done with the events of one format.
@@ -69,26 +75,44 @@ enum Current {
     Event { time: u64, cpu: u32, tid: u32, index: usize },
     Lost { time: u64, cpu: u32, count: u64 },
     GapBegins { cpu: u32 },
+    KernelStart(u64),
 }
 
 /// Opens one instance, or all of them merged.
-pub fn open(path: &Path, instance: Option<&str>, rows_follow: bool) -> Result<TraceDat> {
-    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-    let length = file.metadata()?.len();
-    let header = read_header(&file, length)
-        .with_context(|| format!("cannot read {} as a trace.dat", path.display()))?;
+pub fn open(
+    file_name: String,
+    file: File,
+    length: u64,
+    progress: ProgressBar,
+    instance: Option<&str>,
+) -> Result<Box<dyn Source>> {
+    let mut header = read_header(&file, length)
+        .with_context(|| format!("cannot read {file_name} as a trace.dat"))?;
     let mut rings = rings(&header, instance)?;
+    if let Some(latency) = header.latency_text.take().filter(|_| rings.is_empty()) {
+        let name = format!("the latency tracer's text in {file_name}");
+        let input = super::Input::stream(name, latency.reader(file, header.abi.endian)?, None)?;
+        return Ok(Box::new(text::Trace::open(input)?));
+    }
+    let notes = |ring: &Ring| header.notes.get(&header.instances[ring.instance].name);
+    let kernel_start = rings.iter().find_map(|ring| notes(ring)?.kernel_start);
+    for ring in &mut rings {
+        let dropped =
+            notes(ring).and_then(|it| it.dropped.iter().find(|(cpu, _)| *cpu == ring.cpu));
+        ring.dropped = dropped.map_or(0, |&(_, count)| count);
+    }
+    header.machine.extent.cpus = rings.iter().map(|ring| ring.cpu).collect();
     let store = Store {
         file,
         length,
         abi: header.abi,
         allowance: (MEMORY_LIMIT / rings.len().max(16) as u64),
-        progress: progress_bar(length, rows_follow),
+        progress,
     };
     let mut queue = BinaryHeap::new();
     for (place, ring) in rings.iter_mut().enumerate() {
         ring.step(&store);
-        queue.extend(ring.item.is_some().then_some(Reverse((ring.stamp, place))));
+        queue.extend(ring.item.is_some().then_some(Reverse((ring.time(&header.clock), place))));
     }
     let mut kinds = Vec::new();
     for (index, format) in header.formats.iter().enumerate() {
@@ -98,7 +122,8 @@ pub fn open(path: &Path, instance: Option<&str>, rows_follow: bool) -> Result<Tr
     let current = Current::Lost { time: 0, cpu: UNKNOWN, count: 0 };
     let (payload, stack) = (Vec::new(), Vec::new());
     let gaps = rings.iter().filter(|ring| ring.is_at_loss()).map(|ring| ring.cpu).collect();
-    Ok(TraceDat {
+    Ok(Box::new(TraceDat {
+        kernel_start,
         gaps,
         header,
         store,
@@ -110,14 +135,15 @@ pub fn open(path: &Path, instance: Option<&str>, rows_follow: bool) -> Result<Tr
         payload,
         stack,
         without_format: 0,
-    })
+    }))
 }
 
 fn read_header(file: &File, length: u64) -> Result<Header> {
     let mut input = Input::of_file(file, length)?;
     let (version, mut header) = Header::begin(&mut input)?;
     match version.as_str() {
-        "6" => v6::read(&mut input, &mut header)?,
+        // Older versions have the same layout.
+        "0.5" | "0.6" | "6" => v6::read(&mut input, &mut header)?,
         "7" => v7::read(&mut input, &mut header)?,
         other => bail!("its version is {other}; `trace-cmd convert --file-version 7` may help"),
     }
@@ -170,15 +196,18 @@ impl Kind {
 impl TraceDat {
     /// Takes the earliest item off its ring. An event's payload is copied, since the ring moves on.
     fn pop(&mut self) -> Option<(Item, u64, usize)> {
-        let Reverse((stamp, place)) = self.queue.pop()?;
+        let Reverse((time, place)) = self.queue.pop()?;
         let ring = &mut self.rings[place];
         let item = ring.item.clone()?;
         self.payload.clear();
         self.payload.extend_from_slice(ring.payload().unwrap_or_default());
         ring.step(&self.store);
         self.gaps.extend(ring.is_at_loss().then_some(ring.cpu));
-        self.queue.extend(ring.item.is_some().then_some(Reverse((ring.stamp, place))));
-        self.latest = self.latest.max(self.header.clock.nanos(stamp));
+        self.queue
+            .extend(ring.item.is_some().then_some(Reverse((ring.time(&self.header.clock), place))));
+        if time != u64::MAX {
+            self.latest = self.latest.max(time);
+        }
         Some((item, self.latest, place))
     }
 
@@ -254,6 +283,10 @@ impl Source for TraceDat {
     }
 
     fn advance(&mut self) -> Result<bool> {
+        if let Some(address) = self.kernel_start.take() {
+            self.current = Current::KernelStart(address);
+            return Ok(true);
+        }
         loop {
             if let Some(cpu) = self.gaps.pop() {
                 self.current = Current::GapBegins { cpu };
@@ -278,6 +311,15 @@ impl Source for TraceDat {
 
     fn current(&self) -> Record<'_> {
         match self.current {
+            Current::KernelStart(start) => Record::Map(Map {
+                time: 0,
+                pid: UNKNOWN,
+                start,
+                length: 0,
+                offset: start,
+                file: FileId::default(),
+                path: b"[kernel.kallsyms]_text",
+            }),
             Current::GapBegins { cpu } => Record::GapBegins { time: self.latest, cpu },
             Current::Lost { time, cpu, count } => Record::Lost { time, cpu, count },
             Current::Event { time, cpu, tid, index } => Record::Event(Event {

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 
+use super::clock::Clock;
 use super::header::Instance;
 use super::input::Compression;
 use super::page::Page;
@@ -37,9 +38,11 @@ pub struct Ring {
     pub instance: usize,
     /// The next item, once [`Ring::step`] has found one, and its time on the buffer's clock.
     pub item: Option<Item>,
-    pub stamp: u64,
+    stamp: u64,
     /// Where reading first failed, and why.
     pub damage: Option<(u64, anyhow::Error)>,
+    /// How many events came after its last one, when the buffer was full.
+    pub dropped: u64,
     page_size: usize,
     compression: Option<Compression>,
     /// The part of the file that is still to be read.
@@ -63,6 +66,7 @@ impl Ring {
             item: None,
             stamp: 0,
             damage: None,
+            dropped: 0,
             page_size: instance.page_size as usize,
             compression: instance.compression,
             origin: data.start,
@@ -76,6 +80,12 @@ impl Ring {
     #[inline]
     pub fn is_at_loss(&self) -> bool {
         matches!(self.item, Some(Item::Lost(_)))
+    }
+
+    /// When the next item happened.
+    #[inline]
+    pub fn time(&self, clock: &Clock) -> u64 {
+        if self.stamp == u64::MAX { u64::MAX } else { clock.nanos(self.stamp, self.cpu) }
     }
 
     /// The payload of the next item, if that is an event.
@@ -118,7 +128,10 @@ impl Ring {
             }
             if self.next_page >= self.pages.len() {
                 if self.unread.is_empty() {
-                    return Ok(None);
+                    // This gap lasts until the recording ends.
+                    self.stamp = u64::MAX;
+                    let dropped = std::mem::take(&mut self.dropped);
+                    return Ok((dropped > 0).then_some(Item::Lost(dropped)));
                 }
                 self.refill(store)?;
             }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Cursor;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::header::{self, Header, Instance, LATENCY, id};
+use super::header::{self, Header, Instance, id};
 use super::input::{Bytes, Compression, Input};
+use super::latency::LatencyText;
 use super::salvage;
 
 /// trace-cmd writes about ten sections, and one more for each instance.
@@ -28,7 +29,6 @@ struct Reader<'a, R> {
     parts: BTreeMap<u64, u64>,
     /// The sections of data that no option has described yet.
     undescribed: BTreeSet<u64>,
-    has_latency_text: bool,
 }
 
 pub fn read(input: &mut Input<impl Bytes>, header: &mut Header) -> Result<()> {
@@ -40,22 +40,14 @@ pub fn read(input: &mut Input<impl Bytes>, header: &mut Header) -> Result<()> {
     };
     let _compression_version = input.string()?;
     let first_options = input.number(8)?;
-    let mut reader = Reader {
-        input,
-        header,
-        compression,
-        parts: BTreeMap::new(),
-        undescribed: BTreeSet::new(),
-        has_latency_text: false,
-    };
+    let mut reader =
+        Reader { input, header, compression, parts: BTreeMap::new(), undescribed: BTreeSet::new() };
     reader.survey();
     if let Err(error) = reader.follow_options(first_options) {
         tracing::warn!("the recording's index is cut short or damaged: {error:#}");
     }
     reader.read_parts()?;
-    reader.salvage()?;
-    ensure!(!(reader.has_latency_text && reader.header.instances.is_empty()), LATENCY);
-    Ok(())
+    reader.salvage()
 }
 
 impl<R: Bytes> Reader<'_, R> {
@@ -85,14 +77,17 @@ impl<R: Bytes> Reader<'_, R> {
                 let (option, data) = (options.number(2)?, options.counted(4)?);
                 self.header.apply(option, &data);
                 let mut data = Input::of_bytes(data, options.endian);
-                match option {
+                let read = match option {
                     id::DONE => break data.number(8)?,
-                    id::BUFFER => self.read_instance(&mut data)?,
-                    id::BUFFER_TEXT => self.has_latency_text = true,
+                    id::BUFFER => self.read_instance(&mut data),
+                    id::BUFFER_TEXT => self.find_latency_text(&mut data),
                     id::HEADER_INFO..=id::CMDLINES => {
-                        self.parts.insert(option, data.number(8)?);
+                        data.number(8).map(|offset| _ = self.parts.insert(option, offset))
                     }
-                    _ => {}
+                    _ => Ok(()),
+                };
+                if let Err(error) = read {
+                    tracing::warn!("an option of the kind {option} is skipped: {error:#}");
                 }
             };
         }
@@ -115,15 +110,25 @@ impl<R: Bytes> Reader<'_, R> {
         self.header.add(instance)
     }
 
+    fn find_latency_text(&mut self, option: &mut Input<impl Bytes>) -> Result<()> {
+        let Section { compression, start, size, .. } = self.section(option.number(8)?)?;
+        let extent = start..start.saturating_add(size);
+        self.header.latency_text.get_or_insert(LatencyText { extent, compression });
+        Ok(())
+    }
+
+    /// Every section is optional, and events can be read with any one that has their formats.
     fn read_parts(&mut self) -> Result<()> {
-        for needed in [id::HEADER_INFO, id::EVENT_FORMATS] {
-            ensure!(self.parts.contains_key(&needed), "it ends before the formats of its events");
-        }
         for (&part, &offset) in self.parts.clone().range(id::HEADER_INFO..=id::CMDLINES) {
-            let mut content = self.content(offset, part)?;
-            let read = self.header.read_part(part, &mut content);
-            read.with_context(|| format!("in the section at byte {offset}"))?;
+            let content = self.content(offset, part);
+            if let Err(error) = content.and_then(|mut it| self.header.read_part(part, &mut it)) {
+                tracing::warn!("the section at byte {offset} is skipped: {error:#}");
+            }
         }
+        ensure!(
+            !self.header.formats.is_empty() || self.header.latency_text.is_some(),
+            "the formats of its events are missing or damaged"
+        );
         Ok(())
     }
 

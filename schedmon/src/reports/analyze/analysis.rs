@@ -49,6 +49,8 @@ pub struct Analysis {
     pub missing_switches: u64,
     pub discarded: u64,
     pub has_wakeups: bool,
+    /// How much of the machine the recording did not see.
+    pub note: Option<String>,
 }
 
 impl Analysis {

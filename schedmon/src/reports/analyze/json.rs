@@ -18,6 +18,7 @@ pub fn print(analysis: &Analysis, options: &Options, out: &mut impl Write) -> Re
         "lost_events": analysis.lost.events,
         "missing_switches": analysis.missing_switches,
         "discarded": analysis.discarded,
+        "note": analysis.note,
     });
     write_json(out, &total)?;
     for wait in analysis.worst_runqueue.iter().chain(analysis.worst_blocked.iter()) {
@@ -31,6 +32,7 @@ pub fn print(analysis: &Analysis, options: &Options, out: &mut impl Write) -> Re
             "type": "cpu",
             "cpu": cpu,
             "idle": stats.has_events.then_some(stats.idle),
+            "unseen_ns": stats.unseen,
             "lost_events": stats.lost.events,
             "tasks": tasks,
         });

@@ -174,8 +174,6 @@ impl Analyzer<'_> {
             let (moved, from) = task.data.moved.unwrap_or((start, cpu));
             let stays = [(from, start..moved.min(end)), (cpu, moved.max(start)..end)].into_iter();
             let stays = stays.filter(|(_, stay)| interval.state.is_runqueue() && !stay.is_empty());
-            let stays =
-                stays.filter_map(|(cpu, stay)| Some((&self.cpus.get(cpu as usize)?.1, stay)));
             let start = Moment { monotonic: start, wall_offset: self.wall_offset };
             let wait = Wait {
                 process: task.identity.process.clone(),
@@ -184,22 +182,40 @@ impl Analyzer<'_> {
                 open: unfinished,
                 cpu: Some(cpu),
                 waker: wakeup.as_ref().map(worst::waker),
-                culprits: worst::culprits(stays),
                 ..Wait::new(task.identity.task.clone(), interval.state, start, interval.length)
             };
-            worst.insert(&task.identity, wait);
+            worst.insert(&task.identity, wait, stays.collect());
         }
         Ok(())
     }
 
-    fn finish(self, coverage: &Coverage) -> Result<Analysis> {
+    fn find_culprits(&mut self) {
+        self.analysis.worst_runqueue.find_culprits(|cpu| Some(&self.cpus.get(cpu as usize)?.1));
+    }
+
+    fn finish(mut self, coverage: &Coverage) -> Result<Analysis> {
+        for (cpu, &unseen) in (0..).zip(&coverage.unseen) {
+            let (stats, runs) = self.cpu(cpu);
+            stats.unseen = unseen;
+            // A run that is still open here was discarded.
+            runs.forget_open();
+        }
+        self.find_culprits();
         if let Some(timeline) = self.timeline {
             timeline.finish(self.cpus.len() as u32)?;
         }
         let cpus = (0..).zip(self.cpus).map(|(cpu, (stats, _))| (cpu, stats));
         let cpus = cpus.filter(|&(cpu, _)| self.shown_cpus.contains(cpu)).collect();
         let &Coverage { start, end, missing_switches, has_wakeups, .. } = coverage;
-        Ok(Analysis { start, end, cpus, missing_switches, has_wakeups, ..self.analysis })
+        Ok(Analysis {
+            start,
+            end,
+            cpus,
+            missing_switches,
+            has_wakeups,
+            note: coverage.note(),
+            ..self.analysis
+        })
     }
 }
 
@@ -227,6 +243,10 @@ impl Observer for Analyzer<'_> {
         let (stats, runs) = self.cpu(task.cpu);
         stats.has_events = true;
         runs.begin(since, &task.identity);
+        if runs.is_full() {
+            self.find_culprits();
+            self.cpu(task.cpu).1.forget_oldest();
+        }
     }
 
     fn migration(&mut self, migration: &Migration, task: &mut TrackedTask<TaskData>) -> Result<()> {

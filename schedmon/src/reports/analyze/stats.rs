@@ -92,6 +92,8 @@ pub struct TaskStats {
 #[derive(Clone, Default)]
 pub struct CpuStats {
     pub has_events: bool,
+    /// The time for which it is not known what ran here.
+    pub unseen: Nanos,
     pub idle: Stat,
     pub lost: Lost,
 }

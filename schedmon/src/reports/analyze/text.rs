@@ -17,8 +17,14 @@ pub fn print(analysis: &Analysis, options: &Options, out: &mut impl Write) -> Re
     waits("Longest waits in uninterruptible sleep", &analysis.worst_blocked, out)?;
 
     writeln!(out, "\nIdle time\n  {:>12} {:>7}  CPU", "Time", "Share")?;
-    for (cpu, CpuStats { has_events, idle, .. }) in &analysis.cpus {
-        if *has_events {
+    for (cpu, CpuStats { has_events, idle, unseen, .. }) in &analysis.cpus {
+        if *unseen > 0 && idle.count == 0 {
+            let share = percent(*unseen, elapsed);
+            writeln!(out, "  {:>12} {:>7}  {cpu} ({share:.1}% not seen)", "?", "")?;
+        } else if *unseen > 0 {
+            let share = percent(*unseen, elapsed);
+            writeln!(out, "  {}  {cpu} ({share:.1}% not seen)", portion(idle.total_ns, elapsed))?;
+        } else if *has_events {
             writeln!(out, "  {}  {cpu}", portion(idle.total_ns, elapsed))?;
         } else {
             writeln!(
@@ -42,7 +48,7 @@ pub fn print(analysis: &Analysis, options: &Options, out: &mut impl Write) -> Re
         if stats.lost.gaps > 0 {
             writeln!(out, "  {}", lost(stats.lost))?;
         }
-        if stats.idle.count == 0 {
+        if stats.idle.count == 0 && stats.unseen == 0 {
             writeln!(out, "  Never idle")?;
         }
         table([("Idle", &stats.idle)], out)?;
@@ -55,6 +61,9 @@ pub fn print(analysis: &Analysis, options: &Options, out: &mut impl Write) -> Re
 fn overview(analysis: &Analysis, out: &mut impl Write) -> Result<()> {
     let [elapsed, start, end] = [analysis.elapsed(), analysis.start, analysis.end].map(seconds);
     writeln!(out, "Total time: {elapsed} s, from {start} to {end}")?;
+    if let Some(note) = &analysis.note {
+        writeln!(out, "{note}")?;
+    }
     if analysis.lost.gaps > 0 {
         writeln!(out, "{}", lost(analysis.lost))?;
     }

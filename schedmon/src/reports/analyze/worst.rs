@@ -15,33 +15,48 @@ use crate::schedule::{Interrupt, TaskIdentity, Wakeup};
 
 const WAITS_SHOWN: usize = 5;
 const CULPRITS_SHOWN: usize = 3;
-/// How many of each CPU's latest runs are remembered.
+/// At least this many of each CPU's latest runs are remembered, and at most twice as many.
 const RUNS_KEPT: usize = 4096;
 
-/// The longest waits first, each with its task's serial number. There is one per task, so that one
-/// victim does not hide the others.
+/// The longest waits first. There is one per task, so that one victim does not hide the others.
 #[derive(Default)]
-pub struct LongestWaits(Vec<(u64, Wait)>);
+pub struct LongestWaits(Vec<KeptWait>);
+
+/// The time that a task spent in one CPU's queue.
+pub type Stay = (u32, Range<Nanos>);
+
+struct KeptWait {
+    serial: u64,
+    wait: Wait,
+    /// They are empty once the wait's culprits have been found.
+    stays: Vec<Stay>,
+}
 
 impl LongestWaits {
     #[inline]
     pub fn would_keep(&self, identity: &TaskIdentity, length: Nanos) -> bool {
-        length > self.0.get(WAITS_SHOWN - 1).map_or(0, |(_, least)| least.length)
-            && !self
-                .0
-                .iter()
-                .any(|(serial, wait)| *serial == identity.serial && wait.length >= length)
+        length > self.0.get(WAITS_SHOWN - 1).map_or(0, |least| least.wait.length)
+            && !self.0.iter().any(|it| it.serial == identity.serial && it.wait.length >= length)
     }
 
-    pub fn insert(&mut self, identity: &TaskIdentity, wait: Wait) {
-        self.0.retain(|(serial, _)| *serial != identity.serial);
-        self.0.push((identity.serial, wait));
-        self.0.sort_by_key(|(_, wait)| Reverse(wait.length));
+    pub fn insert(&mut self, identity: &TaskIdentity, wait: Wait, stays: Vec<Stay>) {
+        self.0.retain(|kept| kept.serial != identity.serial);
+        self.0.push(KeptWait { serial: identity.serial, wait, stays });
+        self.0.sort_by_key(|kept| Reverse(kept.wait.length));
         self.0.truncate(WAITS_SHOWN);
     }
 
+    /// Call this before any runs are forgotten. It is put off until then, since in a queue that
+    /// grows, every wait is the longest so far and has more culprits than the last.
+    pub fn find_culprits<'a>(&mut self, runs_of: impl Fn(u32) -> Option<&'a RecentRuns>) {
+        for KeptWait { wait, stays, .. } in self.0.iter_mut().filter(|it| !it.stays.is_empty()) {
+            wait.culprits =
+                culprits(stays.drain(..).filter_map(|(cpu, stay)| Some((runs_of(cpu)?, stay))));
+        }
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Wait> {
-        self.0.iter().map(|(_, wait)| wait)
+        self.0.iter().map(|kept| &kept.wait)
     }
 }
 
@@ -53,9 +68,6 @@ impl RecentRuns {
     #[inline]
     pub fn begin(&mut self, since: Nanos, identity: &Rc<TaskIdentity>) {
         self.forget_open();
-        if self.0.len() == RUNS_KEPT {
-            self.0.pop_front();
-        }
         self.0.push_back((since..Nanos::MAX, Rc::clone(identity)));
     }
 
@@ -67,6 +79,15 @@ impl RecentRuns {
         }
     }
 
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= 2 * RUNS_KEPT
+    }
+
+    pub fn forget_oldest(&mut self) {
+        self.0.drain(..RUNS_KEPT);
+    }
+
     pub fn forget_open(&mut self) {
         self.0.pop_back_if(|(run, _)| run.end == Nanos::MAX);
     }
@@ -74,7 +95,7 @@ impl RecentRuns {
 
 /// Sums up who ran on these CPUs at these times, as far back as their runs are kept.
 /// A hundredth or more of the time that nobody is known to have held is `unattributed`.
-pub fn culprits<'a>(stays: impl Iterator<Item = (&'a RecentRuns, Range<Nanos>)>) -> Vec<Culprit> {
+fn culprits<'a>(stays: impl Iterator<Item = (&'a RecentRuns, Range<Nanos>)>) -> Vec<Culprit> {
     let mut holders: FxHashMap<u64, (&TaskIdentity, Nanos)> = FxHashMap::default();
     let mut whole: Nanos = 0;
     for (runs, stay) in stays {

@@ -28,7 +28,7 @@ use crate::events::Record;
 use crate::model::Frame;
 use crate::reports::recording::{Cpus, Recording};
 use crate::schedule::{
-    self, MAX_LISTED, Migration, Observer, Switch, TaskIdentity, TrackedTask, Wakeup,
+    self, Coverage, MAX_LISTED, Migration, Observer, Switch, TaskIdentity, TrackedTask, Wakeup,
 };
 use crate::text::printable;
 
@@ -123,8 +123,16 @@ pub fn report(recording: Recording, options: &Options, out: impl Write) -> Resul
     };
     timehist.know_cpus(cpu_count as usize);
     let coverage = schedule::follow(source.as_mut(), scope, &mut timehist)?;
-    timehist.finish(shows_idle)?;
-    coverage.warn_of_gaps("the next task on the CPU is given their time")
+    timehist.finish(shows_idle, &coverage)?;
+    if let Some(note) = coverage.note() {
+        tracing::warn!("{note}");
+    }
+    let effect = if coverage.has_all_tasks {
+        "the next task on the CPU is given their time"
+    } else {
+        "the times around them are unknown"
+    };
+    coverage.warn_of_gaps(effect)
 }
 
 impl<W: Write> Timehist<'_, W> {
@@ -173,13 +181,13 @@ impl<W: Write> Timehist<'_, W> {
         true
     }
 
-    fn finish(&mut self, shows_idle: bool) -> Result<()> {
+    fn finish(&mut self, shows_idle: bool, coverage: &Coverage) -> Result<()> {
         self.printer.heading()?;
         if self.options.has_summary() {
             let cpus = self.totals.cpus.iter().enumerate();
             let cpus = cpus.filter(|&(cpu, _)| self.cpus.contains(cpu as u32));
             let cpus = shows_idle.then(|| cpus.collect());
-            let summary = Summary { totals: &self.totals, options: self.options, cpus };
+            let summary = Summary { totals: &self.totals, options: self.options, cpus, coverage };
             if self.options.json {
                 summary.json(&mut self.printer.out)?;
             } else {

@@ -9,12 +9,14 @@ use serde_json::json;
 use super::Options;
 use super::totals::{CpuTotals, OTHER, Runs, TaskTotals, Totals};
 use crate::reports::trace::write_json;
+use crate::schedule::Coverage;
 
 pub struct Summary<'a> {
     pub totals: &'a Totals,
     pub options: &'a Options,
     /// The CPUs to list; `None` when tasks were selected, which leaves out the idle tasks.
     pub cpus: Option<Vec<(usize, &'a CpuTotals)>>,
+    pub coverage: &'a Coverage,
 }
 
 impl Summary<'_> {
@@ -46,7 +48,9 @@ impl Summary<'_> {
             write_json(out, line)?;
         }
         for (cpu, totals) in self.cpus.iter().flatten() {
-            write_json(out, &json!({"type": "cpu", "cpu": cpu, "idle": totals.idle}))?;
+            let unseen = self.coverage.unseen.get(*cpu).unwrap_or(&0);
+            let line = json!({"type": "cpu", "cpu": cpu, "idle": totals.idle, "unseen_ns": unseen});
+            write_json(out, &line)?;
             for (stack, idle) in idle_stacks(totals) {
                 let line = json!({"type": "idle_stack", "cpu": cpu, "stack": stack, "idle": idle});
                 write_json(out, &line)?;
@@ -131,7 +135,11 @@ impl Summary<'_> {
     fn idle(&self, out: &mut impl Write, cpus: &[(usize, &CpuTotals)]) -> io::Result<()> {
         writeln!(out, "\nIdle stats:")?;
         for (cpu, totals) in cpus {
-            if totals.has_switches {
+            if self.coverage.unrecorded_cpus.contains(&(*cpu as u32)) {
+                writeln!(out, "    CPU {cpu:2} was not recorded")?;
+            } else if self.coverage.has_only_some_tasks {
+                writeln!(out, "    CPU {cpu:2} idle for an unknown time")?;
+            } else if totals.has_switches {
                 let share = 100.0 * totals.idle.total_ns as f64 / self.elapsed().max(1) as f64;
                 let idle = millis(totals.idle.total_ns);
                 writeln!(out, "    CPU {cpu:2} idle for {idle:>10}  msec  ({share:6.2}%)")?;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::{Duration, Instant};
 
@@ -17,11 +17,17 @@ use crate::os::clock::monotonic;
 /// A stream's reader runs at most this far ahead, 8 MiB in all.
 const CHUNKS: usize = 64;
 const CHUNK_SIZE: usize = 128 << 10;
+/// This many bytes tell the kinds of recording apart.
+const PEEK_SIZE: usize = 16;
 
 pub struct Input {
     /// For messages.
     pub name: String,
     pub(super) origin: Origin,
+    /// The file's path, if it has one.
+    pub(super) path: Option<PathBuf>,
+    /// What [`Input::peek`] took, which the next reads give first.
+    pub(super) peeked: Vec<u8>,
     /// When to stop waiting for a stream's header.
     pub(super) deadline: Option<Instant>,
 }
@@ -38,8 +44,16 @@ pub(super) struct Chunk {
 }
 
 impl Input {
-    /// `-` is stdin. `rows_follow` is for [`progress_bar`].
+    /// `-` is stdin, and a folder is one that perf wrote. `rows_follow` is for [`progress_bar`].
     pub fn open(path: &Path, rows_follow: bool) -> Result<Self> {
+        if path.is_dir() {
+            let (folder, data) = (path.display(), path.join("data"));
+            ensure!(
+                data.is_file(),
+                "{folder} is a folder with no file named data, so perf did not write it"
+            );
+            return Self::open(&data, rows_follow);
+        }
         let (name, file) = if path.as_os_str() == "-" {
             ensure!(!io::stdin().is_terminal(), "stdin is a terminal; pipe a recording into it");
             ("stdin".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from))
@@ -48,17 +62,33 @@ impl Input {
         };
         let file = file.with_context(|| format!("cannot open {name}"))?;
         let metadata = file.metadata()?;
-        ensure!(
-            !metadata.is_dir(),
-            "{name} is a folder, not a recording; if `perf record --threads` made it, \
-             join its files with `perf inject -i {name} -o FILE`"
-        );
         if !metadata.is_file() {
             return Self::stream(name, file, None);
         }
         let size = metadata.len();
         let origin = Origin::File { file, size, progress: progress_bar(size, rows_follow) };
-        Ok(Self { name, origin, deadline: None })
+        Ok(Self { name, origin, path: Some(path.into()), peeked: Vec::new(), deadline: None })
+    }
+
+    /// Opens another file of the same recording, which shares this one's progress bar.
+    pub(super) fn open_sibling(&self, path: &Path) -> Result<Self> {
+        let mut sibling = Self::open(path, true)?;
+        if let (Origin::File { progress: shared, .. }, Origin::File { size, progress, .. }) =
+            (&self.origin, &mut sibling.origin)
+        {
+            shared.inc_length(*size);
+            *progress = shared.clone();
+        }
+        Ok(sibling)
+    }
+
+    /// The first bytes, which are still read afterwards.
+    pub(super) fn peek(&mut self) -> Result<&[u8]> {
+        let mut start = Vec::new();
+        self.read_up_to(&mut start, PEEK_SIZE)
+            .with_context(|| format!("cannot read {}", self.name))?;
+        self.peeked = start;
+        Ok(&self.peeked)
     }
 
     /// Reads on a thread, so that the stream can tick while its sender is silent, and so that
@@ -87,7 +117,8 @@ impl Input {
             }
         })?;
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
-        Ok(Self { name, origin: Origin::Stream { chunks, chunk: Chunk::default() }, deadline })
+        let origin = Origin::Stream { chunks, chunk: Chunk::default() };
+        Ok(Self { name, origin, path: None, peeked: Vec::new(), deadline })
     }
 
     /// When a stream's latest bytes came, on the monotonic clock. `None` for a file.
@@ -102,6 +133,11 @@ impl Input {
     pub(super) fn read(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
             return Err(ErrorKind::TimedOut.into());
+        }
+        if !self.peeked.is_empty() {
+            let size = (&self.peeked[..]).read(buffer)?;
+            self.peeked.drain(..size);
+            return Ok(Some(size));
         }
         match &mut self.origin {
             Origin::File { file, progress, .. } => progress.wrap_read(file).read(buffer).map(Some),

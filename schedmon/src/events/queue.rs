@@ -44,6 +44,11 @@ impl Queue {
         self.rounds[self.filling].len()
     }
 
+    /// Whether every record has been popped.
+    pub fn is_empty(&self) -> bool {
+        self.released.start == self.entries.len()
+    }
+
     pub fn newest(&self) -> u64 {
         self.newest
     }
