@@ -81,6 +81,9 @@ const QUICK: &[&str] = &[
     "transport a_truncated",
     "transport top_and_pair",
     "transport two_tcp",
+    "why daemon::the_command",
+    "why live::a_command",
+    "why refusals::",
 ];
 
 /// Each of these boots one guest, only reads files, or traces programs of its own.

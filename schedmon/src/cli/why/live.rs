@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use schedmon_common::Nanos;
 
 use crate::cli::serve;
 use crate::explain::why::Evidence;
@@ -11,15 +12,23 @@ use crate::groups::slow::SlowWaits;
 use crate::groups::{Dimension, Monitor, Options};
 use crate::history::{self, Feed, History, Span};
 use crate::identity::{Names, Selection};
+use crate::os::clock;
+use crate::text::printable;
 
 /// A build runs many more programs than a server does.
 const MAX_GROUPS: usize = 2048;
 const MAX_NEIGHBORS: usize = 8;
 const EXPIRY: Duration = Duration::from_mins(5);
+/// The gap between polls doubles within these bounds, and they take a fiftieth of a CPU at most.
+const POLL_EVERY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
+const POLL_COST_FACTOR: u32 = 50;
 
 pub struct LiveRun {
     pub monitor: Arc<Monitor>,
     feed: Arc<Feed>,
+    started: Nanos,
+    /// A command has our own name while it is held, and that time is not the command's.
+    held_as: Option<String>,
 }
 
 impl LiveRun {
@@ -40,11 +49,25 @@ impl LiveRun {
         monitor.keep_up()?;
         let slow = SlowWaits::start(&settings, None, monitor.clone(), probe)?;
         // The run begins here, so that none of the work of attaching is in it.
-        monitor.snapshot(Duration::ZERO)?;
+        let started = monitor.snapshot(Duration::ZERO)?.at;
+        let feed = Feed::start(&history::Options::default(), monitor.clone(), slow)?;
+        let held_as = selection.command.map(|_| nix::sys::prctl::get_name()).transpose()?;
         Ok(Self {
-            feed: Feed::start(&history::Options::default(), monitor.clone(), slow)?,
             monitor,
+            feed,
+            started,
+            held_as: held_as.map(|name| printable(name.as_bytes()).into()),
         })
+    }
+
+    /// Polls oftener than the daemon would. A limit's demand is measured from the first poll that
+    /// sees one of its tasks, and a run may be short.
+    pub fn keep_up(&self) -> Result<()> {
+        let age = Duration::from_nanos(clock::monotonic() - self.started);
+        let gap = (age / 2)
+            .clamp(POLL_EVERY.0, POLL_EVERY.1)
+            .max(self.monitor.poll_cost() * POLL_COST_FACTOR);
+        self.monitor.snapshot(gap).map(drop)
     }
 
     pub fn history(&self) -> &History {
@@ -54,6 +77,13 @@ impl LiveRun {
     /// All that has happened since the start.
     pub fn finish(&self) -> Result<Evidence> {
         let history = self.feed.up_to(self.monitor.snapshot(Duration::ZERO)?);
-        Ok(Evidence { oldest: None, ..history.evidence(Span::ALL)? })
+        let mut evidence = Evidence { oldest: None, ..history.evidence(Span::ALL)? };
+        if let Some(name) = &self.held_as {
+            evidence.window.subjects.retain(|subject| {
+                let label = |dimension| subject.labels.get(dimension);
+                label(Dimension::Selected).is_empty() || label(Dimension::Process) != name
+            });
+        }
+        Ok(evidence)
     }
 }

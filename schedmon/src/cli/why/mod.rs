@@ -1,5 +1,6 @@
 //! `schedmon why`: what made tasks slow, from the daemon's history, a live run or a recording.
 
+mod baseline;
 mod live;
 mod span;
 mod when;
@@ -9,14 +10,14 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use jiff::Zoned;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::{Timestamp, Zoned};
 
+use self::baseline::Baseline;
 use self::live::LiveRun;
-use self::span::Baseline;
 use super::{duration, select, socket, usage};
 use crate::events::{Limits, Run, Source, Timer};
-use crate::explain::why::{Answer, Condition, Evidence, MOST_WAITS, Path, Scope, Totals, Zoom};
+use crate::explain::why::{Answer, Comparison, Condition, Evidence, MOST_WAITS, Path, Scope, Zoom};
 use crate::history::Span;
 use crate::identity::Selection;
 use crate::os::child::Child;
@@ -43,12 +44,6 @@ pub struct Args {
     /// Exit with 1 if this holds, such as 'throttled > 10%' or 'p99 > 2x baseline'; may be repeated
     #[arg(long, value_name = "CONDITION")]
     fail_if: Vec<Condition>,
-    /// Compare with the span this long before, with one from this time, or with a recording
-    #[arg(long, value_name = "TIME|FILE", value_parser = Baseline::parse, allow_hyphen_values = true)]
-    baseline: Option<Baseline>,
-    /// How long the baseline is [default: as long as the span]
-    #[arg(long, value_name = "DURATION", value_parser = duration::or_seconds, requires = "baseline")]
-    baseline_for: Option<Duration>,
     #[command(flatten)]
     socket: socket::Args,
     /// Explain a recording, and ask no daemon
@@ -63,70 +58,102 @@ pub struct Args {
     #[command(flatten)]
     span: span::Args,
     #[command(flatten)]
+    comparison: baseline::Args,
+    #[command(flatten)]
     tasks: select::Tasks,
 }
 
-#[expect(clippy::needless_pass_by_value, reason = "every command takes its flags whole")]
-pub fn run(args: Args) -> Result<()> {
-    let selection = args.tasks.recorded()?;
-    if let Some(condition) = args.fail_if.iter().find(|it| it.needs_baseline())
-        && args.baseline.is_none()
-    {
-        return Err(usage(format!("--fail-if '{}' needs --baseline", condition.text)));
-    }
-    if args.duration.is_some() || !args.command.is_empty() {
-        return args.watch();
-    }
-    let baseline = match &args.baseline {
-        Some(Baseline::Time(when)) => Some(when),
-        _ => None,
-    };
-    let evidence = args.ask_daemon(args.span.resolve(&Zoned::now(), baseline)?)?;
-    args.report(&evidence, &selection, None, Some(&|part| args.ask_daemon(Span::of(part)?)))
+/// The flags, with all that can be checked or read before anything runs.
+struct Question {
+    args: Args,
+    selection: Selection,
+    /// The selectors of `--versus`.
+    others: Option<select::Tasks>,
+    /// A baseline that is a recording.
+    recorded: Option<Evidence>,
 }
 
-impl Args {
-    fn ask_daemon(&self, span: Span) -> Result<Evidence> {
-        let mut query = self.tasks.parameters();
+pub fn run(args: Args) -> Result<()> {
+    let mut question = Question::new(args)?;
+    let args = &question.args;
+    if args.duration.is_some() || !args.command.is_empty() {
+        return question.watch();
+    }
+    let span = args.span.resolve(&Zoned::now(), args.comparison.time())?;
+    // Neither side of a comparison may take in a part of the other.
+    let span = if args.comparison.is_given() { span.nearest() } else { span };
+    let evidence = question.ask_daemon(span, &args.tasks)?;
+    let zoom = |part| question.ask_daemon(Span::of(part)?, &args.tasks);
+    question.report(&evidence, None, Some(&zoom))
+}
+
+impl Question {
+    fn new(args: Args) -> Result<Self> {
+        let (selection, others) = (args.tasks.recorded()?, args.comparison.others(&args.tasks)?);
+        if let Some(condition) = args.fail_if.iter().find(|it| it.needs_baseline())
+            && !args.comparison.is_given()
+        {
+            return Err(usage(format!("--fail-if '{}' needs --baseline", condition.text)));
+        }
+        if others.is_some() && selection.is_everybody() && args.command.is_empty() {
+            return Err(usage("--versus needs a selector for the workload to compare"));
+        }
+        let recorded = match &args.comparison.baseline {
+            Some(Baseline::Recording(_path)) => bail!("recordings cannot be read yet"),
+            _ => None,
+        };
+        Ok(Self { args, selection, others, recorded })
+    }
+
+    fn ask_daemon(&self, span: Span, tasks: &select::Tasks) -> Result<Evidence> {
+        let mut query = tasks.parameters();
+        let between = |from: Timestamp, to: Timestamp, edges: &str| {
+            [("from", from.to_string()), ("to", to.to_string()), ("edges", edges.into())]
+        };
         match span {
             Span::Last(nanos) => query.push(("window", format!("{nanos}ns"))),
-            Span::Between(from, to) | Span::Near(from, to) => {
-                query.extend([("from", from.to_string()), ("to", to.to_string())]);
-            }
+            Span::Between(from, to) => query.extend(between(from, to, "widened")),
+            Span::Near(from, to) => query.extend(between(from, to, "nearest")),
         }
-        let bytes = self.socket.client(Some(WITHOUT_DAEMON)).get_bytes("evidence", &query)?;
+        let bytes = self.args.socket.client(Some(WITHOUT_DAEMON)).get_bytes("evidence", &query)?;
         Evidence::from_bytes(&bytes).context("cannot read the daemon's answer")
     }
 
-    fn watch(&self) -> Result<()> {
-        let mut selection = self.tasks.live()?;
-        let command = Child::hold(&self.command, self.json)?;
-        selection.command = selection.command_unless_selected(command.as_ref().map(Child::pid));
-        let live = LiveRun::start(&selection)?;
-        let limits = Limits { duration: self.duration, command, ..Limits::default() };
+    fn watch(&mut self) -> Result<()> {
+        self.selection.require_live_ids()?;
+        if let Some(when) = self.args.comparison.time() {
+            // A run may be long, so its baseline must not fail only after it.
+            baseline::start(when, &Zoned::now())?;
+            self.args.socket.client(None).get_bytes("status", &[])?;
+        }
+        let command = Child::hold(&self.args.command, self.args.json)?;
+        let pid = self.selection.command_unless_selected(command.as_ref().map(Child::pid));
+        self.selection.command = pid;
+        let live = LiveRun::start(&self.selection)?;
+        let limits = Limits { duration: self.args.duration, command, ..Limits::default() };
         let mut ticks = Run::new(Box::new(Timer::new(None, None)), limits);
-        while ticks.advance()? {}
+        while ticks.advance()? {
+            live.keep_up()?;
+        }
         let evidence = live.finish()?;
         drop(ticks);
-        let zoom = |part| live.history().evidence(Span::of(part)?);
-        self.report(&evidence, &selection, None, Some(&zoom))
+        self.report(&evidence, None, Some(&|part| live.history().evidence(Span::of(part)?)))
     }
 
-    fn report(
-        &self,
-        evidence: &Evidence,
-        selection: &Selection,
-        path: Option<Path>,
-        zoom: Option<Zoom>,
-    ) -> Result<()> {
-        let scope = evidence.scope(selection);
-        self.require_tasks(&scope)?;
-        let answer = Answer::new(&scope, zoom, self.worst.map(usize::from))?;
-        let totals = Totals::of(scope.subjects());
-        let verdicts = self.fail_if.iter().map(|it| it.check(&totals, None, None)).collect();
-        let report = Report { path, answer, verdicts };
+    fn report(&self, evidence: &Evidence, path: Option<Path>, zoom: Option<Zoom>) -> Result<()> {
+        let Args { json, worst, fail_if, .. } = &self.args;
+        let scope = evidence.scope(&self.selection);
+        let measured = self.require_tasks(&scope).and_then(|()| self.compare(&scope));
+        // A gate that measured nothing must not pass.
+        let comparison = match fail_if.first() {
+            Some(first) => measured.with_context(|| format!("failed on '{}'", first.text))?,
+            None => measured?,
+        };
+        let verdicts = fail_if.iter().map(|it| it.check(&scope, comparison.as_ref())).collect();
+        let answer = Answer::new(&scope, zoom, worst.map(usize::from))?;
+        let report = Report { comparison, path, answer, verdicts };
         let mut out = io::BufWriter::new(io::stdout().lock());
-        let written = if self.json {
+        let written = if *json {
             report.write_json(&mut out)
         } else {
             report.write_text(style(), &mut out).map_err(Into::into)
@@ -135,21 +162,42 @@ impl Args {
         // A closed pipe is no failure, so it must not hide this one.
         let failed = report.verdicts.iter().filter(|verdict| verdict.failed);
         let failed: Vec<_> = failed.map(|it| format!("'{}': {}", it.condition, it.text)).collect();
-        if !failed.is_empty() {
-            bail!("failed on {}", failed.join(" And on "));
-        }
+        ensure!(failed.is_empty(), "failed on {}", failed.join(" And on "));
         written
     }
 
-    /// A gate that measured nothing must not pass.
-    fn require_tasks(&self, scope: &Scope) -> Result<()> {
-        let no_match =
-            || scope.subjects().next().is_none().then(|| scope.no_match(&self.tasks.globs()));
-        match (scope.evidence.emptiness().or_else(no_match), self.fail_if.first()) {
-            (Some(reason), Some(condition)) => bail!("failed on '{}': {reason}", condition.text),
-            (Some(reason), None) => bail!("{reason}"),
-            (None, _) => Ok(()),
+    fn compare(&self, scope: &Scope) -> Result<Option<Comparison>> {
+        let flags = &self.args.comparison;
+        if !flags.is_given() {
+            return Ok(None);
         }
+        let tasks = self.others.as_ref().unwrap_or(&self.args.tasks);
+        let ask =
+            |when| self.ask_daemon(flags.span(when, scope.evidence.period, &Zoned::now())?, tasks);
+        let asked = flags.time().map(ask).transpose()?;
+        let earlier = asked.as_ref().or(self.recorded.as_ref());
+        let evidence = earlier.unwrap_or(scope.evidence);
+        if let Some(reason) = evidence.emptiness() {
+            bail!("there is no baseline: {reason}");
+        }
+        let others = self.others.as_ref().map(select::Tasks::recorded).transpose()?;
+        // A canary is not one of its own siblings.
+        let before = (evidence.scope(others.as_ref().unwrap_or(&self.selection)))
+            .narrow(|subject| earlier.is_some() || !scope.has(subject));
+        let comparison = match others {
+            Some(_) => Comparison::of_workloads(&before, scope),
+            None => Comparison::over_time(&before, scope),
+        };
+        let missing = || anyhow!("there is no baseline: {}", before.no_match(&tasks.globs()));
+        comparison.map(Some).ok_or_else(missing)
+    }
+
+    fn require_tasks(&self, scope: &Scope) -> Result<()> {
+        if let Some(reason) = scope.evidence.emptiness() {
+            bail!("{reason}");
+        }
+        ensure!(scope.subjects().next().is_some(), "{}", scope.no_match(&self.args.tasks.globs()));
+        Ok(())
     }
 }
 

@@ -1,11 +1,11 @@
-//! The flags that say which time a question is about, and which to compare it with.
+//! The flags that say which time a question is about.
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::{Timestamp, Zoned};
 
+use super::baseline;
 use super::when::When;
 use crate::cli::{duration, usage};
 use crate::history::Span;
@@ -29,12 +29,6 @@ pub struct Args {
     /// Up to this time
     #[arg(long, value_name = "TIME", value_parser = When::parse, allow_hyphen_values = true, conflicts_with = "length")]
     until: Option<When>,
-}
-
-#[derive(Clone)]
-pub enum Baseline {
-    Time(When),
-    Recording(PathBuf),
 }
 
 /// A bare number is seconds, as it is for `--for` and `--duration`.
@@ -63,8 +57,8 @@ impl Args {
             (None, None, Some(_)) => return Err(usage("--for needs --at or --since")),
             (None, None, None) => {
                 let room = match baseline {
-                    Some(When::Ago(ago)) => *ago,
-                    Some(when) => age(start_of_baseline(when, now)?, now) / 2,
+                    Some(When::Ago(ago)) if !ago.is_zero() => *ago,
+                    Some(when) => age(baseline::start(when, now)?, now) / 2,
                     None => RECENT,
                 };
                 return Ok(Span::Last(room.min(RECENT).as_nanos() as u64));
@@ -83,53 +77,12 @@ impl Args {
     }
 }
 
-impl Baseline {
-    /// A file that exists wins over a time of the same spelling.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        if Path::new(text).exists() {
-            return Ok(Self::Recording(text.into()));
-        }
-        When::parse(text)
-            .map(Self::Time)
-            .map_err(|error| format!("no file has that name, and {error}"))
-    }
-}
-
-/// A time ago moves the span back by that much, and any other time is where the baseline begins.
-/// It is as long as the span unless `length` says, and never overlaps it.
-pub fn of_baseline(
-    when: &When,
-    length: Option<Duration>,
-    (from, to): (Timestamp, Timestamp),
-    now: &Zoned,
-) -> Result<Span> {
-    let start = match when {
-        When::Ago(ago) => from.saturating_sub(*ago)?,
-        _ => start_of_baseline(when, now)?,
-    };
-    if (from..to).contains(&start) {
-        return Err(usage(
-            "the baseline begins inside the span that it is compared with; move one of them",
-        ));
-    }
-    let end = start.saturating_add(length.unwrap_or(to.duration_since(from).unsigned_abs()))?;
-    Ok(Span::Between(start, if start < from { end.min(from) } else { end }))
-}
-
-pub fn start_of_baseline(when: &When, now: &Zoned) -> Result<Timestamp> {
-    let start = when.resolve(now).map_err(|problem| usage(format!("--baseline: {problem}")))?;
-    if start >= now.timestamp() {
-        return Err(usage("--baseline must lie in the past"));
-    }
-    Ok(start)
-}
-
 fn age(time: Timestamp, now: &Zoned) -> Duration {
     now.timestamp().duration_since(time).unsigned_abs()
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use clap::Parser;
     use jiff::tz::TimeZone;
 
@@ -144,11 +97,11 @@ mod tests {
         command: Option<String>,
     }
 
-    fn now() -> Zoned {
+    pub fn now() -> Zoned {
         "2026-12-26T09:00:00Z".parse::<Timestamp>().unwrap().to_zoned(TimeZone::UTC)
     }
 
-    fn brief(span: Result<Span>) -> String {
+    pub fn brief(span: Result<Span>) -> String {
         match span {
             Ok(Span::Last(nanos)) => format!("last {} s", nanos / 1_000_000_000),
             Ok(Span::Between(from, to) | Span::Near(from, to)) => {
@@ -181,13 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn a_baseline_never_overlaps_the_span() {
+    fn the_recent_past_leaves_room_for_a_baseline() {
         assert_eq!([span("", Some("5m")), span("", Some("08:50"))], ["last 300 s", "last 300 s"]);
-        let asked = (now().timestamp() - Duration::from_mins(10), now().timestamp());
-        let baseline = |text| brief(of_baseline(&When::parse(text).unwrap(), None, asked, &now()));
-        assert_eq!(baseline("1d ago"), "25 08:50 to 25 09:00");
-        assert_eq!(baseline("03:12"), "26 03:12 to 26 03:22");
-        assert_eq!(baseline("08:45"), "26 08:45 to 26 08:50");
-        assert!(baseline("08:55").contains("inside the span"));
     }
 }

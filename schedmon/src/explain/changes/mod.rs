@@ -10,13 +10,14 @@ mod profile;
 mod tests;
 mod workload;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schedmon_common::State;
 use serde::{Serialize, Serializer};
 
 pub use self::profile::Profile;
 use self::workload::{Side, Tense};
+use crate::groups::GroupId;
 
 const NOTHING: &str = "Nothing changed much.";
 
@@ -83,6 +84,12 @@ pub fn compare(before: &Profile, after: &Profile) -> Comparison {
         workload::changes(&Side::new(before, earlier), &Side::new(after, later), Tense::Past)
     });
     Comparison::new(changes.collect(), NOTHING)
+}
+
+/// The groups of `before` that [`compare`] takes for the selected workloads.
+pub fn counterparts(before: &Profile, after: &Profile) -> BTreeSet<GroupId> {
+    let matches = matching::workloads(before, after);
+    matches.iter().flat_map(|[earlier, _]| earlier).map(|group| GroupId(group.id)).collect()
 }
 
 /// Compares the sum of the groups that `other` selects with the sum of those that `baseline` does.

@@ -19,6 +19,7 @@ pub struct Profile {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct GroupProfile {
+    pub id: u64,
     pub name: String,
     pub place: String,
     pub labels: BTreeMap<String, String>,
@@ -122,6 +123,7 @@ impl GroupProfile {
         ];
         let sleeps = Lost::of(counters, &[State::Sleeping]);
         Self {
+            id: subject.id.0,
             name,
             place,
             labels: labels.map(|(by, value)| (by.name().into(), value.into())).collect(),

@@ -7,6 +7,8 @@ use regex_lite::Regex;
 use schedmon_common::{Reason, State};
 use serde::Serialize;
 
+use super::comparison::Comparison;
+use super::evidence::Scope;
 use super::totals::Totals;
 use crate::explain::WAITING;
 use crate::explain::words::list;
@@ -297,8 +299,13 @@ impl Condition {
         !matches!(self.test, Test::Limit { limit: Limit { times: None, .. }, .. })
     }
 
+    pub fn check(&self, scope: &Scope, comparison: Option<&Comparison>) -> Verdict {
+        let worse = comparison.and_then(Comparison::worse).map(|change| &*change.text);
+        self.judge(&Totals::of(scope.subjects()), comparison.map(|it| &it.before), worse)
+    }
+
     /// `worse` describes the largest change for the worse, if there was one.
-    pub fn check(&self, totals: &Totals, before: Option<&Totals>, worse: Option<&str>) -> Verdict {
+    fn judge(&self, totals: &Totals, before: Option<&Totals>, worse: Option<&str>) -> Verdict {
         let Test::Limit { measure, operator, limit } = &self.test else {
             return self.verdict(worse.is_some(), worse.unwrap_or("nothing got much worse."));
         };
@@ -341,7 +348,7 @@ mod tests {
 
     fn check(text: &str) -> Verdict {
         let condition: Condition = text.parse().unwrap_or_else(|error| panic!("{text}: {error}"));
-        condition.check(&totals(3.0, 0.06), Some(&totals(1.0, 0.02)), None)
+        condition.judge(&totals(3.0, 0.06), Some(&totals(1.0, 0.02)), None)
     }
 
     #[test]
@@ -413,7 +420,7 @@ mod tests {
         #[test]
         fn nothing_makes_it_panic(text in r"(p|[0-9]{1,3}|[-+*.%<>= x]|ms|baseline|woken|é){0,9}") {
             if let Ok(condition) = text.parse::<Condition>() {
-                condition.check(&totals(1.0, 0.1), None, None);
+                condition.judge(&totals(1.0, 0.1), None, None);
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
+use schedmon_common::State;
 
 use crate::explain::words::{Clock, list};
 use crate::explain::{Subject, Window};
@@ -59,7 +60,7 @@ impl Evidence {
 
     /// Why it has nothing at all, if so.
     pub fn emptiness(&self) -> Option<String> {
-        if !self.window.subjects.is_empty() {
+        if !self.window.subjects.is_empty() || self.window.node.counters.time != [0; State::COUNT] {
             return None;
         }
         let clock = Clock::new(self.period);
@@ -94,7 +95,7 @@ impl<'a> Scope<'a> {
         self.evidence.window.subjects.iter().filter(|subject| self.has(subject))
     }
 
-    /// It is still the whole machine if every group is `wanted`.
+    /// The whole machine stays that if every group is `wanted`.
     pub fn narrow(mut self, wanted: impl Fn(&Subject) -> bool) -> Self {
         if !self.subjects().all(&wanted) {
             self.groups = Some(self.subjects().filter(|it| wanted(it)).map(|it| it.id).collect());

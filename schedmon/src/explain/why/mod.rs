@@ -2,6 +2,7 @@
 //!
 //! It is a pure function of [`Evidence`], so the daemon, a live run and a recording cannot disagree.
 
+mod comparison;
 mod condition;
 mod evidence;
 mod path;
@@ -17,12 +18,14 @@ use anyhow::Result;
 use schedmon_common::{Reason, State};
 use serde::Serialize;
 
+pub use self::comparison::Comparison;
 pub use self::condition::{Condition, Verdict};
 pub use self::evidence::{Evidence, Scope};
 pub use self::path::{Path, PathTime};
-pub use self::totals::Totals;
+use self::totals::Totals;
 use self::waits::WorstWaits;
-use super::words::duration;
+use super::finding::Kind;
+use super::words::{duration, percent};
 use super::{Finding, Subject, WAITING, findings};
 use crate::groups::{GroupId, Named};
 use crate::model::{Moment, Period, Wait};
@@ -180,11 +183,17 @@ impl Trouble {
 impl Workload {
     fn new(subject: &Subject, finding: &Finding) -> Self {
         let totals = Totals::of([subject]);
+        let running = percent(subject.time(&[State::Running]) / subject.awake());
         let reason = |reason| totals.time(&Reason::STATES, Some(reason));
         Self {
             id: subject.id,
             named: Named::new(&subject.labels),
-            text: finding.text.clone(),
+            text: match finding.kind {
+                Kind::Ended => {
+                    format!("Ran {running} of the time that it was awake, and has ended.")
+                }
+                _ => finding.text.clone(),
+            },
             time: State::ALL.map(|state| (state.name(), subject.time(&[state]))).into(),
             reasons: Reason::ALL.map(|it| (it.name(), reason(it))).into(),
             p99_wait_seconds: totals.quantile(&WAITING, 99, 100),

@@ -12,9 +12,10 @@ use serde::Serialize;
 
 pub use self::page::Style;
 pub use self::wait::wait_lines;
-use crate::explain::why::{Answer, Path, Verdict};
+use crate::explain::why::{Answer, Comparison, Path, Verdict};
 
 pub struct Report {
+    pub comparison: Option<Comparison>,
     pub path: Option<Path>,
     pub answer: Answer,
     pub verdicts: Vec<Verdict>,
@@ -25,6 +26,8 @@ impl Report {
         let Answer { findings, waits, workloads, summary } = &self.answer;
         write_lines(findings, out)?;
         write_lines(waits, out)?;
+        write_lines(self.comparison.iter().flat_map(|comparison| &comparison.changes), out)?;
+        write_lines(&self.comparison, out)?;
         write_lines(&self.path, out)?;
         write_lines(workloads, out)?;
         write_lines(&self.verdicts, out)?;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::page::{Page, Style};
 use super::{Report, path, wait};
-use crate::explain::why::{Answer, Summary, Trouble, Workload};
+use crate::explain::why::{Answer, Comparison, Summary, Trouble, Workload};
 use crate::explain::words::{Clock, duration, list};
 use crate::groups::GroupId;
 use crate::model::Wait;
@@ -13,6 +13,7 @@ use crate::model::Wait;
 const MOST_IN_FULL: usize = 3;
 const MOST_FINDINGS: usize = 10;
 const MOST_WORKLOADS: usize = 10;
+const MOST_CHANGES: usize = 6;
 const MOST_GAPS: usize = 3;
 
 struct Text<'a> {
@@ -26,17 +27,20 @@ impl Report {
         let answer = &self.answer;
         let (page, clock) = (Page { style, lines: Vec::new() }, Clock::new(answer.summary.period));
         let mut text = Text { answer, page, clock };
+        if let Some(comparison) = &self.comparison {
+            text.write_changes(comparison);
+        }
         if let Some(path) = &self.path {
             path::write(&mut text.page, path);
         }
         if answer.findings.is_empty() {
-            // The path has told where a healthy command's time went.
-            text.write_all_well(self.path.is_none());
+            // A path or a comparison has said what matters of a healthy workload.
+            text.write_all_well(self.path.is_none() && self.comparison.is_none());
         } else {
             text.write_findings();
         }
         text.write_workloads();
-        text.write_summary(&answer.summary);
+        text.write_summary(&answer.summary, self.comparison.as_ref());
         text.page.space();
         for verdict in &self.verdicts {
             let lead = if verdict.failed { "FAILED" } else { "Passed" };
@@ -47,6 +51,21 @@ impl Report {
 }
 
 impl Text<'_> {
+    fn write_changes(&mut self, Comparison { text, changes, .. }: &Comparison) {
+        self.page.heading(text, "");
+        for change in changes.iter().take(MOST_CHANGES).skip(1) {
+            self.page.paragraph(2, &change.text);
+        }
+        self.write_rest(changes.len(), MOST_CHANGES);
+    }
+
+    fn write_rest(&mut self, count: usize, shown: usize) {
+        if count > shown {
+            self.page.paragraph(2, &format!("And {} more, which --json lists.", count - shown));
+        }
+        self.page.space();
+    }
+
     fn write_findings(&mut self) {
         let findings = &self.answer.findings;
         for (index, trouble) in findings.iter().take(MOST_FINDINGS).enumerate() {
@@ -57,10 +76,7 @@ impl Text<'_> {
                 self.page.space();
             }
         }
-        if let Some(more @ 1..) = findings.len().checked_sub(MOST_FINDINGS) {
-            self.page.paragraph(0, &format!("{more} more are in --json."));
-        }
-        self.page.space();
+        self.write_rest(findings.len(), MOST_FINDINGS);
     }
 
     fn lead(&self, Trouble { named, period, episode, .. }: &Trouble) -> String {
@@ -95,7 +111,7 @@ impl Text<'_> {
             let Some((worst, others)) = waits.split_first() else { continue };
             self.page.space();
             wait::write(&mut self.page, 2, title, worst, &self.clock);
-            for other in others {
+            for other in others.iter().filter(|other| other.length >= worst.length / 20) {
                 let (when, cause) = (wait::when(other, &self.clock), wait::cause(other));
                 self.page.paragraph(2, &format!("Also {when}, {cause}."));
             }
@@ -137,7 +153,7 @@ impl Text<'_> {
         self.page.space();
     }
 
-    fn write_summary(&mut self, summary: &Summary) {
+    fn write_summary(&mut self, summary: &Summary, comparison: Option<&Comparison>) {
         let (span, length) = (self.clock.span(summary.period), duration(summary.period.seconds()));
         let mut text = format!("From {span} ({length}).");
         if !summary.gaps.is_empty() {
@@ -146,6 +162,13 @@ impl Text<'_> {
             });
             let gaps = list(gaps.collect(), MOST_GAPS);
             text = format!("{text} There is a gap {gaps}, when the daemon was not running.");
+        }
+        if let Some(Comparison { baseline, baseline_seconds, .. }) = comparison {
+            let (other, length) =
+                (Clock::new(*baseline).span(*baseline), duration(*baseline_seconds));
+            if other != span {
+                text = format!("{text} The baseline is from {other} ({length} recorded).");
+            }
         }
         self.page.paragraph(0, &text);
         summary.notes.iter().for_each(|note| self.page.paragraph(0, note));

@@ -43,7 +43,9 @@ pub fn evidence(api: &Api, mut query: Query) -> Result<Vec<u8>, Refusal> {
 }
 
 fn span(query: &mut Query) -> Result<Span, Refusal> {
-    Ok(query.span()?.unwrap_or(Span::RECENT))
+    let span = query.span()?.unwrap_or(Span::RECENT);
+    let is_nearest = query.choice("edges", &[("widened", false), ("nearest", true)])?;
+    Ok(if is_nearest == Some(true) { span.nearest() } else { span })
 }
 
 /// The commands' selectors, each as a list with commas.
