@@ -24,9 +24,10 @@ pub use self::evidence::{Evidence, Scope};
 pub use self::path::{Path, PathTime};
 use self::totals::Totals;
 use self::waits::WorstWaits;
-use super::finding::Kind;
 use super::words::{duration, percent};
-use super::{Finding, Subject, WAITING, findings};
+use super::{
+    Cpu, Entitlement, Finding, Headroom, Kind, Subject, WAITING, cpus, findings, headroom,
+};
 use crate::groups::{GroupId, Named};
 use crate::model::{Moment, Period, Wait};
 
@@ -77,6 +78,7 @@ pub struct Workload {
     /// These two are over the waits for a CPU, a quota, I/O and the kernel.
     pub p99_wait_seconds: Option<f64>,
     pub longest_wait_seconds: f64,
+    pub cpu: Entitlement,
 }
 
 #[derive(Serialize)]
@@ -91,6 +93,8 @@ pub struct Summary {
     pub oldest: Option<Moment>,
     /// How many groups were looked at.
     pub workloads: usize,
+    pub headroom: Option<Headroom>,
+    pub cpus: Vec<Cpu>,
     pub notes: Vec<String>,
 }
 
@@ -198,6 +202,7 @@ impl Workload {
             reasons: Reason::ALL.map(|it| (it.name(), reason(it))).into(),
             p99_wait_seconds: totals.quantile(&WAITING, 99, 100),
             longest_wait_seconds: totals.longest(&WAITING),
+            cpu: Entitlement::of(subject),
         }
     }
 }
@@ -222,6 +227,8 @@ impl Summary {
             gaps: evidence.gaps.clone(),
             oldest: evidence.oldest,
             workloads,
+            headroom: headroom(&evidence.window),
+            cpus: cpus(&evidence.window),
             notes: evidence.notes.iter().cloned().chain(scope.notes()).collect(),
         }
     }

@@ -37,6 +37,11 @@ impl Page {
         self.wrap(indent, indent, text);
     }
 
+    /// One of several indented sentences, whose further lines must not look like the next one.
+    pub fn item(&mut self, text: &str) {
+        self.wrap(2, 4, text);
+    }
+
     fn wrap(&mut self, indent: usize, hanging: usize, text: &str) {
         let mut words = Vec::<String>::new();
         for word in text.split_whitespace() {

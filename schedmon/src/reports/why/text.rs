@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use super::page::{Page, Style};
 use super::{Report, path, wait};
 use crate::explain::why::{Answer, Comparison, Summary, Trouble, Workload};
-use crate::explain::words::{Clock, duration, list};
+use crate::explain::words::{Clock, duration, list, percent};
+use crate::explain::{Entitlement, Kind};
 use crate::groups::GroupId;
 use crate::model::Wait;
 
@@ -14,6 +15,8 @@ const MOST_IN_FULL: usize = 3;
 const MOST_FINDINGS: usize = 10;
 const MOST_WORKLOADS: usize = 10;
 const MOST_CHANGES: usize = 6;
+/// Those with the longest queues are shown.
+const MOST_CPUS: usize = 4;
 const MOST_GAPS: usize = 3;
 
 struct Text<'a> {
@@ -40,6 +43,9 @@ impl Report {
             text.write_findings();
         }
         text.write_workloads();
+        if self.path.is_none() {
+            text.write_room();
+        }
         text.write_summary(&answer.summary, self.comparison.as_ref());
         text.page.space();
         for verdict in &self.verdicts {
@@ -54,7 +60,7 @@ impl Text<'_> {
     fn write_changes(&mut self, Comparison { text, changes, .. }: &Comparison) {
         self.page.heading(text, "");
         for change in changes.iter().take(MOST_CHANGES).skip(1) {
-            self.page.paragraph(2, &change.text);
+            self.page.item(&change.text);
         }
         self.write_rest(changes.len(), MOST_CHANGES);
     }
@@ -113,7 +119,7 @@ impl Text<'_> {
             wait::write(&mut self.page, 2, title, worst, &self.clock);
             for other in others.iter().filter(|other| other.length >= worst.length / 20) {
                 let (when, cause) = (wait::when(other, &self.clock), wait::cause(other));
-                self.page.paragraph(2, &format!("Also {when}, {cause}."));
+                self.page.item(&format!("Also {when}, {cause}."));
             }
         }
     }
@@ -153,6 +159,26 @@ impl Text<'_> {
         self.page.space();
     }
 
+    /// The node's CPUs, and what the selected workloads may have of them.
+    fn write_room(&mut self) {
+        let Answer { findings, workloads, summary, .. } = self.answer;
+        let sentences = workloads.iter().take(MOST_IN_FULL).filter_map(entitlement);
+        sentences.for_each(|sentence| self.page.paragraph(0, &sentence));
+        let is_contended = findings.iter().any(|it| it.finding.kind == Kind::Contended);
+        if let Some(headroom) = &summary.headroom
+            && (workloads.is_empty() || is_contended)
+        {
+            self.page.paragraph(0, &headroom.text);
+            let mut cpus: Vec<_> = summary.cpus.iter().collect();
+            cpus.sort_by(|a, b| b.queue.total_cmp(&a.queue));
+            cpus.truncate(MOST_CPUS);
+            cpus.sort_by_key(|cpu| cpu.cpu);
+            cpus.iter().for_each(|cpu| self.page.item(&cpu.to_string()));
+            self.write_rest(summary.cpus.len(), MOST_CPUS);
+        }
+        self.page.space();
+    }
+
     fn write_summary(&mut self, summary: &Summary, comparison: Option<&Comparison>) {
         let (span, length) = (self.clock.span(summary.period), duration(summary.period.seconds()));
         let mut text = format!("From {span} ({length}).");
@@ -173,4 +199,17 @@ impl Text<'_> {
         self.page.paragraph(0, &text);
         summary.notes.iter().for_each(|note| self.page.paragraph(0, note));
     }
+}
+
+fn entitlement(Workload { named, cpu, .. }: &Workload) -> Option<String> {
+    let Entitlement { allowed_cpus, weight, idle_cpu_share, .. } = cpu;
+    if allowed_cpus.is_empty() {
+        return None;
+    }
+    let cpus = if allowed_cpus.contains(['-', ',']) { "CPUs" } else { "CPU" };
+    let weight = weight.as_ref().and_then(|it| Some(format!(", at {} {}", it.setting, it.value?)));
+    let idle = idle_cpu_share
+        .map(|share| format!(" Another CPU stood idle during {} of its CPU wait.", percent(share)));
+    let [weight, idle] = [weight, idle].map(Option::unwrap_or_default);
+    Some(format!("{named} may use {cpus} {allowed_cpus}{weight}.{idle}"))
 }
