@@ -17,6 +17,10 @@ slowLog: true
 # More flags for `schedmon serve`.
 extraArgs: []
 
+# The folder on each node that keeps a day of history, in at most 256 MiB. When empty, the history
+# is in memory and ends with the pod.
+stateDir: /var/lib/schedmon
+
 # The kubelet's folder of links to container logs. Only the links are read, never the logs.
 kubeletLinks: /var/log/containers
 

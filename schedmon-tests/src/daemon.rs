@@ -8,8 +8,6 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Process, Scrape, eventually, http, schedmon};
 
-const TOKEN: &str = "a-token-that-only-tests-use";
-
 pub struct Daemon {
     pub process: Process,
     /// Such as `http://127.0.0.1:41234`.
@@ -21,6 +19,8 @@ pub struct Daemon {
 }
 
 impl Daemon {
+    pub const TOKEN: &str = "a-token-that-only-tests-use";
+
     pub fn start(flags: &[&str]) -> Self {
         Self::start_with(schedmon().arg("serve").args(flags))
     }
@@ -28,7 +28,7 @@ impl Daemon {
     /// The same with a token, so that [`Self::api`] can ask it.
     pub fn with_api(flags: &[&str]) -> Self {
         let token = NamedTempFile::new().unwrap();
-        fs::write(&token, TOKEN).unwrap();
+        fs::write(&token, Self::TOKEN).unwrap();
         Self::start_with(
             schedmon().args(["serve", "--web.token-file"]).arg(token.path()).args(flags),
         )
@@ -38,7 +38,7 @@ impl Daemon {
     pub fn api(&self, route: &str) -> serde_json::Value {
         let request = http().get(format!("{}/api/v1/{route}", self.url));
         let mut response =
-            request.header("Authorization", format!("Bearer {TOKEN}")).call().unwrap();
+            request.header("Authorization", format!("Bearer {}", Self::TOKEN)).call().unwrap();
         let body = response.body_mut().read_to_string().unwrap();
         assert_eq!(response.status(), 200, "{body}");
         serde_json::from_str(&body).unwrap()

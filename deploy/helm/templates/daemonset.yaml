@@ -53,6 +53,9 @@ spec:
             {{- if not .Values.cpuMetrics }}
             - --disable-cpu-metrics
             {{- end }}
+            {{- if .Values.stateDir }}
+            - --state-dir=/var/lib/schedmon
+            {{- end }}
             {{- if .Values.slowLog }}
             - --slow.log=-
             {{- end }}
@@ -91,6 +94,11 @@ spec:
           volumeMounts:
             # Only links, which name the pods. The logs that they point to are not mounted.
             - {name: kubelet-links, mountPath: /var/log/containers, readOnly: true}
+            # For the socket, through which `kubectl exec` runs `schedmon why`.
+            - {name: run, mountPath: /run/schedmon}
+            {{- if .Values.stateDir }}
+            - {name: state, mountPath: /var/lib/schedmon}
+            {{- end }}
             {{- if $web.tokenSecret }}
             - {name: token, mountPath: /etc/schedmon/token, readOnly: true}
             {{- end }}
@@ -100,6 +108,12 @@ spec:
       volumes:
         - name: kubelet-links
           hostPath: {path: {{ quote .Values.kubeletLinks }}, type: Directory}
+        - name: run
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        {{- with .Values.stateDir }}
+        - name: state
+          hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+        {{- end }}
         {{- with $web.tokenSecret }}
         - name: token
           secret: {secretName: {{ quote . }}, defaultMode: 256}

@@ -65,6 +65,7 @@ fn an_operator_sees_which_pod_waits_and_why() {
     deleted_pods_expire(&node, &servers[0]);
     drop(servers);
     install::a_secret_turns_the_page_on(&node);
+    a_later_pod_explains_a_deleted_one(&node);
 
     let cgroup = node.cgroup();
     drop(node);
@@ -217,6 +218,15 @@ fn deleted_pods_expire(node: &Node, prometheus: &Prometheus) {
     node.run("kubectl delete pod limited rival-a rival-b brief");
     eventually("the series to expire", || prometheus.query(series).is_empty().then_some(()));
     prometheus.await_value(r#"schedmon_threads{pod="static-node1"}"#);
+}
+
+/// By now the daemon's pod has been replaced twice.
+fn a_later_pod_explains_a_deleted_one(node: &Node) {
+    let exec = "kubectl exec --namespace=schedmon daemonset/schedmon -- schedmon";
+    let status = node.run(&format!("{exec} status"));
+    assert!(status.contains("in /var/lib/schedmon/history.db"), "{status}");
+    let why = node.run(&format!("{exec} why --since=1h --pod=limited"));
+    assert!(why.contains("limit of 0.1 CPU"), "{why}");
 }
 
 /// The sizing table in `docs/deployment.md` is worked out from this.

@@ -63,11 +63,14 @@ fn the_defaults_are_lean_and_unprivileged() {
         json!({"drop": ["ALL"], "add": ["BPF", "PERFMON"]})
     );
     assert_eq!(pod["enableServiceLinks"], false);
-    assert_eq!(pod["volumes"].as_array().unwrap().len(), 1);
+    let volumes = pod["volumes"].as_array().unwrap().iter();
+    let of_the_host: Vec<_> = volumes.filter_map(|it| it["hostPath"]["path"].as_str()).collect();
+    assert_eq!(of_the_host, ["/var/log/containers", "/var/lib/schedmon"]);
     for flag in [
         "--group-by=namespace,pod,container,unit",
         "--group-histograms=runqueue",
         "--disable-cpu-metrics",
+        "--state-dir=/var/lib/schedmon",
         "--web.disable-ui",
     ] {
         assert!(container["args"].as_array().unwrap().contains(&flag.into()), "{flag}");

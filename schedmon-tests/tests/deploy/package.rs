@@ -150,6 +150,7 @@ fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
          systemctl reload schedmon
          until grep -q reloaded /log; do systemctl --quiet is-active schedmon; sleep 1; done
          grep -E '^(Uid|CapBnd|Seccomp):' /proc/$(systemctl show --value -p MainPID schedmon)/status | sed 's/^/# /'
+         schedmon status | sed 's/^/# /'
          timeout 120 wget -q -O - http://127.0.0.1:10773/metrics",
     );
     assert!(
@@ -157,6 +158,7 @@ fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
         "{output}"
     );
     assert!(!output.contains("Uid:\t0\t"), "{output}");
+    assert!(output.contains("# Kept      in /var/lib/schedmon/history.db"), "{output}");
     let scrape = Scrape::parse(&output);
     for unit in ["guest.service", "schedmon.service"] {
         assert!(

@@ -5,6 +5,7 @@ mod check;
 mod config;
 mod duration;
 mod generate;
+mod generate_history;
 mod pair;
 mod record;
 mod select;
@@ -74,6 +75,9 @@ enum Command {
     /// Write the manual pages and shell completions, for packagers
     #[command(hide = true)]
     Generate(generate::Args),
+    /// Write a made-up history, for benchmarks
+    #[command(hide = true)]
+    GenerateHistory(generate_history::Args),
 }
 
 /// A mistake in how schedmon was called. It exits with 2, where any other error exits with 1.
@@ -107,6 +111,7 @@ pub fn main() -> ExitCode {
         Command::Record(args) => record::run(args),
         Command::Pair(args) => pair::run(args),
         Command::Generate(args) => generate::run(args),
+        Command::GenerateHistory(args) => generate_history::run(args),
     };
     let own_status = match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -29,7 +29,7 @@ pub struct Window {
 }
 
 /// One group in a window. Its methods give seconds.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Subject {
     pub id: GroupId,
     pub labels: Arc<Labels>,

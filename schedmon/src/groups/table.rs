@@ -37,7 +37,7 @@ const SCRAPE_PATIENCE: Nanos = 60_000_000_000;
 const FOLD_WITHIN: Nanos = 300_000_000_000;
 
 /// A hash of the labels, so that a group keeps its id after it expires and after a restart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 pub struct GroupId(pub u64);
 
 impl GroupId {

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 
 use super::index::{Entry, RECORDINGS, THIS_RUN};
@@ -131,7 +131,8 @@ impl Worker {
         if let Some(error) = outcome.as_ref().err().filter(|error| Damaged::is_cause_of(error)) {
             outcome = self.set_aside(error).and_then(|()| self.copy());
         }
-        let problem = outcome.err().map(|error| format!("{error:#}"));
+        // The causes of SQLite's errors only repeat them.
+        let problem = outcome.err().map(|error| error.to_string());
         let earlier = std::mem::replace(&mut *lock(&self.health.problem), problem.clone());
         let file = self.folder.join(FILE);
         match (earlier, problem) {
@@ -198,11 +199,12 @@ impl Worker {
             let [from, to] = [FILE, &aside].map(|name| self.folder.join(format!("{name}{suffix}")));
             match fs::rename(from, to) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                outcome => outcome.context("it is damaged, and cannot be set aside")?,
+                Err(error) => bail!("it is damaged, and cannot be set aside: {error}"),
+                Ok(()) => {}
             }
         }
         tracing::error!(
-            "{} is damaged ({damage:#}). It is set aside as {aside}, and a new history begins",
+            "{} is damaged ({damage}). It is set aside as {aside}, and a new history begins",
             self.folder.join(FILE).display()
         );
         Ok(())

@@ -10,6 +10,7 @@ mod codec;
 mod disk;
 mod evidence;
 mod feed;
+mod generated;
 mod index;
 mod plan;
 mod recorder;
@@ -17,6 +18,8 @@ mod span;
 mod step;
 mod store;
 mod stored;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -28,6 +31,7 @@ use serde::Serialize;
 
 use self::disk::Disk;
 pub use self::feed::Feed;
+pub use self::generated::generate;
 use self::index::{Location, RECORDINGS, THIS_RUN};
 use self::recorder::{Clocks, Recorder};
 pub use self::span::{Coverage, Detail, Past, Span};

@@ -232,7 +232,7 @@ impl History {
             }
         }
         let warning = warning.map(|error| {
-            format!("Only the history in memory was read, as that on disk cannot be: {error:#}.")
+            format!("Only the history in memory was read, as that on disk cannot be: {error}.")
         });
         let open = open.map(|(_, parts)| parts);
         Question { history: self, time, waits_until, edges, listing, open, warning }

@@ -19,6 +19,10 @@ pub fn thread_cpu_time() -> Nanos {
     read(ClockId::CLOCK_THREAD_CPUTIME_ID)
 }
 
+pub fn process_cpu_time() -> Nanos {
+    read(ClockId::CLOCK_PROCESS_CPUTIME_ID)
+}
+
 fn read(clock: ClockId) -> Nanos {
     // Linux always has these clocks.
     clock.now().map_or(0, |time| Duration::from(time).as_nanos() as Nanos)

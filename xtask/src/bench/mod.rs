@@ -5,6 +5,7 @@
 
 mod churn;
 mod disk;
+mod history;
 mod load;
 mod page;
 mod per_switch;
@@ -73,6 +74,8 @@ enum Benchmark {
     Timehist,
     /// The page and the API with many threads
     Page,
+    /// A day of history: what it costs to write, and to ask
+    History,
     /// Twenty minutes under stress-ng; it runs only when named
     Soak,
     /// 20 new names and cgroups a second beside steady services; it runs only when named
@@ -108,6 +111,7 @@ pub fn run(args: &Args) -> Result<()> {
             Benchmark::Push => push::run(),
             Benchmark::Timehist => timehist::run(),
             Benchmark::Page => page::run(),
+            Benchmark::History => history::run(),
             Benchmark::Soak => soak::run(args),
             Benchmark::Churn => churn::run(args),
         }?;

@@ -20,6 +20,7 @@ const QUICK: &[&str] = &[
     "web page::every_finding",
     "findings staged::a_stall",
     "findings staged::the_priority",
+    "history socket::",
     "web sign_in::",
     "web reload::",
     "web token::",
