@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::calls::CallLayout;
 use crate::disk::BlockLayout;
+use crate::exchange::SocketLayout;
 
 /// The offset of a field that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
@@ -101,6 +102,7 @@ pub struct Layout {
 
     pub calls: CallLayout,
     pub block: BlockLayout,
+    pub sockets: SocketLayout,
 
     pub css_set_default: u32,
     pub css_set_cpu: u32,

@@ -22,10 +22,12 @@ pub enum Loss {
     SlowWaitRingFull,
     /// A request, or a part of a wait, found no room in the tables of disks.
     DiskTableFull,
+    /// A slow request or reply found its ring full.
+    ExchangeRingFull,
 }
 
 impl Loss {
-    pub const COUNT: usize = 8;
+    pub const COUNT: usize = 9;
     pub const ALL: [Self; Self::COUNT] = [
         Self::ExitRingFull,
         Self::RenameRingFull,
@@ -35,6 +37,7 @@ impl Loss {
         Self::SlowWaitLimit,
         Self::SlowWaitRingFull,
         Self::DiskTableFull,
+        Self::ExchangeRingFull,
     ];
 
     /// The value of the `reason` label.
@@ -48,6 +51,7 @@ impl Loss {
             Self::SlowWaitLimit => "slow_wait_kernel_limit",
             Self::SlowWaitRingFull => "slow_wait_ring_full",
             Self::DiskTableFull => "disk_table_full",
+            Self::ExchangeRingFull => "reply_ring_full",
         }
     }
 }

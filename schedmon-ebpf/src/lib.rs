@@ -9,6 +9,7 @@
 #![expect(clippy::needless_pass_by_value, reason = "aya passes a program its context by value")]
 
 pub mod cgroup;
+pub mod direction;
 pub mod global;
 pub mod iter;
 pub mod kernel;

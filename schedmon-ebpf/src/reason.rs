@@ -63,23 +63,20 @@ pub fn prepare() {
 #[inline(always)]
 pub fn note(task: Task, ledger: &mut Ledger, known: &mut KnownDescriptor, now: Nanos) {
     let state = ledger.state();
-    let unusual = task.field::<u32>(layout!(task_flags)) & MAKES_NO_CALLS
-        | task.field::<u32>(calls!(task_compat)) & calls!(compat_mask);
-    if state == State::Sleeping && unusual == 0 && calls!(regs_number) != ABSENT {
-        let registers = registers(task.stack());
-        let number: u32 = registers.field(calls!(regs_number));
+    if state == State::Sleeping {
+        let number = native_call(task);
         if (number as usize) < CALLS {
             let rule = rule_at(number as usize, State::Sleeping);
             if rule.0 < Reason::COUNT as u8 {
                 return ledger.set_reason(Reason::from_index(rule.0));
             }
             if rule == Rule::DESCRIPTOR {
-                let descriptor = registers.field(calls!(regs_argument));
+                let descriptor = first_argument(task);
                 if let Some(reason) = known.recall(descriptor, now) {
                     return ledger.set_provisional_reason(reason);
                 }
-                let files = Address(task.as_ptr() as u64).field(calls!(task_files));
-                let reason = Reason::from_index(reason_of_descriptor(files, descriptor) as u8);
+                let reason = reason_of_descriptor(files(task), descriptor);
+                let reason = Reason::from_index(reason as u8);
                 *known = KnownDescriptor::new(descriptor, now, reason);
                 return ledger.set_reason(reason);
             }
@@ -88,6 +85,29 @@ pub fn note(task: Task, ledger: &mut Ledger, known: &mut KnownDescriptor, now: N
     if state != State::Other {
         ledger.set_reason(of(task, state));
     }
+}
+
+/// The number of the thread's system call. It is past the tables for a 32-bit call, and for none.
+#[inline(always)]
+pub fn native_call(task: Task) -> u32 {
+    let unusual = task.field::<u32>(layout!(task_flags)) & MAKES_NO_CALLS
+        | task.field::<u32>(calls!(task_compat)) & calls!(compat_mask);
+    if unusual != 0 || calls!(regs_number) == ABSENT {
+        return u32::MAX;
+    }
+    registers(task.stack()).field(calls!(regs_number))
+}
+
+/// The low half of a native call's first argument.
+#[inline(always)]
+pub fn first_argument(task: Task) -> u32 {
+    registers(task.stack()).field(calls!(regs_argument))
+}
+
+/// The address of its open files, as a number that a global function can take.
+#[inline(always)]
+pub fn files(task: Task) -> u64 {
+    Address(task.as_ptr() as u64).field(calls!(task_files))
 }
 
 /// Before a wakeup ends the ledger's sleep.
@@ -212,7 +232,7 @@ fn registers(stack: u64) -> Address {
 
 /// An open file's address, or zero. All fields read as zero from there.
 #[inline(always)]
-fn file(files: Address, descriptor: u32) -> Address {
+pub fn file(files: Address, descriptor: u32) -> Address {
     let table: Address = files.field(calls!(files_table));
     if descriptor >= table.field::<u32>(calls!(table_length)) {
         return Address(0);

@@ -36,7 +36,7 @@ pub fn for_tests() -> Result<()> {
 
 /// Installs the real services and runtimes that the slow tier watches.
 pub fn for_services() -> Result<()> {
-    apt(&["default-jdk-headless", "postgresql", "redis-server"])?;
+    apt(&["default-jdk-headless", "make", "nginx-light", "postgresql", "python3", "redis-server"])?;
     if find_program("node").is_none() {
         apt(&["nodejs"])?;
     }

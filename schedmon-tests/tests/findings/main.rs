@@ -1,9 +1,11 @@
 //! The findings and the alerts together, for staged troubles and for real, healthy services.
 
+mod chains;
 mod cpus;
 mod disks;
 mod healthy;
 mod quota;
+mod site;
 mod staged;
 
 use std::fs;

@@ -92,11 +92,13 @@ pub fn explain(log: &dyn Log, picker: Picker, budget: u64) -> Explained {
     Explained { paths, credits, reads: walker.turns.reads, skipped }
 }
 
-/// The path of the sleep that `thread` ended at `end`, unless it explains itself or was idle.
-pub fn path_of(log: &dyn Log, thread: ThreadId, end: Nanos) -> Option<Path> {
+/// The path of the sleep that `thread` ended at `end`, unless it explains itself or was idle, and
+/// how many records that read.
+pub fn path_of(log: &dyn Log, thread: ThreadId, end: Nanos) -> (Option<Path>, u64) {
     let mut walker = Walker::new(Turns::new(log));
-    let turn = walker.turns.after_sleep(thread, end)?;
-    Path::new(&walker.sleep(&turn, reads_per_walk(log))?, &mut walker.turns)
+    let turn = walker.turns.after_sleep(thread, end);
+    let tree = turn.and_then(|turn| walker.sleep(&turn, reads_per_walk(log)));
+    (tree.and_then(|tree| Path::new(&tree, &mut walker.turns)), walker.turns.reads)
 }
 
 /// The search for a thread's last turn goes through the CPUs.

@@ -22,7 +22,7 @@ pub struct Path {
     end: ChainEnd,
     /// The time that the last span stands for.
     length: Nanos,
-    holders: FxHashMap<GroupHash, Nanos>,
+    pub holders: FxHashMap<GroupHash, Nanos>,
 }
 
 /// Leaves with one key count as one cause.

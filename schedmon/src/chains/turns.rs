@@ -11,6 +11,8 @@ use crate::schedule::timeline::Log;
 
 /// A packet wakes its receiver within this time, and two clocks differ by less than the second.
 const DELIVERY: (Nanos, Nanos) = (500_000, 20_000);
+/// A blocked writer is woken within this time after its reader begins to make room.
+const DRAINING: Nanos = 5_000_000;
 /// A wait's holders are taken from at most so many switches before its end.
 const MOST_HOLDERS: usize = 512;
 
@@ -205,12 +207,15 @@ impl<'a> Turns<'a> {
         let wakeup = sleep.wakeup.filter(|wakeup| wakeup.kind == WakeKind::Softirq)?;
         let all = self.log.exchanges();
         let before = &all[..all.partition_point(|it| it.end <= wakeup.time + DELIVERY.1)];
-        let mut recent = before.iter().rev().take_while(|it| it.end + DELIVERY.0 >= wakeup.time);
+        let recent = before.iter().rev().take_while(|it| it.end + DRAINING >= wakeup.time);
         let is_for_sleeper = |it: &Exchange| match it.receiver {
             ThreadId::NONE => sleep.reason == Reason::Socket,
-            _ => it.receiver_group.owner() == sleep.group.owner(),
+            _ => {
+                it.receiver_group.owner() == sleep.group.owner()
+                    && it.end + DELIVERY.0 >= wakeup.time
+            }
         };
-        recent.find(|it| it.sender == wakeup.waker && is_for_sleeper(it)).copied()
+        recent.filter(|it| it.sender == wakeup.waker).find(|it| is_for_sleeper(it)).copied()
     }
 
     /// Adds who held the CPU during a wait for it.

@@ -4,6 +4,7 @@ use schedmon_common::State;
 use serde::Serialize;
 
 use super::blame::Victim;
+use super::chains::WaitsFor;
 use super::loss::{Loss, Losses, NOTABLE};
 use super::words::{duration, list, percent};
 use crate::groups::Named;
@@ -29,6 +30,10 @@ pub enum Kind {
     Disk,
     IoWait,
     Blocked,
+    /// It waits for another group that is in trouble.
+    Chain,
+    /// Its processes queue for a lock.
+    Lock,
     /// It causes more waiting than it suffers.
     Cause,
     /// It is the group `(other)`.
@@ -49,6 +54,8 @@ pub struct Finding {
     pub kind: Kind,
     pub text: String,
     pub remedy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<WaitsFor>,
     /// Its place among the window's findings, from 1. A group that is idle or fine has none.
     pub rank: Option<u32>,
     #[serde(skip)]
@@ -79,7 +86,7 @@ impl Finding {
     }
 
     pub(super) fn unranked(kind: Kind, text: String) -> Self {
-        Self { kind, text, remedy: None, rank: None, role: None, severity: 0.0 }
+        Self { kind, text, remedy: None, waits_for: None, rank: None, role: None, severity: 0.0 }
     }
 
     fn of_victim(losses: &Losses) -> Self {
@@ -93,6 +100,7 @@ impl Finding {
         let felt = stall.fold(losses.harm().powi(2) / losses.awake, f64::max);
         Self {
             remedy: Some(remedy.clone()),
+            waits_for: named.iter().find_map(|loss| loss.waits_for.clone()),
             role: Some(if losses.subject.is_kernel { Role::KernelVictim } else { Role::Victim }),
             severity: felt / losses.subject.span(),
             ..Self::unranked(worst.kind, sentences(losses, &named))
@@ -164,12 +172,14 @@ fn sentences(losses: &Losses, named: &[&Loss]) -> String {
         let of = match (&loss.by, text.is_empty()) {
             (Some(by), _) => &format!("the time awake by {by}"),
             (None, true) => "the time that it was awake",
+            (None, false) if named[0].sentence.is_some() => "the time that it had work",
             (None, false) => "it",
         };
         let blame = loss.blamed.first().map_or_else(String::new, |blamed| {
             format!("; {} of that wait was {}", percent(blamed.share), blamed.phrase)
         });
-        text.push(format!("{} {} of {of}{blame}.", loss.verb, share(loss.seconds)));
+        let from_verb = || format!("{} {} of {of}{blame}.", loss.verb, share(loss.seconds));
+        text.push(loss.sentence.clone().unwrap_or_else(from_verb));
         if loss.is_stall() {
             let length = duration(loss.longest.seconds);
             text.push(if loss.longest.is_open {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use schedmon_common::{PerState, State};
 
 use super::Detector;
+use super::chains::WaitsFor;
 use super::finding::Kind;
 use super::window::{Longest, Subject, Window};
 use crate::groups::{GroupId, Labels};
@@ -29,6 +30,9 @@ pub struct Loss {
     pub verb: String,
     /// It ends the shorter sentence "Throttled 40 % of the time awake by".
     pub by: Option<String>,
+    /// A whole sentence, in the place of one from `verb`.
+    pub sentence: Option<String>,
+    pub waits_for: Option<WaitsFor>,
     /// All the time that went to it.
     pub seconds: f64,
     /// The part of that which a healthy workload would not have spent.
@@ -66,6 +70,8 @@ impl Loss {
             kind,
             verb: verb.into(),
             by: None,
+            sentence: None,
+            waits_for: None,
             seconds,
             harm: seconds,
             floor: 0.01,

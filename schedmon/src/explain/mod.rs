@@ -10,6 +10,7 @@
 //! A new kind of trouble is one more file with a detector, and a variant of `Kind`.
 
 mod blame;
+mod chains;
 pub mod changes;
 mod cpu;
 mod culprits;
@@ -52,12 +53,16 @@ const DETECTORS: &[Detector] = &[
     disk::detect,
     uninterruptible::detect_io,
     uninterruptible::detect_blocked,
+    chains::detect_queue,
+    // It stays last, as it runs all the others on the root.
+    chains::detect_root,
 ];
 
 /// Each subject's finding, in the order of the subjects.
 pub fn findings(window: &Window) -> Vec<Finding> {
     let detect = |subject| Losses::detect(subject, window, DETECTORS);
     let mut losses: Vec<_> = window.subjects.iter().map(detect).collect();
+    losses.iter_mut().for_each(chains::note_own_roots);
     let victims = blame::settle(&mut losses);
     let judge = |(losses, victims): (&Losses, &Vec<_>)| {
         overflow::finding(losses.subject, window).unwrap_or_else(|| Finding::new(losses, victims))

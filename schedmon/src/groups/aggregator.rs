@@ -16,6 +16,7 @@ use schedmon_common::waits::slow;
 use schedmon_common::{GroupHash, GroupHasher, Nanos, ThreadId, ThreadIdentity};
 
 use super::accounts::Accounts;
+use super::chains::Chains;
 use super::contention::CpuRoom;
 use super::counters::Counters;
 use super::cpus::{LoadCounters, LoadMeter};
@@ -30,11 +31,12 @@ use crate::model::Workload;
 use crate::os::clock;
 use crate::probe::waits::SlowProbe;
 use crate::probe::{Attached, DiskProbe, Settings, ThreadProbe};
+use crate::schedule::timeline::{self, ThreadName};
 
 /// Between polls, what has gathered is booked when it has this many group hashes.
 const MOST_PENDING: usize = 512;
 /// So many dead threads are remembered, as a waker is often gone before its wakee's wait is read.
-const MOST_DEAD: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const MOST_DEAD: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 pub struct Options {
     pub group_by: Vec<Dimension>,
@@ -115,6 +117,7 @@ pub struct Aggregator {
     probe: ThreadProbe,
     disks: DiskProbe,
     pub log: LogReader,
+    pub chains: Chains,
     threads: Threads,
     dead: LruCache<ThreadId, ThreadIdentity, FxBuildHasher>,
     accounts: Accounts,
@@ -133,7 +136,8 @@ impl Aggregator {
     pub fn attach(options: Options, slow: &slow::Settings) -> Result<(Self, SlowProbe)> {
         let settings =
             Settings { hasher: options.hasher()?, slow: *slow, slots: options.thread_slots };
-        let Attached { threads: probe, logs, paths, slow, disks } = ThreadProbe::attach(&settings)?;
+        let Attached { threads: probe, logs, paths, slow, disks, exchanges } =
+            ThreadProbe::attach(&settings)?;
         let (other, names) = (Labels::other(&options.group_by), Names::new(options.kubelet_links));
         let placements = Placements::new(
             options.group_by,
@@ -147,6 +151,7 @@ impl Aggregator {
             probe,
             disks,
             load: LoadMeter::new(logs.len()),
+            chains: Chains::new(logs.clone(), exchanges),
             log: LogReader::new(logs),
             threads: Threads::default(),
             dead: LruCache::with_hasher(MOST_DEAD, FxBuildHasher),
@@ -206,6 +211,25 @@ impl Aggregator {
         Some(&self.accounts.placements.of_hash(hash)?.labels)
     }
 
+    pub fn is_dead(&self, id: ThreadId) -> bool {
+        self.dead.contains(&id)
+    }
+
+    pub fn workload(&self, hash: GroupHash) -> Option<&Arc<Workload>> {
+        Some(&self.accounts.placements.of_hash(hash)?.workload)
+    }
+
+    pub fn group_of(&self, hash: GroupHash) -> Option<GroupId> {
+        self.accounts.group_of(hash)
+    }
+
+    /// Also gives labels to the thread's group, if no poll has yet.
+    pub fn place_and_name(&mut self, id: ThreadId) -> Option<ThreadName> {
+        let identity = *self.identity(id)?;
+        self.accounts.placements.place(&identity, clock::monotonic(), false);
+        timeline::Names::thread(self, id)
+    }
+
     /// Where a thread belongs, whether or not a poll has seen it.
     pub fn place(
         &mut self,
@@ -231,6 +255,7 @@ impl Aggregator {
         let now = clock::monotonic();
         // The log comes first, so that each hash in it has a report by the end of the poll.
         self.accounts.add_log(self.log.collect(self.live_hashes));
+        self.chains.round(&self.log, now);
         self.accounts.add_disk_waits(self.disks.collect(now)?);
         let spills = self.probe.spills()?;
         let lost = |loss: Loss| spills.iter().map(|spill| spill.losses[loss as usize]).sum();
@@ -252,6 +277,7 @@ impl Aggregator {
         self.accounts.end_poll(now, stale);
         let Accounts { cpu_room, placements, .. } = &mut self.accounts;
         self.load.end_poll(cpus, cpu_room, placements, (now, stale));
+        self.chains.end_poll(&mut self.accounts, now);
         self.quotas.end_poll(&mut self.accounts, &self.log, lost(Loss::LogFull));
 
         let Accounts { node, table, other, placements, unknown_intervals, .. } = &mut self.accounts;
@@ -259,6 +285,7 @@ impl Aggregator {
         node.merge(&self.unlogged.0);
         let in_daemon = [
             ("late_exit", self.late_exits),
+            ("chain_budget", self.chains.skipped),
             ("unknown_group", *unknown_intervals),
             ("cgroup_path", placements.unknown_cgroups),
         ];

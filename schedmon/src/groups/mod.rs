@@ -7,6 +7,7 @@
 
 mod accounts;
 mod aggregator;
+mod chains;
 mod contention;
 mod counters;
 pub mod cpus;
@@ -27,6 +28,7 @@ mod threads;
 mod usage;
 
 pub use aggregator::{Options, Snapshot};
+pub use chains::{Follower, Root, Roots};
 pub use contention::Circumstance;
 pub use counters::Counters;
 pub use disks::{DISK_CAUSES, DeviceWaits, DiskWaits};

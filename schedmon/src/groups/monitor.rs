@@ -21,7 +21,6 @@ use crate::probe::waits::SlowProbe;
 /// most 0.05 % of a CPU, within these bounds.
 const POLL_EVERY: (Nanos, Nanos) = (1_000_000_000, 20_000_000_000);
 const POLL_COST_FACTOR: Nanos = 2000;
-const CHECK_EVERY_MILLIS: u16 = 1000;
 
 /// Keeps the ledger of every thread for as long as it lives. Its methods block.
 pub struct Monitor {
@@ -135,13 +134,16 @@ impl State {
 }
 
 fn keep_up(monitor: &Weak<Monitor>, reports: &OwnedFd) {
-    let mut was_failing = false;
+    let (mut was_failing, mut pause_millis) = (false, 100);
     loop {
-        let _ = poll(&mut [PollFd::new(reports.as_fd(), PollFlags::POLLIN)], CHECK_EVERY_MILLIS);
+        let _ = poll(&mut [PollFd::new(reports.as_fd(), PollFlags::POLLIN)], pause_millis);
         let Some(monitor) = monitor.upgrade() else { return };
         let mut state = monitor.lock();
         let now = clock::monotonic();
-        state.aggregator.catch_up(now);
+        let aggregator = &mut state.aggregator;
+        aggregator.catch_up(now);
+        aggregator.chains.round(&aggregator.log, now);
+        pause_millis = aggregator.chains.pause_millis();
         if now - state.latest.at
             >= (state.cost * POLL_COST_FACTOR).clamp(POLL_EVERY.0, POLL_EVERY.1)
         {

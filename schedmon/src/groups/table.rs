@@ -12,6 +12,7 @@ use schedmon_common::cgroup::CgroupId;
 use schedmon_common::culprit::Cause;
 use schedmon_common::{Nanos, PerState};
 
+use super::chains::Roots;
 use super::contention::BriefWaits;
 use super::counters::Counters;
 use super::cpus::GroupAccess;
@@ -72,6 +73,7 @@ pub struct Group {
     pub siblings: Culprits,
     pub quotas: Quotas,
     pub disks: GroupDisks,
+    pub roots: Roots,
     pub access: GroupAccess,
     /// It has only had kernel threads.
     pub is_kernel: bool,
@@ -293,6 +295,7 @@ fn new_group(
         siblings: Culprits::default(),
         quotas: Quotas::default(),
         disks: GroupDisks::default(),
+        roots: Roots::default(),
         access: GroupAccess::default(),
         is_kernel: true,
         brief_waits: BriefWaits::default(),

@@ -6,6 +6,7 @@ use schedmon_common::Nanos;
 use schedmon_common::culprit::Cause;
 
 use super::aggregator::Snapshot;
+use super::chains::Roots;
 use super::counters::Counters;
 use super::cpus::{Constraints, Entitlement, Load};
 use super::culprits::Culprits;
@@ -25,6 +26,7 @@ pub struct Usage {
     pub culprits: Vec<NamedWait>,
     pub disk_culprits: Vec<NamedWait>,
     pub demands: Demands,
+    pub roots: Roots,
     /// A group's CPUs and weight when it last had a thread, and what they cost it.
     pub entitlement: Entitlement,
     pub constraints: Constraints,
@@ -63,6 +65,7 @@ impl Usage {
             entitlement: group.access.entitlement.clone(),
             constraints: group.access.constraints.since(earlier.map(|it| &it.access.constraints)),
             load: Load::default(),
+            roots: group.roots.since(earlier.map(|it| &it.roots)),
         }
     }
 
@@ -88,12 +91,14 @@ impl Usage {
             entitlement,
             constraints,
             load,
+            roots,
         } = later;
         self.end += end.saturating_sub(*start);
         self.counters.merge(counters);
         add_culprits(&mut self.culprits, culprits);
         add_culprits(&mut self.disk_culprits, disk_culprits);
         self.demands.merge(demands);
+        self.roots.merge(roots);
         if entitlement.cpus.count() > 0 {
             self.entitlement.clone_from(entitlement);
         }

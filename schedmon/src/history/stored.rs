@@ -19,7 +19,7 @@ use crate::groups::quota::{Demand, Demands, Limit, Tally};
 use crate::groups::slow::GroupWaits;
 use crate::groups::{
     Counters, DeviceWaits, Dimension, DiskWaits, GroupId, Histogram, Labels, LostSums, NamedWait,
-    Usage,
+    Root, Roots, Usage,
 };
 use crate::model::{
     Chain, ChainEnd, Culprit, Frame, Link, Moment, Period, Stacks, Switch, Task, Timeline, Wait,
@@ -70,8 +70,11 @@ stored!(Usage {
     demands,
     entitlement,
     constraints,
-    load
+    load,
+    roots
 });
+stored!(Roots { all });
+stored!(Root { labels, state, waited, wall });
 stored!(Counters { time, reasons, histograms, causes, lost, disks, circumstances, migrations });
 stored!(GroupId { 0 });
 stored!(NamedWait { cause, labels, wait });

@@ -23,6 +23,11 @@ pub fn process_cpu_time() -> Nanos {
     read(ClockId::CLOCK_PROCESS_CPUTIME_ID)
 }
 
+/// The time between two ticks of the kernel.
+pub fn tick() -> Nanos {
+    ClockId::CLOCK_MONOTONIC_COARSE.res().map_or(0, |time| Duration::from(time).as_nanos() as Nanos)
+}
+
 fn read(clock: ClockId) -> Nanos {
     // Linux always has these clocks.
     clock.now().map_or(0, |time| Duration::from(time).as_nanos() as Nanos)

@@ -119,6 +119,10 @@ pub fn rules() -> RuleTable {
     HOST.rules()
 }
 
+pub fn native_number(name: &str) -> Option<usize> {
+    HOST.numberings[0](name)
+}
+
 pub fn layout(btf: &Btf) -> Result<CallLayout> {
     let structure = |name| Structure::new(btf, name);
     let [task, table, file, inode] = ["task_struct", "fdtable", "file", "inode"].map(structure);

@@ -115,6 +115,7 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         signal_thread_count: structure("signal_struct").offset("nr_threads")?,
 
         calls: super::calls::layout(btf)?,
+        sockets: super::exchanges::layout(btf),
         block: super::disks::layout(btf),
 
         css_set_default: css_set.offset("dfl_cgrp")?,

@@ -1,6 +1,7 @@
 //! The reader's side of each CPU's log, which is mapped. [`schedmon_common::log`] has the protocol.
 
 use std::mem::offset_of;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -51,6 +52,7 @@ impl Mapping {
     }
 }
 
+#[derive(Clone)]
 pub struct CpuLog {
     records: Arc<Mapping>,
     cpus: Arc<Mapping>,
@@ -89,13 +91,24 @@ impl CpuLog {
 
     /// About how many records wait to be read.
     pub fn backlog(&self) -> u64 {
-        self.word(offset_of!(Cpu, written)).load(Relaxed).saturating_sub(self.position)
+        self.retained().end.saturating_sub(self.position)
+    }
+
+    /// The positions that are not written over yet, whether or not they have been read.
+    pub fn retained(&self) -> Range<u64> {
+        let written = self.word(offset_of!(Cpu, written)).load(Relaxed);
+        written.saturating_sub(self.capacity() - self.capacity() / 64)..written
     }
 
     /// The record that lies `ahead` of the next one, if all of it has arrived.
     #[inline]
     pub fn peek(&self, ahead: u64) -> Option<Record> {
-        let position = self.position + ahead;
+        self.at(self.position + ahead)
+    }
+
+    /// The record at a position, unless some of it is from the lap before or after.
+    #[inline]
+    pub fn at(&self, position: u64) -> Option<Record> {
         let index = self.start + (position & (self.capacity() - 1)) as usize;
         let words = &self.records.words().as_chunks::<8>().0[index];
         let record = Record(words.each_ref().map(|word| word.load(Relaxed)));

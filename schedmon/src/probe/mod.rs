@@ -4,6 +4,7 @@ mod btf;
 mod calls;
 mod cgroups;
 mod disks;
+mod exchanges;
 pub mod host;
 mod layout;
 mod log;
@@ -16,5 +17,6 @@ pub mod waits;
 
 pub use cgroups::CgroupPaths;
 pub use disks::{DiskProbe, DiskWait};
+pub use exchanges::ExchangeProbe;
 pub use log::CpuLog;
 pub use threads::{Attached, Settings, ThreadProbe};

@@ -16,7 +16,7 @@ use schedmon_common::waits::slow;
 use super::layout::possible_cpus;
 use super::object::{Object, Plain};
 use super::waits::SlowProbe;
-use super::{CgroupPaths, CpuLog, DiskProbe, log, lost};
+use super::{CgroupPaths, CpuLog, DiskProbe, ExchangeProbe, exchanges, log, lost};
 
 /// Births come last: no slot exists before the programs that keep it are attached.
 const TRACEPOINTS: [&str; 9] = [
@@ -62,6 +62,7 @@ pub struct Attached {
     pub paths: CgroupPaths,
     pub slow: SlowProbe,
     pub disks: DiskProbe,
+    pub exchanges: ExchangeProbe,
 }
 
 pub struct ThreadProbe {
@@ -82,6 +83,7 @@ impl ThreadProbe {
             aya::include_bytes_aligned!("../../bpf/daemon.o"),
             &[
                 ("HASHER", bytemuck::bytes_of(&settings.hasher)),
+                ("CALL_ACTS", bytemuck::bytes_of(&exchanges::acts())),
                 ("SLOW", bytemuck::bytes_of(&settings.slow)),
             ],
             &[
@@ -97,6 +99,7 @@ impl ThreadProbe {
         object.attach_if_present(&lost::TRACEPOINTS)?;
         object.attach(&TRACEPOINTS)?;
         let disks = DiskProbe::attach(&mut object)?;
+        let exchanges = ExchangeProbe::attach(&mut object)?;
         let slow = SlowProbe::take_from(&mut object)?;
         object.done_loading();
         let paths = CgroupPaths::take_from(&mut object)?;
@@ -108,7 +111,7 @@ impl ThreadProbe {
             unlogged: object.take_map("UNLOGGED")?,
             object,
         };
-        Ok(Attached { threads, logs, paths, slow, disks })
+        Ok(Attached { threads, logs, paths, slow, disks, exchanges })
     }
 
     /// Which losses of running time this kernel shows.

@@ -38,7 +38,7 @@ fn sched_wakeup_new(context: BtfTracePointContext) {
         log::cpu(task.cpu()).map_or_else(kernel::now, |cpu| crate::now_on(cpu, task.run_queue()));
     (slot.born, slot.ledger) = (now, Ledger::new(State::Woken, now));
     throttle::begin_wait(task, &mut slot.throttle, now);
-    slot.waker = wakers::describe_current(Some(WakeKind::Fork), now);
+    slot.waker = wakers::describe(kernel::current(), WakeKind::Fork, now);
 }
 
 /// The thread can still run and sleep after this, but its leader and its cgroup may be gone by

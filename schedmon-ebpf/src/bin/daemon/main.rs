@@ -10,6 +10,7 @@
 
 mod disks;
 mod entitlement;
+mod exchanges;
 mod identity;
 mod interrupts;
 mod lifetime;

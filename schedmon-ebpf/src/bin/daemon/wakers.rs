@@ -8,6 +8,7 @@
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
+use schedmon_common::exchange::SHORTEST_WAIT;
 use schedmon_common::log::Cpu;
 use schedmon_common::slot::{Slot, WakerNote};
 use schedmon_common::wakeup::{WakeKind, Wakeup};
@@ -15,7 +16,7 @@ use schedmon_common::{Nanos, ThreadId};
 use schedmon_ebpf::kernel::{self, Task};
 use schedmon_ebpf::sync::write_once;
 use schedmon_ebpf::waits::value;
-use schedmon_ebpf::wakeup;
+use schedmon_ebpf::{direction, wakeup};
 
 use crate::{log, slots};
 
@@ -69,7 +70,7 @@ pub fn is_local(wakee: Task, cpu: &mut Cpu) -> bool {
 #[inline(always)]
 fn post(wakee: Task) {
     if let Some(posted) = posted(wakee) {
-        posted.note = describe_current(None, kernel::now());
+        posted.note = describe_waking(wakee, true, kernel::now());
         posted.wakee = wakee.stack();
     }
 }
@@ -77,7 +78,8 @@ fn post(wakee: Task) {
 #[inline(always)]
 pub fn on_wakeup(task: Task, slot: &mut Slot, is_local: bool, now: Nanos) {
     if is_local {
-        slot.waker = describe_current(None, now);
+        let is_long = slot.ledger.open(now).length >= SHORTEST_WAIT;
+        slot.waker = describe_waking(task, is_long, now);
     } else {
         slot.waker = WakerNote::POSTED;
         // This starts to fetch the note, which the switch-in reads.
@@ -98,11 +100,19 @@ pub fn on_switch_in(task: Task, slot: &mut Slot) {
     }
 }
 
-/// Without a `kind`, it is that of the code which is running.
+/// Only a sleep that is `worth_following` needs its direction.
 #[inline(always)]
-pub fn describe_current(kind: Option<WakeKind>, time: Nanos) -> WakerNote {
+fn describe_waking(wakee: Task, worth_following: bool, time: Nanos) -> WakerNote {
     let current = kernel::current();
+    let kind = match wakeup::kind(current) {
+        WakeKind::Task if worth_following => direction::of_waker(current, wakee),
+        kind => kind,
+    };
+    describe(current, kind, time)
+}
+
+#[inline(always)]
+pub fn describe(current: Task, kind: WakeKind, time: Nanos) -> WakerNote {
     let waker = slots::find(current).map_or(ThreadId::NONE, |slot| slot.identity.id);
-    let kind = kind.unwrap_or_else(|| wakeup::kind(current));
     WakerNote::new(&Wakeup { waker, cpu: kernel::this_cpu(), kind, time })
 }

@@ -15,6 +15,7 @@ use super::holders::Holders;
 use super::queues::{CpuSums, Queues};
 use super::sums::{GroupSums, Sums};
 use super::worst::WorstWaits;
+use crate::chains::Picker;
 use crate::groups::quota::Meter;
 
 /// More than the ring of slow waits holds.
@@ -41,6 +42,7 @@ struct Migration {
 pub struct Folder {
     pub sums: Sums,
     pub meter: Meter,
+    pub picker: Picker,
     /// By the thread and the end of its wait.
     pub slow: LruCache<(ThreadId, Nanos), SlowDetails, FxBuildHasher>,
     pub worst: WorstWaits,
@@ -78,6 +80,7 @@ impl Folder {
         Self {
             sums,
             meter: Meter::new(cpus),
+            picker: Picker::default(),
             slow: LruCache::with_hasher(MOST_SLOW, FxBuildHasher),
             holders: std::iter::repeat_with(Holders::default).take(cpus).collect(),
             queues: Queues::new(cpus),
@@ -106,6 +109,7 @@ impl Folder {
         if !record.incoming_group().is_thread() {
             return;
         }
+        self.picker.offer(cursor.cpu, record);
         let place = cursor.place_of(record.incoming_group(), &mut self.sums, &self.meter);
         let sums = self.sums.at(place);
         let is_worst = sums.record(record.sleep())

@@ -22,6 +22,7 @@ pub use self::queues::{CpuSums, WaitSamples};
 use self::sums::Sums;
 pub use self::sums::{GroupSums, Holder};
 pub use self::worst::WorstWait;
+use crate::chains::Picker;
 use crate::groups::quota::{Demand, Plan};
 use crate::os::clock;
 use crate::probe::CpuLog;
@@ -90,6 +91,11 @@ impl LogReader {
     /// Each hash's longest waits, for each poll since the last call.
     pub fn take_worst(&self) -> Vec<WorstWait> {
         lock(&self.0).folder.worst.take()
+    }
+
+    /// The sleeps that have been picked for walking since the last call.
+    pub fn take_picks(&self) -> Picker {
+        lock(&self.0).folder.picker.take()
     }
 
     pub fn needs_collecting(&self) -> bool {

@@ -165,6 +165,9 @@ impl SlowWaits {
                     self.keep(raw.describe(group, workload, aggregator), &labels);
                 }
             }
+            for (wait, labels) in aggregator.take_sleeps() {
+                self.keep(wait, &labels);
+            }
         });
     }
 

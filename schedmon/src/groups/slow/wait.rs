@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
+use schedmon_common::exchange::SHORTEST_WAIT;
 use schedmon_common::waits::slow::SlowWait;
 use schedmon_common::wakeup::{WakeKind, Wakeup};
 use schedmon_common::{GroupHash, Nanos, Reason, State};
@@ -55,12 +56,16 @@ impl RawWait {
         &self,
         group: GroupId,
         workload: Arc<Workload>,
-        aggregator: &Aggregator,
+        aggregator: &mut Aggregator,
     ) -> Wait {
         let SlowWait { identity, start, length, flags, .. } = &self.record;
         let task = Task::new(identity.tid, identity.pid, &identity.thread);
         let details = self.details.as_ref();
+        let is_followed = self.state() == State::Blocked
+            && flags & SlowWait::OPEN == 0
+            && *length >= SHORTEST_WAIT;
         Wait {
+            chain: is_followed.then(|| aggregator.chain_of(identity.id, self.end())).flatten(),
             process: Some(task_name(&identity.process)),
             workload: Some(workload),
             group: Some(group.0),

@@ -1,0 +1,153 @@
+//! Time that a group spent waiting for other tasks, by where its chains led.
+//!
+//! Every service waits for others, so that is harm only when the root is in trouble itself.
+
+use schedmon_common::{Nanos, State};
+use serde::Serialize;
+
+use super::DETECTORS;
+use super::finding::Kind;
+use super::loss::{Loss, Losses, NOTABLE, Unclaimed};
+use super::window::{Subject, Window};
+use super::words::{duration, percent};
+use crate::groups::{Named, Root};
+use crate::model::seconds;
+
+/// A root matters from this share of the window. Healthy services have reached 4 %.
+const FLOOR: f64 = 0.05;
+/// The same for a wait for a CPU or a disk by a root that the daemon does not watch.
+const FLOOR_IF_UNSEEN: f64 = 0.25;
+/// A lock matters when so many threads queue for it on average.
+const LONG_QUEUE: f64 = 3.0;
+
+/// The group at the root of a finding's chains.
+#[derive(Clone, Debug, Serialize)]
+pub struct WaitsFor {
+    #[serde(flatten)]
+    pub group: Named,
+    /// The root's own trouble.
+    pub kind: Kind,
+    /// The sum of the waits, and the time in which at least one of them went on.
+    pub seconds: f64,
+    pub wall_seconds: f64,
+}
+
+fn wall(root: &Root, subject: &Subject) -> f64 {
+    seconds(root.wall).min(subject.span())
+}
+
+/// The roots that were in trouble for long enough, the worst first.
+fn troubled(subject: &Subject) -> Vec<&Root> {
+    let matters = |root: &&Root| {
+        root.state != State::Sleeping && wall(root, subject) >= FLOOR * subject.span()
+    };
+    let mut roots: Vec<_> = subject.usage.roots.all.iter().filter(matters).collect();
+    roots.sort_by_key(|root| std::cmp::Reverse(root.wall));
+    roots
+}
+
+/// The kinds of loss that have the root's state, and what the root did in words.
+fn trouble(root: &Root) -> (&'static [Kind], &'static str) {
+    match root.state {
+        State::Throttled => (&[Kind::Throttled], "was throttled"),
+        State::IoWait => (&[Kind::IoWait, Kind::Disk, Kind::Memory], "waited for I/O"),
+        _ => (&[Kind::Contended], "waited for a CPU"),
+    }
+}
+
+/// Waits for another group that is in trouble.
+pub fn detect_root(subject: &Subject, window: &Window, unclaimed: &mut Unclaimed) -> Option<Loss> {
+    let mut others = troubled(subject).into_iter().filter(|root| root.labels != subject.labels);
+    let loss = others.find_map(|root| behind(root, subject, window))?;
+    unclaimed.take(&[State::Sleeping], loss.seconds);
+    Some(loss)
+}
+
+fn behind(root: &Root, subject: &Subject, window: &Window) -> Option<Loss> {
+    let ((kinds, deed), group) = (trouble(root), Named::new(&root.labels));
+    let (mut wall, name) = (wall(root, subject), &group.name);
+    let cause = match window.subjects.iter().find(|it| it.labels == root.labels) {
+        Some(of_root) => {
+            let cause = own_loss(of_root, window, kinds)?;
+            wall = wall.min(cause.seconds);
+            cause
+        }
+        None if root.state == State::Throttled || wall >= FLOOR_IF_UNSEEN * subject.span() => {
+            Loss::new(kinds[0], "", wall, "The daemon's selection leaves it out.")
+        }
+        None => return None,
+    };
+    let how = match (&cause.by, cause.blamed.first()) {
+        (Some(by), _) => format!(" by {by}"),
+        (None, Some(blamed)) => format!(", mostly {}", blamed.phrase),
+        (None, None) => String::new(),
+    };
+    let mut notes = cause.notes.clone();
+    if seconds(root.waited) > 1.5 * wall {
+        let sum = duration(seconds(root.waited));
+        notes.push(format!("That is {sum} over all of its threads and connections."));
+    }
+    let remedy = cause.blamed.first().map_or(&cause.remedy, |blamed| &blamed.remedy);
+    Some(Loss {
+        floor: FLOOR,
+        sentence: Some(format!("Waited {} for {group}, which {deed}{how}.", duration(wall))),
+        notes,
+        remedy: format!("The cause is in {name}. {remedy}"),
+        waits_for: Some(WaitsFor {
+            group,
+            kind: cause.kind,
+            seconds: seconds(root.waited),
+            wall_seconds: wall,
+        }),
+        ..Loss::new(Kind::Chain, "", wall, "")
+    })
+}
+
+/// The root's own loss of one of these kinds, if that would be a finding.
+fn own_loss(root: &Subject, window: &Window, kinds: &[Kind]) -> Option<Loss> {
+    let losses = Losses::detect(root, window, &DETECTORS[..DETECTORS.len() - 1]);
+    let least = if losses.is_harmed() { NOTABLE / 2.0 * losses.awake } else { f64::INFINITY };
+    let of_kind = losses.all.into_iter().filter(|loss| kinds.contains(&loss.kind));
+    of_kind.filter(|loss| loss.harm >= least).max_by(|a, b| a.harm.total_cmp(&b.harm))
+}
+
+/// A convoy: many threads queue for a lock whose holders are not held up much themselves.
+pub fn detect_queue(subject: &Subject, _: &Window, unclaimed: &mut Unclaimed) -> Option<Loss> {
+    let roots = &subject.usage.roots.all;
+    let is_queue = |root: &&Root| root.state == State::Sleeping;
+    let queued: Nanos = roots.iter().filter(is_queue).map(|root| root.waited).sum();
+    let has_other_cause = roots.iter().any(|root| !is_queue(&root) && root.waited >= queued / 2);
+    if has_other_cause || seconds(queued) < LONG_QUEUE * subject.span() {
+        return None;
+    }
+    let waited = unclaimed.take(&[State::Sleeping], seconds(queued));
+    let holder = roots.iter().filter(is_queue).max_by_key(|root| root.waited)?;
+    let whom = if holder.labels == subject.labels {
+        "each other".into()
+    } else {
+        Named::new(&holder.labels).to_string()
+    };
+    let sentence = format!(
+        "Its processes wait for {whom}: {} of the time that they had work went to queueing for a \
+         lock, with {:.0} waiting on average.",
+        percent(waited / (subject.awake() + waited)),
+        waited / subject.span(),
+    );
+    let remedy = "Hold the lock for less time, spread the work over more rows or locks, or run \
+                  fewer clients at once. More CPUs will not help much.";
+    Some(Loss { sentence: Some(sentence), ..Loss::new(Kind::Lock, "", waited, remedy) })
+}
+
+/// Where a group's threads wait for one of its own that is in trouble, that trouble is the finding.
+pub fn note_own_roots(losses: &mut Losses) {
+    let subject = losses.subject;
+    for root in troubled(subject).into_iter().filter(|root| root.labels == subject.labels) {
+        let of_kind = losses.all.iter_mut().filter(|loss| trouble(root).0.contains(&loss.kind));
+        if let Some(loss) = of_kind.max_by(|a, b| a.harm.total_cmp(&b.harm)) {
+            let held = duration(wall(root, subject).min(loss.seconds));
+            loss.notes.push(format!(
+                "For {held} of that, others of its threads slept until the delayed one woke them."
+            ));
+        }
+    }
+}
