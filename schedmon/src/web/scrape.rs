@@ -20,7 +20,7 @@ use super::serial_queue::SerialQueue;
 use crate::groups::Monitor;
 use crate::metrics::{Exposition, Format};
 
-const RESPONSE_BYTES: usize = 12 << 20;
+const RESPONSE_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Form {
