@@ -11,7 +11,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::Nanos;
+use crate::{Nanos, unlikely};
 
 /// NTP slews by at most 500 ppm, so the distance holds to half a microsecond for this long.
 const WINDOW: Nanos = 1_000_000;
@@ -31,18 +31,18 @@ pub struct Clock {
 impl Clock {
     #[inline]
     pub fn now(&mut self, run_queue_clock: Nanos, monotonic: impl FnOnce() -> Nanos) -> Nanos {
-        let is_fresh = run_queue_clock != core::mem::replace(&mut self.last_seen, run_queue_clock);
-        if is_fresh
-            && self.readings >= EXACT_READINGS
-            && run_queue_clock.wrapping_sub(self.window_start) < WINDOW
+        let last_seen = core::mem::replace(&mut self.last_seen, run_queue_clock);
+        if unlikely!(run_queue_clock, ==, last_seen) {
+            return monotonic();
+        }
+        if unlikely!(self.readings, <, EXACT_READINGS)
+            || unlikely!(run_queue_clock.wrapping_sub(self.window_start), >=, WINDOW)
         {
-            return run_queue_clock.wrapping_add_signed(self.distance);
-        }
-        let now = monotonic();
-        if is_fresh {
+            let now = monotonic();
             self.learn(now);
+            return now;
         }
-        now
+        run_queue_clock.wrapping_add_signed(self.distance)
     }
 
     #[inline]

@@ -17,6 +17,9 @@ pub const ABSENT: u32 = u32::MAX;
 /// An instruction that sets a register to this number plus a field's offset asks for that field.
 pub const FIELD_PLACEHOLDER: u32 = 0x1a70_0000;
 
+/// So does a load at this distance plus a field's offset, which is far outside any stack.
+pub const DISTANCE_PLACEHOLDER: i16 = i16::MIN;
+
 /// The programs call `bpf_rdonly_cast` as the helper with this number, which no kernel has. aya
 /// cannot call a kernel function, so the loader rewrites those calls where the kernel has it.
 pub const CAST_PLACEHOLDER: u32 = 0x0ca5_7ca5;

@@ -105,7 +105,7 @@ impl Ledger {
 
     /// The unfinished interval, as it would be if it ended `now`.
     #[inline]
-    pub const fn open(&self, now: Nanos) -> Interval {
+    pub fn open(&self, now: Nanos) -> Interval {
         Interval {
             state: self.state(),
             reason: self.reason(),

@@ -2,6 +2,7 @@
 //! records that cross between them.
 
 #![cfg_attr(not(test), no_std)]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
 pub mod buckets;
 pub mod calls;
@@ -11,6 +12,7 @@ pub mod cpus;
 pub mod culprit;
 pub mod disk;
 pub mod exchange;
+pub mod hint;
 mod identity;
 pub mod layout;
 pub mod ledger;
@@ -40,9 +42,9 @@ pub type Comm = [u8; 16];
 /// The time from one instant to another, or zero if they are out of order, as two CPUs' readings of
 /// the clock can be. In eBPF this takes half the instructions of `saturating_sub`.
 #[inline]
-pub const fn elapsed(from: Nanos, to: Nanos) -> Nanos {
+pub fn elapsed(from: Nanos, to: Nanos) -> Nanos {
     let difference = to.wrapping_sub(from);
-    if difference.cast_signed() < 0 { 0 } else { difference }
+    if unlikely!(difference >> 63, !=, 0) { 0 } else { difference }
 }
 
 #[cfg(test)]

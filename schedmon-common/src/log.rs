@@ -40,6 +40,12 @@ impl Length {
         if nanos >> Self::EXACT_BITS == 0 { Self(nanos as u32) } else { Self::rounded(nanos) }
     }
 
+    /// They are in the order of the lengths.
+    #[inline]
+    pub const fn bits(self) -> u32 {
+        self.0
+    }
+
     #[cold]
     #[inline(never)]
     fn rounded(nanos: Nanos) -> Self {
@@ -155,7 +161,9 @@ impl Record {
     /// The caller's value fits the field. A mask here would cost every switch a dozen instructions.
     #[inline]
     fn set(&mut self, field: Field, value: u64) {
-        self.0[field.word] |= value << field.shift;
+        let has_word_to_itself = field.word <= INCOMING.word;
+        let others = if has_word_to_itself { 0 } else { self.0[field.word] };
+        self.0[field.word] = others | value << field.shift;
     }
 
     #[inline]

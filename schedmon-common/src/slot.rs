@@ -14,7 +14,7 @@ use crate::lost::{Lost, Stall};
 use crate::quota::TaskGroup;
 use crate::reason::{Pair, PerPair};
 use crate::wakeup::Wakeup;
-use crate::{GroupHash, Nanos, PerState, Reason, State, ThreadIdentity};
+use crate::{GroupHash, Nanos, PerState, Reason, State, ThreadIdentity, unlikely};
 
 /// One state's finished intervals.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -46,7 +46,7 @@ impl Totals {
             (&mut self.states[interval.state as usize], Length::new(interval.length));
         finished.sum += interval.length;
         finished.count = finished.count.wrapping_add(1);
-        if length > finished.longest {
+        if unlikely!(length.bits(), >, finished.longest.bits()) {
             finished.longest = length;
             self.longest_starts[interval.state as usize] = interval.start;
         }
@@ -56,9 +56,12 @@ impl Totals {
     /// The reason comes first, so that a reader never finds a state that is ahead of its reasons.
     #[inline]
     pub fn book_sleep(&mut self, sleep: &Interval) -> Length {
-        if let Some(sum) =
-            Pair::index(sleep.state, sleep.reason).and_then(|place| self.reasons.get_mut(place))
-        {
+        let place = if unlikely!(sleep.state, !=, State::Sleeping) {
+            Pair::index(sleep.state, sleep.reason)
+        } else {
+            Pair::index(State::Sleeping, sleep.reason)
+        };
+        if let Some(sum) = place.and_then(|place| self.reasons.get_mut(place)) {
             *sum += sleep.length;
         }
         self.book(sleep)
@@ -212,22 +215,26 @@ impl Slot {
     #[inline(always)]
     pub fn switch_in(&mut self, cpu: u32, throttled: Nanos, record: &mut Record) -> Interval {
         let whole = self.ledger.switch_in(record.time());
-        let [throttled, wait] = whole.split_throttled(throttled);
-        if let Some(throttled) = throttled {
-            record.set_throttled(self.totals.book(&throttled));
-        }
-        if let Some(wait) = wait {
-            record.set_wait(wait.state, self.totals.book(&wait));
+        if unlikely!(throttled, !=, 0) {
+            let [throttled, wait] = whole.split_throttled(throttled);
+            if let Some(throttled) = throttled {
+                record.set_throttled(self.totals.book(&throttled));
+            }
+            if let Some(wait) = wait {
+                record.set_wait(wait.state, self.totals.book(&wait));
+            }
+        } else {
+            record.set_wait(whole.state, self.totals.book(&whole));
         }
         record.set_incoming(self.identity.id, self.identity.group);
-        if whole.state == State::Woken {
+        if !unlikely!(whole.state, !=, State::Woken) {
             self.describe_wakeup(whole.start, record);
         }
-        if self.last_cpu != cpu as u16 + 1 {
+        if unlikely!(self.last_cpu, !=, cpu as u16 + 1) {
             self.totals.migrations += u64::from(self.last_cpu != 0);
             self.last_cpu = cpu as u16 + 1;
         }
-        if self.migrated != 0 {
+        if unlikely!(self.migrated, !=, 0) {
             self.migrated = 0;
             record.mark(Flag::Migrated);
         }
@@ -236,7 +243,7 @@ impl Slot {
 
     #[inline]
     fn describe_wakeup(&mut self, woken_at: Nanos, record: &mut Record) {
-        if self.slept_in != StateAndReason::RUNNING {
+        if !unlikely!(self.slept_in.0, ==, StateAndReason::RUNNING.0) {
             record.set_sleep(self.slept_in.state(), self.slept);
             record.set_sleep_reason(self.slept_in.reason());
         }

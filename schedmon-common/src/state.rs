@@ -36,6 +36,7 @@ const WAKING: u32 = 0x200;
 const NOLOAD: u32 = 0x400;
 const NEW: u32 = 0x800;
 const RTLOCK_WAIT: u32 = 0x1000;
+const FREEZABLE: u32 = 0x2000;
 const FROZEN: u32 = 0x8000;
 
 // The bits that the `prev_state` field of a recorded `sched_switch` has instead.
@@ -111,6 +112,12 @@ impl State {
     #[inline]
     pub const fn is_waking(bits: u32) -> bool {
         bits == WAKING
+    }
+
+    /// How these raw `__state` bits differ from those of a plain sleep.
+    #[inline]
+    pub const fn beyond_sleep(bits: u32) -> u32 {
+        bits & !FREEZABLE ^ INTERRUPTIBLE
     }
 
     /// The state of a thread that is off its CPU with these raw `__state` bits, or `None` when it

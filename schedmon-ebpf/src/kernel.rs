@@ -8,8 +8,9 @@ use aya_ebpf::helpers::generated::{
     bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_ktime_get_ns,
 };
 use aya_ebpf::programs::BtfTracePointContext;
-use schedmon_common::layout::{ABSENT, CAST_PLACEHOLDER, FIELD_PLACEHOLDER};
-use schedmon_common::{Comm, Nanos, Pid, State, Tid};
+use schedmon_common::hint::end_of_rare_code;
+use schedmon_common::layout::{ABSENT, CAST_PLACEHOLDER, DISTANCE_PLACEHOLDER, FIELD_PLACEHOLDER};
+use schedmon_common::{Comm, Nanos, Pid, State, Tid, unlikely};
 
 pub use schedmon_common::layout::Layout;
 
@@ -36,6 +37,61 @@ pub fn layout_at<const OFFSET: usize>() -> u32 {
     value
 }
 
+/// A field of the [`Layout`] as an [`Offset`] that is written into the load itself. That takes one
+/// instruction where [`layout!`] takes four.
+#[macro_export]
+macro_rules! offset {
+    ($($field:ident).+) => {
+        $crate::kernel::Fixed::<{ core::mem::offset_of!($crate::kernel::Layout, $($field).+) }>
+    };
+}
+
+#[derive(Clone, Copy)]
+pub struct Fixed<const OFFSET: usize>;
+
+/// Where a field is in its structure.
+pub trait Offset: Copy {
+    fn bytes(self) -> u32;
+
+    #[inline]
+    fn load<T: Copy>(self, object: Object) -> T {
+        // SAFETY: the verifier refuses a load that is not within a field of this structure.
+        unsafe { object.0.add(self.bytes() as usize).cast::<T>().read_volatile() }
+    }
+}
+
+impl Offset for u32 {
+    #[inline]
+    fn bytes(self) -> u32 {
+        self
+    }
+}
+
+impl<const OFFSET: usize> Offset for Fixed<OFFSET> {
+    #[inline]
+    fn bytes(self) -> u32 {
+        layout_at::<OFFSET>()
+    }
+
+    #[inline]
+    fn load<T: Copy>(self, object: Object) -> T {
+        let word: u64;
+        // SAFETY: the verifier checks the load as above, and on a little-endian machine a narrower
+        // `T` starts the word.
+        unsafe {
+            core::arch::asm!(
+                "{word} = *(u{bits} *)({object} - {distance})",
+                word = lateout(reg) word,
+                bits = const 8 * size_of::<T>(),
+                object = in(reg) object.0,
+                distance = const -(DISTANCE_PLACEHOLDER as i32) - OFFSET as i32,
+                options(nomem, nostack),
+            );
+            core::mem::transmute_copy(&word)
+        }
+    }
+}
+
 /// A load that the compiler cannot fold: of a global that user space overrides, or of a word that
 /// another CPU writes.
 #[inline]
@@ -57,7 +113,7 @@ pub fn read_word(address: u64) -> u64 {
     // SAFETY: the loader makes this a call of `bpf_rdonly_cast`, which has this signature.
     let cast: extern "C" fn(u64, u32) -> Object =
         unsafe { core::mem::transmute(CAST_PLACEHOLDER as usize) };
-    cast(address, layout!(word_type)).field(0)
+    cast(address, layout!(word_type)).field(0_u32)
 }
 
 /// A pointer to a kernel structure whose type the verifier knows. A load through it cannot fault.
@@ -74,9 +130,8 @@ impl Object {
 
     /// `T` is an integer or an [`Object`]. A narrower integer than the field gives its low bytes.
     #[inline]
-    pub fn field<T: Copy>(self, offset: u32) -> T {
-        // SAFETY: the verifier refuses a load that is not within a field of this structure.
-        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    pub fn field<T: Copy>(self, offset: impl Offset) -> T {
+        offset.load(self)
     }
 
     #[inline]
@@ -93,8 +148,8 @@ pub struct Address(pub u64);
 impl Address {
     /// `T` is an integer or an [`Address`].
     #[inline]
-    pub fn field<T: Copy>(self, offset: u32) -> T {
-        let word = read_word(self.0.wrapping_add(offset.into()));
+    pub fn field<T: Copy>(self, offset: impl Offset) -> T {
+        let word = read_word(self.0.wrapping_add(offset.bytes().into()));
         // SAFETY: any bits are such a `T`, and on a little-endian machine it starts the word.
         unsafe { core::mem::transmute_copy(&word) }
     }
@@ -142,41 +197,41 @@ impl Task {
     }
 
     #[inline]
-    pub fn field<T: Copy>(self, offset: u32) -> T {
+    pub fn field<T: Copy>(self, offset: impl Offset) -> T {
         Object(self.0.as_ptr()).field(offset)
     }
 
     #[inline]
     fn bit(self, bit_offset: u32) -> bool {
-        self.field::<u8>(bit_offset / 8) >> (bit_offset % 8) & 1 != 0
+        unlikely!(self.field::<u8>(bit_offset / 8) >> (bit_offset % 8) & 1, !=, 0)
     }
 
     /// In the host's pid namespace. Every CPU's idle task has 0.
     #[inline]
     pub fn tid(self) -> Tid {
-        self.field(layout!(task_pid))
+        self.field(offset!(task_pid))
     }
 
     #[inline]
     pub fn pid(self) -> Pid {
-        self.field(layout!(task_tgid))
+        self.field(offset!(task_tgid))
     }
 
     /// The address of its kernel stack, which it keeps from its fork to its last switch. Some time
     /// after that, it is zero.
     #[inline]
     pub fn stack(self) -> u64 {
-        self.field(layout!(task_stack))
+        self.field(offset!(task_stack))
     }
 
     #[inline]
     pub fn has_siblings(self) -> bool {
-        self.field::<Object>(layout!(task_signal)).field::<u32>(layout!(signal_thread_count)) > 1
+        self.field::<Object>(offset!(task_signal)).field::<u32>(offset!(signal_thread_count)) > 1
     }
 
     #[inline]
     pub fn leader(self) -> Self {
-        self.field(layout!(task_group_leader))
+        self.field(offset!(task_group_leader))
     }
 
     #[inline]
@@ -188,34 +243,40 @@ impl Task {
     #[inline]
     pub fn is_kernel_thread(self) -> bool {
         const PF_KTHREAD: u32 = 0x0020_0000;
-        self.field::<u32>(layout!(task_flags)) & PF_KTHREAD != 0
+        self.field::<u32>(offset!(task_flags)) & PF_KTHREAD != 0
     }
 
     /// A CPU's idle task. A thread that injects idle time has the flag too, but also a tid.
     #[inline]
     pub fn is_idle(self) -> bool {
         const PF_IDLE: u32 = 0x2;
-        self.field::<u32>(layout!(task_flags)) & PF_IDLE != 0 && self.tid() == 0
+        if unlikely!(self.field::<u32>(offset!(task_flags)) & PF_IDLE, !=, 0) {
+            if self.tid() == 0 {
+                return true;
+            }
+            end_of_rare_code();
+        }
+        false
     }
 
     /// Real-time and deadline tasks are not subject to CPU quotas.
     #[inline]
     pub fn is_real_time(self) -> bool {
         const MAX_RT_PRIO: i32 = 100;
-        self.field::<i32>(layout!(task_prio)) < MAX_RT_PRIO
+        self.field::<i32>(offset!(task_prio)) < MAX_RT_PRIO
     }
 
     /// The raw `__state`.
     #[inline]
     pub fn state_bits(self) -> u32 {
-        self.field(layout!(task_state))
+        self.field(offset!(task_state))
     }
 
     /// On a run queue and able to run. From Linux 6.12 a sleeper can stay queued for a while.
     #[inline]
     pub fn is_queued(self) -> bool {
         let delayed = layout!(task_sched_delayed);
-        self.field::<u8>(layout!(task_on_rq)) != 0
+        self.field::<u8>(offset!(task_on_rq)) != 0
             && (delayed == ABSENT || self.field::<u8>(delayed) == 0)
     }
 
@@ -224,34 +285,34 @@ impl Task {
     #[inline]
     fn is_surely_queued(self) -> bool {
         self.is_queued()
-            && (self.is_real_time() || self.field::<u8>(layout!(task_entity_on_rq)) != 0)
+            && (self.is_real_time() || self.field::<u8>(offset!(task_entity_on_rq)) != 0)
     }
 
     /// The run queue that it is on. `None` on a kernel without group scheduling.
     #[inline]
     pub fn run_queue(self) -> Option<Object> {
-        let cfs_rq = layout!(task_cfs_rq);
-        (cfs_rq != ABSENT).then(|| self.field::<Object>(cfs_rq).field(layout!(cfs_rq_rq)))
+        (layout!(task_cfs_rq) != ABSENT)
+            .then(|| self.field::<Object>(offset!(task_cfs_rq)).field(offset!(cfs_rq_rq)))
     }
 
     /// The CPU that it is on, or was on last.
     #[inline]
     pub fn cpu(self) -> u32 {
-        self.field(layout!(task_cpu))
+        self.field(offset!(task_cpu))
     }
 
     /// When a thread that leaves its CPU `now` got it, by the kernel's own statistics.
     #[inline]
     pub fn arrival(self, now: Nanos) -> Option<Nanos> {
         let arrival = layout!(task_last_arrival);
-        let clock: Nanos = self.run_queue().filter(|_| arrival != ABSENT)?.field(layout!(rq_clock));
+        let clock: Nanos = self.run_queue().filter(|_| arrival != ABSENT)?.field(offset!(rq_clock));
         Some(now.saturating_sub(clock.saturating_sub(self.field(arrival))))
     }
 
     /// Its state right now, for a thread whose past is unknown. `None` when it is dead.
     #[inline]
     pub fn present_state(self) -> Option<State> {
-        if self.field::<u8>(layout!(task_on_cpu)) != 0 {
+        if self.field::<u8>(offset!(task_on_cpu)) != 0 {
             return Some(State::Running);
         }
         let bits = if self.is_surely_queued() { 0 } else { self.state_bits() };
@@ -282,6 +343,17 @@ impl Switch<'_> {
     #[inline]
     pub fn incoming(&self) -> Task {
         Task::argument(self.0, 2)
+    }
+
+    /// Whether the outgoing thread enters a plain sleep, as at most switches. It is quicker than
+    /// [`Self::outgoing_state`], which has the last word when this is false.
+    #[inline]
+    pub fn is_plain_sleep(&self) -> bool {
+        let task = self.outgoing();
+        let live = task.state_bits();
+        let decided = if layout!(switch_has_prev_state) == 0 { live } else { self.0.arg(3) };
+        let odd = State::beyond_sleep(live) | State::beyond_sleep(decided);
+        !unlikely!(odd | u32::from(self.0.arg::<u8>(0)), !=, 0) && !task.bit(layout!(task_frozen))
     }
 
     /// The state that the outgoing thread enters, or `None` at its last switch.

@@ -16,10 +16,10 @@ use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 use schedmon_common::calls::{CALLS, KnownDescriptor, Rule, RuleTable};
 use schedmon_common::layout::ABSENT;
 use schedmon_common::ledger::Ledger;
-use schedmon_common::{Nanos, Reason, State};
+use schedmon_common::{Nanos, Reason, State, unlikely};
 
 use crate::kernel::{Address, Layout, Task, current, layout_at, read_once};
-use crate::layout;
+use crate::{layout, offset};
 
 /// A field of the [`CallLayout`](schedmon_common::calls::CallLayout).
 macro_rules! calls {
@@ -65,9 +65,9 @@ pub fn note(task: Task, ledger: &mut Ledger, known: &mut KnownDescriptor, now: N
     let state = ledger.state();
     if state == State::Sleeping {
         let number = native_call(task);
-        if (number as usize) < CALLS {
+        if !unlikely!(number, >=, CALLS) {
             let rule = rule_at(number as usize, State::Sleeping);
-            if rule.0 < Reason::COUNT as u8 {
+            if !unlikely!(rule.0, >=, Reason::COUNT) {
                 return ledger.set_reason(Reason::from_index(rule.0));
             }
             if rule == Rule::DESCRIPTOR {
@@ -90,9 +90,9 @@ pub fn note(task: Task, ledger: &mut Ledger, known: &mut KnownDescriptor, now: N
 /// The number of the thread's system call. It is past the tables for a 32-bit call, and for none.
 #[inline(always)]
 pub fn native_call(task: Task) -> u32 {
-    let unusual = task.field::<u32>(layout!(task_flags)) & MAKES_NO_CALLS
-        | task.field::<u32>(calls!(task_compat)) & calls!(compat_mask);
-    if unusual != 0 || calls!(regs_number) == ABSENT {
+    let unusual = task.field::<u32>(offset!(task_flags)) & MAKES_NO_CALLS
+        | task.field::<u32>(offset!(calls.task_compat)) & calls!(compat_mask);
+    if unlikely!(unusual, !=, 0) || calls!(regs_number) == ABSENT {
         return u32::MAX;
     }
     registers(task.stack()).field(calls!(regs_number))
@@ -122,7 +122,7 @@ pub fn confirm(task: Task, ledger: &mut Ledger, now: Nanos) {
 /// changes nothing: another thread has closed the descriptor.
 #[inline]
 pub fn corrected(task: Task, ledger: &Ledger, now: Nanos) -> Option<Reason> {
-    (ledger.is_provisional() && ledger.open(now).length >= KnownDescriptor::LIFETIME)
+    (unlikely!(ledger.open(now).length, >=, KnownDescriptor::LIFETIME) && ledger.is_provisional())
         .then(|| of(task, State::Sleeping))
         .filter(|&reason| reason != Reason::Other)
 }
@@ -238,7 +238,7 @@ pub fn file(files: Address, descriptor: u32) -> Address {
         return Address(0);
     }
     let entries: u64 = table.field(calls!(table_files));
-    Address(entries.wrapping_add(u64::from(descriptor) * 8)).field(0)
+    Address(entries.wrapping_add(u64::from(descriptor) * 8)).field(0_u32)
 }
 
 #[inline(always)]
@@ -262,7 +262,7 @@ fn type_of(file: Address) -> Reason {
         ANON_INODE_FS_MAGIC => {
             let name: Address =
                 file.field::<Address>(calls!(file_dentry)).field(calls!(dentry_name));
-            if name.field::<u64>(0) == u64::from_ne_bytes(*b"[timerfd") {
+            if name.field::<u64>(0_u32) == u64::from_ne_bytes(*b"[timerfd") {
                 Reason::Timer
             } else {
                 Reason::Other

@@ -11,12 +11,12 @@ use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
 use schedmon_common::layout::ABSENT;
 use schedmon_common::slot::ThrottleMark;
-use schedmon_common::{Nanos, elapsed};
+use schedmon_common::{Nanos, elapsed, unlikely};
 
 use crate::global::argument;
-use crate::kernel::{Address, Object, Task, as_number, read_word};
-use crate::layout;
+use crate::kernel::{Address, Object, Offset, Task, as_number};
 use crate::waits::value;
+use crate::{layout, offset};
 
 const MOVES_LOG2: u32 = 11;
 /// On a larger machine, a move is noted for this many CPUs.
@@ -40,43 +40,25 @@ struct Move {
 
 /// A way to read a kernel structure's fields.
 trait Fields: Copy {
-    fn word(self, offset: u32) -> u64;
-    fn int(self, offset: u32) -> u32;
-    fn follow(self, offset: u32) -> Self;
+    fn field<T: Copy>(self, offset: impl Offset) -> T;
     fn address(self) -> u64;
 }
 
 impl Fields for Object {
     #[inline]
-    fn word(self, offset: u32) -> u64 {
-        self.field(offset)
-    }
-    #[inline]
-    fn int(self, offset: u32) -> u32 {
-        self.field(offset)
-    }
-    #[inline]
-    fn follow(self, offset: u32) -> Self {
+    fn field<T: Copy>(self, offset: impl Offset) -> T {
         self.field(offset)
     }
     #[inline]
     fn address(self) -> u64 {
-        Object::address(self)
+        self.address()
     }
 }
 
 impl Fields for Address {
     #[inline]
-    fn word(self, offset: u32) -> u64 {
-        read_word(self.0.wrapping_add(offset.into()))
-    }
-    #[inline]
-    fn int(self, offset: u32) -> u32 {
-        self.word(offset) as u32
-    }
-    #[inline]
-    fn follow(self, offset: u32) -> Self {
-        Self(self.word(offset))
+    fn field<T: Copy>(self, offset: impl Offset) -> T {
+        self.field(offset)
     }
     #[inline]
     fn address(self) -> u64 {
@@ -91,30 +73,35 @@ fn has_quotas() -> bool {
 
 #[inline]
 fn cfs_rq_of(task: Task) -> Object {
-    task.field(layout!(task_cfs_rq))
+    task.field(offset!(task_cfs_rq))
 }
 
 /// The run queue's clock that throttles are timed by. It stands still while the CPU is idle.
 #[inline]
-fn clock(cfs_rq: impl Fields) -> Nanos {
-    let (rq, lag) = (cfs_rq.follow(layout!(cfs_rq_rq)), layout!(rq_throttle_clock_lag));
-    rq.word(layout!(rq_throttle_clock)).wrapping_sub(if lag == ABSENT { 0 } else { rq.word(lag) })
+fn clock<F: Fields>(cfs_rq: F) -> Nanos {
+    let (rq, lag) = (cfs_rq.field::<F>(offset!(cfs_rq_rq)), layout!(rq_throttle_clock_lag));
+    rq.field::<u64>(offset!(rq_throttle_clock)).wrapping_sub(if lag == ABSENT {
+        0
+    } else {
+        rq.field(lag)
+    })
 }
 
 /// When the open throttle began, if there is one.
 #[inline]
 fn open_since(cfs_rq: impl Fields) -> Option<Nanos> {
-    if cfs_rq.int(layout!(cfs_rq_throttle_count)) == 0 {
-        return None;
+    if unlikely!(cfs_rq.field::<u32>(offset!(cfs_rq_throttle_count)), !=, 0) {
+        return Some(cfs_rq.field::<u64>(offset!(cfs_rq_throttled_since)))
+            .filter(|&since| since != 0);
     }
-    Some(cfs_rq.word(layout!(cfs_rq_throttled_since))).filter(|&since| since != 0)
+    None
 }
 
 /// All the time that `cfs_rq` has been throttled, when its run queue's clock reads `clock`.
 #[inline]
 fn throttled_time(cfs_rq: impl Fields, clock: Nanos) -> Nanos {
     let open = open_since(cfs_rq).map_or(0, |since| elapsed(since, clock));
-    cfs_rq.word(layout!(cfs_rq_throttled_time)).wrapping_add(open)
+    cfs_rq.field::<u64>(offset!(cfs_rq_throttled_time)).wrapping_add(open)
 }
 
 #[inline]
@@ -140,17 +127,16 @@ pub fn begin_wait(task: Task, mark: &mut ThrottleMark, now: Nanos) {
     }
 }
 
-/// A quick look that is true for nearly every wait: nothing was throttled since its start.
+/// A quick look that is false for nearly every wait: nothing was throttled since its start.
 #[inline]
-pub fn is_unchanged(task: Task, mark: &ThrottleMark) -> bool {
-    let sum = layout!(cfs_rq_throttled_time);
-    if sum == ABSENT {
-        return true;
+pub fn has_changed(task: Task, mark: &ThrottleMark) -> bool {
+    if layout!(cfs_rq_throttled_time) == ABSENT {
+        return false;
     }
     let cfs_rq = cfs_rq_of(task);
-    cfs_rq.address() == mark.cfs_rq
-        && cfs_rq.word(sum) == mark.throttled_time
-        && cfs_rq.int(layout!(cfs_rq_throttle_count)) == 0
+    unlikely!(cfs_rq.address(), !=, mark.cfs_rq)
+        || unlikely!(cfs_rq.field::<u64>(offset!(cfs_rq_throttled_time)), !=, mark.throttled_time)
+        || unlikely!(cfs_rq.field::<u32>(offset!(cfs_rq_throttle_count)), !=, 0)
 }
 
 /// The throttled part of a wait that began at `start`.
@@ -254,9 +240,9 @@ impl PerCpu {
     fn of(task: Task) -> Self {
         let (cfs_rq, array) = (cfs_rq_of(task), layout!(tg_cfs_rqs));
         let place = if array == ABSENT {
-            cfs_rq.address().wrapping_sub(cfs_rq.word(layout!(cfs_rq_rq)))
+            cfs_rq.address().wrapping_sub(cfs_rq.field::<u64>(offset!(cfs_rq_rq)))
         } else {
-            cfs_rq.follow(layout!(cfs_rq_tg)).word(array)
+            cfs_rq.field::<Object>(offset!(cfs_rq_tg)).field(array)
         };
         Self { place }
     }
@@ -264,7 +250,7 @@ impl PerCpu {
     #[inline]
     fn on(&self, cpu: u32) -> Option<Address> {
         if layout!(tg_cfs_rqs) != ABSENT {
-            return Some(Address(self.place).follow(cpu % (1 << 13) * 8));
+            return Some(Address(self.place).field(cpu % (1 << 13) * 8));
         }
         let run_queue = *RUN_QUEUES.get(cpu).filter(|&&address| address != 0)?;
         Some(Address(run_queue.wrapping_add(self.place)))

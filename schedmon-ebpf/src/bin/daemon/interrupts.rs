@@ -6,11 +6,11 @@
 //! milliseconds, so the first switch of each millisecond reads them, and their growth goes
 //! to the thread that leaves.
 
-use schedmon_common::Nanos;
 use schedmon_common::layout::ABSENT;
 use schedmon_common::lost::{Coarse, CpuMarks, Lost, LostTo, coarse, growth};
+use schedmon_common::{Nanos, unlikely};
 use schedmon_ebpf::kernel::{self, Object, Task, read_once, read_word};
-use schedmon_ebpf::{global, layout};
+use schedmon_ebpf::{global, layout, offset};
 
 use crate::{log, slots};
 
@@ -21,7 +21,7 @@ const SAMPLE_EVERY: Nanos = 1_000_000;
 #[inline(always)]
 pub fn on_switch(run_queue: Option<Object>, marks: &mut CpuMarks, now: Nanos) -> Coarse {
     let Some(run_queue) = run_queue else { return 0 };
-    if now >= marks.next_sample {
+    if unlikely!(now, >=, marks.next_sample) {
         sample_interrupts(now);
     }
     let steal = steal(run_queue);
@@ -71,8 +71,7 @@ fn add_times(lost: &mut Lost, marks: &CpuMarks, interrupt: Coarse, system: Coars
 
 #[inline(always)]
 fn steal(run_queue: Object) -> Coarse {
-    let offset = layout!(rq_steal);
-    if offset == ABSENT { 0 } else { coarse(run_queue.field(offset)) }
+    if layout!(rq_steal) == ABSENT { 0 } else { coarse(run_queue.field(offset!(rq_steal))) }
 }
 
 /// A CPU's time in interrupts of both kinds, and in the rest of the kernel.

@@ -5,9 +5,10 @@
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
-use schedmon_common::Nanos;
+use schedmon_common::hint::end_of_rare_code;
 use schedmon_common::log::{Cpu, Flag, Record};
 use schedmon_common::loss::Loss;
+use schedmon_common::{Nanos, unlikely};
 use schedmon_ebpf::global;
 use schedmon_ebpf::kernel::read_once;
 use schedmon_ebpf::sync::{reload, write_once};
@@ -46,13 +47,16 @@ pub fn append(cpu: &mut Cpu, record: &mut Record) -> bool {
     reload(record);
     let capacity_log2 = cpu.capacity_log2 % 32;
     let sixteenths = (cpu.written.wrapping_sub(read_once(&cpu.read)) << 4) >> capacity_log2;
-    if sixteenths >= 15 && (sixteenths > 15 || record.delay() < LONG_WAIT) {
+    if unlikely!(sixteenths, >=, 15) && (sixteenths > 15 || record.delay() < LONG_WAIT) {
         refuse(cpu, record);
         return false;
     }
-    if cpu.has_gap != 0 && !record.has(Flag::Migration) {
-        cpu.has_gap = 0;
-        record.mark(Flag::AfterGap);
+    if unlikely!(cpu.has_gap, !=, 0) {
+        if !record.has(Flag::Migration) {
+            cpu.has_gap = 0;
+            record.mark(Flag::AfterGap);
+        }
+        end_of_rare_code();
     }
     let index = cpu.start + (cpu.written as u32 & ((1 << capacity_log2) - 1));
     if let Some(place) = value(LOGS.get_ptr_mut(index)) {

@@ -1,10 +1,11 @@
 //! The always-on programs. They keep a slot for each thread, and log each switch.
 //!
 //! This file is the path that every sleep and every switch takes. It does bounded work, and all
-//! that is rare is behind a `#[cold]` call.
+//! that is rare is behind [`unlikely!`] or a `#[cold]` call.
 
 #![no_std]
 #![no_main]
+#![feature(asm_experimental_arch)]
 #![expect(clippy::needless_pass_by_value, reason = "aya passes a program its context by value")]
 #![expect(clippy::inline_always, reason = "a call on this path costs as much as its body")]
 
@@ -26,14 +27,15 @@ mod wakers;
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
+use schedmon_common::hint::end_of_rare_code;
 use schedmon_common::log::{Cpu, Length, Record};
 use schedmon_common::loss::Loss;
 use schedmon_common::lost::LostTo;
 use schedmon_common::slot::Slot;
-use schedmon_common::{GroupHash, Nanos, State, ThreadId};
+use schedmon_common::{GroupHash, Nanos, State, ThreadId, unlikely};
 use schedmon_ebpf::kernel::{self, Object, Switch, Task};
 use schedmon_ebpf::sync::reload;
-use schedmon_ebpf::{global, layout, reason, throttle};
+use schedmon_ebpf::{global, offset, reason, throttle};
 
 /// In the waker, or in an interrupt. The wakee may still be leaving another CPU.
 #[btf_tracepoint(function = "sched_waking")]
@@ -53,8 +55,11 @@ fn sched_wakeup(context: BtfTracePointContext) {
     // Which sum grows depends on the ledger. Guessing it lets both cache misses overlap.
     kernel::read_once(&slot.totals.states[State::Sleeping as usize].sum);
     // A thread that wakes itself holds no lock, but it is not asleep either.
-    if !slot.ledger.state().is_asleep() && !slot.present_ledger().state().is_asleep() {
-        return;
+    if unlikely!(slot.ledger.state(), <, State::Sleeping) {
+        if !slot.present_ledger().state().is_asleep() {
+            return;
+        }
+        end_of_rare_code();
     }
     let now = now_on(cpu, task.run_queue());
     catch_up(task, slot, now);
@@ -63,7 +68,9 @@ fn sched_wakeup(context: BtfTracePointContext) {
     if let Some(sleep) = slot.wake(now) {
         throttle::begin_wait(task, &mut slot.throttle, sleep.end());
         slow::on_wakeup(task, slot, &sleep);
-        disks::on_wakeup(task, slot, &sleep);
+        if unlikely!(sleep.state, !=, State::Sleeping) {
+            disks::on_wakeup(task, slot, &sleep);
+        }
     }
 }
 
@@ -83,16 +90,20 @@ fn sched_switch(context: BtfTracePointContext) {
     }
     let mut outgoing_slot = slots::find(outgoing);
     if let Some(slot) = &mut outgoing_slot {
-        if stolen != 0 {
+        if unlikely!(stolen, !=, 0) {
             slot.totals.lost.add(LostTo::Steal, stolen);
         }
         catch_up(outgoing, slot, now);
-        if slot.ledger.state() != State::Running || slot.regrouped != 0 {
+        if unlikely!(slot.ledger.state() as u8 | slot.regrouped, !=, 0) {
             prepare_switch_out(*slot, now);
         }
     }
     let record = log::draft(cpu, now);
     match outgoing_slot {
+        // The commonest switch gets a copy of its own, in which the state is a constant.
+        Some(slot) if switch.is_plain_sleep() => {
+            switch_out(outgoing, slot, Some(State::Sleeping), record);
+        }
         Some(slot) => switch_out(outgoing, slot, switch.outgoing_state(), record),
         None => record.set_outgoing(group_without_slot(outgoing)),
     }
@@ -133,7 +144,7 @@ fn switch_out(task: Task, slot: &mut Slot, into: Option<State>, record: &mut Rec
         Some(State::Preempted) => throttle::begin_wait(task, &mut slot.throttle, run.end()),
         Some(_) => {
             reason::note(task, &mut slot.ledger, &mut slot.descriptor, run.end());
-            if slot.ledger.state().is_uninterruptible() {
+            if into != Some(State::Sleeping) && slot.ledger.state().is_uninterruptible() {
                 memory::note_memory_stall(slot, run.end());
             }
             reload(&mut slot.ledger);
@@ -146,21 +157,19 @@ fn switch_out(task: Task, slot: &mut Slot, into: Option<State>, record: &mut Rec
 /// Finishes the record and appends it.
 #[inline(always)]
 fn switch_in(task: Task, slot: &mut Slot, (number, cpu): (u32, &mut Cpu), record: &mut Record) {
-    let throttled = if !slot.ledger.state().is_runqueue() {
+    let throttled = if unlikely!((slot.ledger.state() as u32).wrapping_sub(1), >, 1) {
         losses::count(Loss::MissedEvent);
         0
-    } else if throttle::is_unchanged(task, &slot.throttle) {
-        0
-    } else {
+    } else if throttle::has_changed(task, &slot.throttle) {
         let open = slot.ledger.open(record.time());
         throttle::so_far(task, &slot.throttle, open.start, open.end())
+    } else {
+        0
     };
     wakers::on_switch_in(task, slot);
     let wait = slot.switch_in(number, throttled, record);
     reload(record);
-    if !wait.missed_event {
-        slow::on_switch_in(task, slot, wait.length, record);
-    }
+    slow::on_switch_in(task, slot, &wait, record);
     if !log::append(cpu, record) && !wait.missed_event {
         slot.totals.unlogged_wait += wait.length - throttled;
     }
@@ -206,7 +215,7 @@ fn complete_the_log(task: Task, slot: &mut Slot, now: Nanos) {
 
 #[inline(always)]
 fn catch_up(task: Task, slot: &mut Slot, now: Nanos) {
-    if slot.generation != identity::generation() {
+    if unlikely!(slot.generation, !=, identity::generation()) {
         lifetime::catch_up(task, slot, now);
     }
 }
@@ -220,7 +229,7 @@ fn group_without_slot(task: Task) -> GroupHash {
 #[inline(always)]
 fn now_on(cpu: &mut Cpu, run_queue: Option<Object>) -> Nanos {
     match run_queue {
-        Some(run_queue) => cpu.clock.now(run_queue.field(layout!(rq_clock)), kernel::now),
+        Some(run_queue) => cpu.clock.now(run_queue.field(offset!(rq_clock)), kernel::now),
         None => kernel::now(),
     }
 }

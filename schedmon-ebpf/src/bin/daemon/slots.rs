@@ -8,7 +8,9 @@
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
+use schedmon_common::hint::end_of_rare_code;
 use schedmon_common::slot::Slot;
+use schedmon_common::unlikely;
 use schedmon_ebpf::kernel::{Task, read_once};
 use schedmon_ebpf::layout;
 use schedmon_ebpf::storage::TaskStorage;
@@ -43,10 +45,12 @@ pub fn find(task: Task) -> Option<&'static mut Slot> {
     }
     let stack = task.stack();
     let slot = place(stack)?;
-    if slot.stack == stack {
+    if unlikely!(slot.stack, !=, stack) {
+        let slot = COLLIDED.get(task).filter(|slot| slot.stack == stack)?;
+        end_of_rare_code();
         return Some(slot);
     }
-    COLLIDED.get(task).filter(|slot| slot.stack == stack)
+    Some(slot)
 }
 
 /// Starts to fetch a slot that the next event needs. A load would wait for memory, and a store does

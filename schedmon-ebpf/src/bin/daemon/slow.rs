@@ -5,13 +5,14 @@ use aya_ebpf::btf_maps::{Array, RingBuf};
 use aya_ebpf::helpers::generated::bpf_ringbuf_query;
 use aya_ebpf::macros::btf_map;
 use aya_ebpf::programs::BtfTracePointContext;
+use schedmon_common::hint::end_of_rare_code;
 use schedmon_common::ledger::Interval;
 use schedmon_common::log::{Flag, Length, Record};
 use schedmon_common::loss::Loss;
 use schedmon_common::slot::Slot;
 use schedmon_common::waits::Waking;
 use schedmon_common::waits::slow::{Settings, SlowWait, SlowWaitRateLimit, age_has_doubled};
-use schedmon_common::{Nanos, State, Tid};
+use schedmon_common::{Nanos, State, Tid, unlikely};
 use schedmon_ebpf::kernel::{self, Task, read_once};
 use schedmon_ebpf::waits::{self, value};
 
@@ -51,7 +52,7 @@ fn threshold(state: State) -> Nanos {
 /// For each sleep that ends.
 #[inline]
 pub fn on_wakeup(task: Task, slot: &Slot, sleep: &Interval) {
-    if sleep.length >= threshold(sleep.state) {
+    if unlikely!(sleep.length, >=, threshold(sleep.state)) {
         // It is rounded as the slot's longest is, so that the two can be matched.
         send(task, slot, sleep.start, Length::new(sleep.length).nanos(), kind_of(sleep));
     }
@@ -59,10 +60,15 @@ pub fn on_wakeup(task: Task, slot: &Slot, sleep: &Interval) {
 
 /// For each run-queue wait that ends. `record` has its parts.
 #[inline(always)]
-pub fn on_switch_in(task: Task, slot: &Slot, length: Nanos, record: &mut Record) {
-    let may_be_slow = length >= threshold(State::Woken) || length >= threshold(State::Throttled);
-    if may_be_slow && send_parts(task, slot, record.time() - length, record) {
-        record.mark(Flag::Slow);
+pub fn on_switch_in(task: Task, slot: &Slot, wait: &Interval, record: &mut Record) {
+    let length = wait.length;
+    let may_be_slow = unlikely!(length, >=, threshold(State::Woken))
+        || unlikely!(length, >=, threshold(State::Throttled));
+    if may_be_slow {
+        if !wait.missed_event && send_parts(task, slot, record.time() - length, record) {
+            record.mark(Flag::Slow);
+        }
+        end_of_rare_code();
     }
 }
 
@@ -121,7 +127,7 @@ pub fn on_waking(context: &BtfTracePointContext, wakee: Task) {
 #[inline]
 fn is_in_d(task: Task) -> bool {
     let bits = task.state_bits();
-    bits & 1 == 0 && State::off_cpu(bits) == Some(State::Blocked)
+    unlikely!(bits & 1, ==, 0) && State::off_cpu(bits) == Some(State::Blocked)
 }
 
 /// The rate limit of the thread's group, if it lets such a wait pass.
