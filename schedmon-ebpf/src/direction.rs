@@ -22,7 +22,7 @@ macro_rules! sockets {
     };
 }
 
-const AF_UNIX: u16 = 1;
+pub const AF_UNIX: u16 = 1;
 
 #[unsafe(no_mangle)]
 static CALL_ACTS: ActTable = [Act::NONE; CALLS];

@@ -96,6 +96,39 @@ impl Drop for Cgroup {
     }
 }
 
+/// A cpuset for the tasks of a cgroup. On v1 it is in a hierarchy of its own.
+pub struct Cpuset<'a> {
+    cgroup: &'a Cgroup,
+    apart: Option<Cgroup>,
+}
+
+impl<'a> Cpuset<'a> {
+    /// `cgroup` must be directly below the root.
+    pub fn new(cgroup: &'a Cgroup, cpus: &str) -> Self {
+        let apart = if is_v2() {
+            fs::write(Path::new(V2_ROOT).join("cgroup.subtree_control"), "+cpuset").unwrap();
+            None
+        } else {
+            let root = Path::new(V2_ROOT).join("cpuset");
+            let apart = Cgroup::create("", &root, &cgroup.path[1..]);
+            apart.write("cpuset.mems", fs::read_to_string(root.join("cpuset.mems")).unwrap());
+            Some(apart)
+        };
+        let cpuset = Self { cgroup, apart };
+        cpuset.set(cpus);
+        cpuset
+    }
+
+    pub fn set(&self, cpus: &str) {
+        self.apart.as_ref().unwrap_or(self.cgroup).write("cpuset.cpus", cpus);
+    }
+
+    /// It joins the cgroup too.
+    pub fn add(&self, pid: u32) {
+        self.apart.iter().chain([self.cgroup]).for_each(|cgroup| cgroup.add(pid));
+    }
+}
+
 pub(crate) fn remove(folder: &Path) {
     // A killed task keeps its cgroup busy for a moment.
     for _ in 0..500 {

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use browser::Browser;
-pub use cgroup::Cgroup;
+pub use cgroup::{Cgroup, Cpuset};
 pub use daemon::Daemon;
 pub use disk::{FileSystem, LoopDevice};
 pub use memory::MemoryCgroup;

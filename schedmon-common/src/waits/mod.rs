@@ -44,7 +44,9 @@ pub struct Waking {
     /// Or the task that an interrupt hit.
     pub waker: Task,
     /// A [`WakeKind`](crate::wakeup::WakeKind), which tells the two apart.
-    pub kind: u64,
+    pub kind: u32,
+    /// Another, for what the wakeup was to the thread. Only the tracer sets it.
+    pub direction: u32,
     pub stack: Chain<KERNEL_DEPTH>,
 }
 

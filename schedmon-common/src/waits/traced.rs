@@ -70,6 +70,8 @@ impl Span {
     /// The kernel had no verdict on its identity, so it is in no tally.
     pub const SELECTION_PENDING: u32 = 2;
     pub const KERNEL_THREAD: u32 = 4;
+    /// It slept on a socket that listens or was accepted.
+    pub const SERVING: u32 = 8;
 
     #[inline]
     pub const fn state(&self) -> State {

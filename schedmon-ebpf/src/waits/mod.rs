@@ -33,10 +33,11 @@ pub fn describe(task: Task) -> waits::Task {
 
 /// At `sched_waking`, where the waker is running.
 #[inline]
-pub fn note_waking(context: &impl EbpfContext, wakee: Task, now: Nanos) {
+pub fn note_waking(context: &impl EbpfContext, wakee: Task, now: Nanos, direction: u8) {
     let Some(waking) = slot(wakee.tid()) else { return };
     (waking.time, waking.wakee, waking.cpu) = (now, wakee.tid(), kernel::this_cpu());
-    (waking.waker, waking.kind) = (describe(current()), wakeup::kind(current()) as u64);
+    (waking.waker, waking.kind) = (describe(current()), wakeup::kind(current()) as u32);
+    waking.direction = direction.into();
     own_stack(context, &mut waking.stack, 0);
 }
 

@@ -113,6 +113,26 @@ fn one_cgroup_s_churn_of_names_leaves_room_for_a_newcomer() {
     assert!(values(&daemon.scrape(), "process").contains("newcomer"));
 }
 
+#[test]
+fn a_pool_is_one_group_wherever_its_names_were_cut() {
+    require!(Root);
+    let (start, end) = (std::sync::Barrier::new(201), std::sync::Barrier::new(201));
+    let scrape = std::thread::scope(|scope| {
+        for number in 1..=200 {
+            let thread = std::thread::Builder::new().name(format!("fold-1-thread-{number}"));
+            thread.spawn_scoped(scope, || [start.wait(), end.wait()]).unwrap();
+        }
+        start.wait();
+        let scrape = std::panic::catch_unwind(|| {
+            Daemon::start(&["--group-by", "pool", "--filter", "fold-1-*"]).scrape()
+        });
+        end.wait();
+        scrape.unwrap()
+    });
+    assert_eq!(values(&scrape, "pool").len(), 1);
+    assert_eq!(scrape.sum("schedmon_threads", &[("pool", "fold-1-thread-*")]), 200.0);
+}
+
 /// The most series that a group can have in each family, with `--group-histograms runqueue`.
 const LEAN_CAPS: [(&str, usize); 13] = [
     (TIME, 8),

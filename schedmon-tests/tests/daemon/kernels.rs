@@ -10,6 +10,7 @@ use schedmon_tests::{binary, checkout, find_program, output_of, require, schedmo
 /// The tests whose answers a kernel can change, by the start of their names. Under emulation each
 /// takes 6 s just to start its daemon, so one test stands for those that use the same kernel paths.
 const ON_EACH_KERNEL: &[&str] = &[
+    "cpus::",
     "culprits::blame_follows",
     "faults::it_runs_as_nobody",
     "groups::a_task_that_moves",

@@ -5,6 +5,7 @@
 #![expect(clippy::float_cmp, reason = "Prometheus has counts as floats, and they are exact")]
 
 mod clock;
+mod cpus;
 mod culprits;
 mod faults;
 mod groups;

@@ -3,14 +3,13 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
-use std::process::{self, Command};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use procfs::CurrentSI;
 use schedmon_tests::{
-    Cgroup, Process, Schedstat, assert_within, eventually, output_of, pin_to, require,
+    Cgroup, Cpuset, Process, Schedstat, assert_within, eventually, output_of, pin_to, require,
 };
 use serde_json::Value;
 
@@ -96,41 +95,12 @@ fn the_wait_beside_an_idle_cpu_follows_that_cpu_s_idle_time() {
     assert!((share - witness).abs() < 0.12);
 }
 
-/// A cpuset of CPU 1 alone. On cgroup v2 that is the cgroup itself.
-struct Cpuset(PathBuf);
-
-impl Cpuset {
-    fn confine(cgroup: &Cgroup, tasks: &[Process]) -> Self {
-        let root = Path::new("/sys/fs/cgroup/cpuset");
-        if !root.exists() {
-            fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpuset").unwrap();
-            fs::write(cgroup.file("cpuset.cpus"), "1").unwrap();
-            return Self(cgroup.file(""));
-        }
-        let cpuset = Self(root.join(format!("schedmon-test-{}", process::id())));
-        fs::create_dir(&cpuset.0).unwrap();
-        fs::write(cpuset.0.join("cpuset.mems"), fs::read(root.join("cpuset.mems")).unwrap())
-            .unwrap();
-        fs::write(cpuset.0.join("cpuset.cpus"), "1").unwrap();
-        for task in tasks {
-            fs::write(cpuset.0.join("cgroup.procs"), task.pid().to_string()).unwrap();
-        }
-        cpuset
-    }
-}
-
-impl Drop for Cpuset {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
-}
-
 #[test]
 #[ignore = "slow: it needs the machine for 10 s"]
 fn a_pinning_is_named_by_its_cause_and_lifting_it_ends_the_wait() {
     require!(Root, Program("taskset"));
     let cgroup = arena("pinned");
-    let cpuset;
+    let cpuset = Cpuset::new(&cgroup, "0-1");
     let tasks = [(); 2].map(|()| start(&cgroup, "pinned", &["spin"]));
     let watch = Watch::start(&cgroup, &[]);
     let await_cause = |cause: &str| {
@@ -147,8 +117,9 @@ fn a_pinning_is_named_by_its_cause_and_lifting_it_ends_the_wait() {
     assert_eq!(group["cpu"]["allowed_cpus"], "1");
     assert!(!group["finding"].to_string().contains("own cgroup"));
 
-    cpuset = Cpuset::confine(&cgroup, &tasks);
+    cpuset.set("1");
     for task in &tasks {
+        cpuset.add(task.pid());
         output_of(Command::new("taskset").args(["-pc", "0,1", &task.pid().to_string()]));
     }
     let remedy = await_cause("cpuset")["items"][0]["finding"]["remedy"].to_string();
@@ -156,7 +127,7 @@ fn a_pinning_is_named_by_its_cause_and_lifting_it_ends_the_wait() {
     assert!(measure(&tasks[0])[1] > 0.4);
     watch.daemon.scrape();
 
-    fs::write(cpuset.0.join("cpuset.cpus"), "0-1").unwrap();
+    cpuset.set("0-1");
     eventually("the wait to end", || (measure(&tasks[0])[1] < 0.15).then_some(()));
     // The history still knows what was wrong.
     let [from, to] = ["from", "to"].map(|key| first[key].as_str().unwrap());

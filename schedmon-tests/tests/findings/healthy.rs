@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Command, Stdio};
 use std::thread::available_parallelism;
 
-use schedmon_tests::{Process, eventually, output_of, require, workload};
+use schedmon_tests::{Process, eventually, output_of, require, schedmon, workload};
 
 use crate::Watch;
 use crate::site::Site;
@@ -34,6 +34,14 @@ fn postgresql_under_pgbench() {
     let _client =
         Process::spawn(&mut site.command(&site.client, "pgbench", "-n -N -c20 -R900 -T600"));
     site.assert_healthy(2000.0);
+
+    // Its waits fit a ticket, and tell its processes apart. Those for a client's next query are idle.
+    let [all, busy] = ["", " --no-idle"].map(|more| {
+        let flags = format!("task-state -S --than 10ms --summary --duration 1{more} --cgroups");
+        output_of(schedmon().args(flags.split(' ')).arg(&site.server.path))
+    });
+    assert!(all.lines().count() < 150 && all.contains(": postgres: checkpointer, "), "{all}");
+    assert!(all.contains("pq_getbyte") && !busy.contains("pq_getbyte"), "{all}{busy}");
 
     // Batch work that takes every spare cycle leaves it as healthy as it was.
     let batch = site.parent.child("batch");

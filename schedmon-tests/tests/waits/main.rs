@@ -9,6 +9,7 @@ mod runtimes;
 mod selection;
 mod slow;
 mod stuck;
+mod summary;
 mod support;
 mod symbols;
 mod task_state;

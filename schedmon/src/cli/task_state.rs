@@ -39,6 +39,9 @@ pub struct Args {
     /// The number of stacks in the summary
     #[arg(long, value_name = "N", default_value_t = 10, requires = "summary")]
     limit: usize,
+    /// Leave out the sleeps of threads that had nothing to do; the table still counts them
+    #[arg(long)]
+    no_idle: bool,
     /// Write FILE.folded and FILE.svg at exit, weighted by time
     #[arg(long, value_name = "FILE")]
     flame_graph: Option<PathBuf>,
@@ -72,6 +75,7 @@ pub fn run(args: Args) -> Result<()> {
         json: args.json,
         has_command: command.is_some(),
         flame_graph,
+        skips_idle: args.no_idle,
         summary: args.summary.then(|| Summary::new(args.limit)),
     };
     let plan = Plan {
@@ -79,6 +83,7 @@ pub fn run(args: Args) -> Result<()> {
         threshold: args.than.unwrap_or_default(),
         stacks: options.needs_stacks(),
         per_thread: args.perins,
+        follows_tcp: args.no_idle,
         pids: args.tasks.pid,
         tids: args.tasks.tid,
         command: selection.command_unless_selected(command.as_ref().map(Child::pid)),

@@ -150,6 +150,10 @@ impl Wait {
 }
 
 impl Waker {
+    pub fn task(&self) -> Option<&Task> {
+        if let WakerContext::Task(task) = &self.context { Some(task) } else { None }
+    }
+
     /// The name without a thread's id, so that equal wakers fold together in a flame graph.
     pub fn name(&self) -> &str {
         match &self.context {

@@ -5,6 +5,11 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+/// For opening a file, and for reading a process's memory.
+pub const SHORT: Duration = Duration::from_secs(2);
+/// For reading the symbols of a large program from a busy disk.
+pub const LONG: Duration = Duration::from_secs(20);
+
 pub struct TimedOut;
 
 pub fn within<T: Send + 'static>(

@@ -49,15 +49,20 @@ pub(super) fn layout(btf: &Btf) -> SocketLayout {
     }
 }
 
+/// On a kernel whose TCP the programs cannot read, it attaches nothing.
+pub(super) fn attach_to_tcp(object: &mut Object) -> Result<()> {
+    let of_tcp = SocketLayout { unix_address: 0, unix_peer: 0, ..object.layout.sockets };
+    if !bytemuck::cast_slice(&[of_tcp]).contains(&ABSENT) {
+        object.attach_if_present(&["tcp_probe"])?;
+    }
+    Ok(())
+}
+
 pub struct ExchangeProbe(RingBuf<MapData>);
 
 impl ExchangeProbe {
-    /// On a kernel whose TCP it cannot read, it attaches nothing and finds no exchanges.
     pub(super) fn attach(object: &mut Object) -> Result<Self> {
-        let of_tcp = SocketLayout { unix_address: 0, unix_peer: 0, ..object.layout.sockets };
-        if !bytemuck::cast_slice(&[of_tcp]).contains(&ABSENT) {
-            object.attach_if_present(&["tcp_probe"])?;
-        }
+        attach_to_tcp(object)?;
         Ok(Self(object.take_map("EXCHANGES")?))
     }
 

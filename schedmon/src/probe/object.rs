@@ -44,11 +44,13 @@ impl Object {
             aya_log::Level::Info
         } as u8;
         let call_rules = calls::rules();
+        let call_acts = super::exchanges::acts();
         let mut loader = EbpfLoader::new();
         loader
             .btf(None)
             .allow_unsupported_maps()
             .override_global("CALL_RULES", bytemuck::bytes_of(&call_rules), true)
+            .override_global("CALL_ACTS", bytemuck::bytes_of(&call_acts), true)
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("RUN_QUEUES", layout.possible_cpus)
             // A cgroup's node is read soon after it is published, so the map need not hold them

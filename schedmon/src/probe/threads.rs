@@ -16,7 +16,7 @@ use schedmon_common::waits::slow;
 use super::layout::possible_cpus;
 use super::object::{Object, Plain};
 use super::waits::SlowProbe;
-use super::{CgroupPaths, CpuLog, DiskProbe, ExchangeProbe, exchanges, log, lost};
+use super::{CgroupPaths, CpuLog, DiskProbe, ExchangeProbe, log, lost};
 
 /// Births come last: no slot exists before the programs that keep it are attached.
 const TRACEPOINTS: [&str; 9] = [
@@ -83,7 +83,6 @@ impl ThreadProbe {
             aya::include_bytes_aligned!("../../bpf/daemon.o"),
             &[
                 ("HASHER", bytemuck::bytes_of(&settings.hasher)),
-                ("CALL_ACTS", bytemuck::bytes_of(&exchanges::acts())),
                 ("SLOW", bytemuck::bytes_of(&settings.slow)),
             ],
             &[

@@ -3,6 +3,7 @@
 //! A title is in the process's memory, where its arguments were. So only commands ask for one, and
 //! never the daemon, and arguments that are still as `exec` left them are not shown.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
@@ -11,10 +12,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use lru::LruCache;
+use procfs::process::Process;
+use procfs::{Current, Uptime};
 use schedmon_common::{Nanos, Pid};
 use serde::Serialize;
 
+use crate::model::{Moment, Wait};
 use crate::os::{clock, timeout};
 use crate::text::{printable, until_nul};
 
@@ -80,6 +85,29 @@ impl Titles {
         self.known.put(pid, (at, title.clone()));
         title
     }
+}
+
+/// The titles of the processes in these waits and their chains. An id may have been reused since, so
+/// a process counts only if it is older than its wait and still has the same name.
+pub fn of_past_waits(waits: &[Arc<Wait>]) -> BTreeMap<Pid, Title> {
+    let (mut titles, mut found) = (Titles::default(), BTreeMap::new());
+    for wait in waits {
+        let links = wait.chain.iter().flat_map(|chain| &chain.links);
+        let others = links.map(|link| (&link.task, link.labels.get("process")));
+        for (task, process) in [(&wait.task, wait.process.as_ref())].into_iter().chain(others) {
+            let is_same = |&pid: &Pid| existed(pid, process.unwrap_or(&task.name), wait.end());
+            let pid = task.pid.filter(|pid| is_same(pid) == Some(true));
+            found.extend(pid.zip(titles.of(pid)));
+        }
+    }
+    found
+}
+
+fn existed(pid: Pid, name: &str, at: Moment) -> Option<bool> {
+    let stat = Process::new(pid as i32).ok()?.stat().ok()?;
+    let started = stat.starttime as f64 / procfs::ticks_per_second() as f64;
+    let age = Uptime::current().ok()?.uptime - started;
+    Some(stat.comm == name && age + 1.0 > Timestamp::now().duration_since(at.wall()?).as_secs_f64())
 }
 
 /// `None` once the process has no memory, and empty while it has no title.

@@ -9,7 +9,7 @@ use object::Object;
 
 use super::files::Root;
 use super::image::Image;
-use super::timeout;
+use crate::os::timeout;
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 

@@ -21,7 +21,6 @@ mod registers;
 mod rule;
 mod space;
 mod table;
-mod timeout;
 mod unwind;
 
 use std::io::Cursor;
@@ -46,6 +45,7 @@ use self::registers::{FrameRegisters, SP};
 use self::space::Space;
 use self::unwind::{Code, Position, Snapshot};
 use crate::model::{Frame, Symbol};
+use crate::os::timeout;
 
 /// Processes whose mappings are remembered.
 const MAX_PROCESSES: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();

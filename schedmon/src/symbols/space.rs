@@ -10,8 +10,9 @@ use schedmon_common::{Nanos, Pid};
 
 use super::files::Root;
 use super::perf_map::PerfMap;
-use super::{Mapping, process, timeout};
+use super::{Mapping, process};
 use crate::os::clock::monotonic;
+use crate::os::timeout;
 
 /// Above the kernel's default limit on all of a process's mappings, code or not.
 const MAX_MAPPINGS: usize = 1 << 16;

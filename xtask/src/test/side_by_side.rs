@@ -36,6 +36,7 @@ const QUICK: &[&str] = &[
     "waits unwinding::",
     "waits selection::",
     "waits refusals::",
+    "waits summary::",
     "daemon faults::every_thread",
     "daemon faults::nothing_stays",
     "daemon groups::a_",

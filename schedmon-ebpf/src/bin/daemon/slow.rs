@@ -12,6 +12,7 @@ use schedmon_common::loss::Loss;
 use schedmon_common::slot::Slot;
 use schedmon_common::waits::Waking;
 use schedmon_common::waits::slow::{Settings, SlowWait, SlowWaitRateLimit, age_has_doubled};
+use schedmon_common::wakeup::WakeKind;
 use schedmon_common::{Nanos, State, Tid, unlikely};
 use schedmon_ebpf::kernel::{self, Task, read_once};
 use schedmon_ebpf::waits::{self, value};
@@ -120,7 +121,7 @@ pub fn on_waking(context: &BtfTracePointContext, wakee: Task) {
     if Waking::is_wanted(wait.length, threshold(wait.state))
         && rate_limit(slot, wait.state, wait.length, now).is_some()
     {
-        waits::note_waking(context, wakee, now);
+        waits::note_waking(context, wakee, now, WakeKind::Unknown as u8);
     }
 }
 

@@ -15,6 +15,7 @@ macro_rules! setting {
 mod maps;
 mod report;
 mod selection;
+mod sockets;
 mod user_stack;
 
 use aya_ebpf::macros::btf_tracepoint;
@@ -119,7 +120,7 @@ fn sched_waking(context: BtfTracePointContext) {
         setting!(threshold) == 0
     };
     if wanted && !selection::is_rejected(wakee, record) {
-        waits::note_waking(&context, wakee, now);
+        waits::note_waking(&context, wakee, now, sockets::direction(wakee));
         if setting!(stacks) != 0 {
             user_stack::send_waker_s(&context, record.id, now);
         }

@@ -3,14 +3,14 @@
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use schedmon_common::ledger::Interval;
 use schedmon_common::waits::traced::{Loss, Span, Wait};
-use schedmon_common::{Nanos, State};
+use schedmon_common::{Nanos, Reason, State};
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::iter::TaskIter;
 use schedmon_ebpf::kernel::{self, Task};
 use schedmon_ebpf::{reason, throttle, waits};
 
 use crate::maps::{self, RECORDS, Record, SPANS, WAITS};
-use crate::{is_reported, seen, selection, user_stack};
+use crate::{is_reported, seen, selection, sockets, user_stack};
 
 /// `previous` is who had the CPU, when a switch-in ends the interval.
 #[inline]
@@ -111,6 +111,9 @@ fn send_wait(
 #[inline]
 fn explain(task: Task, record: &Record, interval: &Interval, flags: u32, wait: &mut Wait) {
     describe(task, record, interval, flags, &mut wait.span);
+    if interval.reason == Reason::Socket && sockets::is_serving(task) {
+        wait.span.flags |= Span::SERVING;
+    }
     (wait.thread, wait.start, wait.switch_out) = (record.id, interval.start, record.switch_out);
     (wait.switch_in.time, wait.stack.0[0], wait.ticket) = (0, 0, 0);
     waits::recall_waking(task, record.switched_in, &mut wait.waking);

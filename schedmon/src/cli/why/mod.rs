@@ -21,6 +21,7 @@ use crate::explain::why::{Answer, Comparison, Condition, Evidence, MOST_WAITS, P
 use crate::history::Span;
 use crate::identity::Selection;
 use crate::os::child::Child;
+use crate::reports::titles;
 use crate::reports::why::{Report, Style};
 
 const WITHOUT_DAEMON: &str = "`schedmon why --duration 10s` watches from now on";
@@ -151,7 +152,10 @@ impl Question {
         };
         let verdicts = fail_if.iter().map(|it| it.check(&scope, comparison.as_ref())).collect();
         let answer = Answer::new(&scope, zoom, worst.map(usize::from))?;
-        let report = Report { comparison, path, answer, verdicts };
+        // A recording may be from another machine.
+        let titles =
+            titles::of_past_waits(if self.args.input.is_some() { &[] } else { &answer.waits });
+        let report = Report { comparison, path, answer, verdicts, titles };
         let mut out = io::BufWriter::new(io::stdout().lock());
         let written = if *json {
             report.write_json(&mut out)

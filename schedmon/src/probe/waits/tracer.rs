@@ -39,6 +39,8 @@ pub struct Plan {
     pub threshold: Duration,
     pub stacks: bool,
     pub per_thread: bool,
+    /// Wakeups by TCP packets are told apart as requests and replies.
+    pub follows_tcp: bool,
     pub pids: Vec<Pid>,
     pub tids: Vec<Tid>,
     /// A process to follow from its `exec` on.
@@ -87,6 +89,9 @@ impl Plan {
     fn attach(&self, object: &mut Object) -> Result<()> {
         if self.stacks {
             attach_resume(object);
+        }
+        if self.follows_tcp {
+            crate::probe::exchanges::attach_to_tcp(object)?;
         }
         if self.states.contains(&State::Throttled) {
             object.attach(&["sched_migrate_task", "cgroup_attach_task"])?;

@@ -9,6 +9,7 @@ use std::num::NonZeroUsize;
 use lru::LruCache;
 use rustc_hash::FxHashMap;
 use schedmon_common::waits::traced::{self, OpenWait, Span, StackHead};
+use schedmon_common::wakeup::WakeKind;
 use schedmon_common::{Nanos, State, ThreadId};
 
 use super::user_frames::UserFrames;
@@ -26,6 +27,9 @@ pub struct TracedWait {
     pub key: (ThreadId, Nanos),
     /// A stack that was asked for could not be had.
     pub lacks_stack: bool,
+    /// What the wakeup was to the thread, and whether it slept on the server's end of a socket.
+    pub direction: WakeKind,
+    pub is_serving: bool,
 }
 
 impl TracedWait {
@@ -146,6 +150,8 @@ impl WaitAssembler {
         let wants_stack = open || self.user_frames.is_some();
         TracedWait {
             key: raw.key(),
+            direction: WakeKind::from_index(raw.waking.direction as u8),
+            is_serving: span.has(Span::SERVING),
             lacks_stack: wants_stack && wait.stacks.kernel.is_empty(),
             wait,
         }

@@ -2,6 +2,7 @@
 
 mod assembler;
 mod flame;
+mod idle;
 mod selector;
 mod statistics;
 mod summary;
@@ -22,6 +23,7 @@ use schedmon_common::{Nanos, State};
 
 use self::assembler::{TracedWait, WaitAssembler};
 pub use self::flame::FlameGraph;
+use self::idle::IdleWaits;
 pub use self::selector::TaskSelector;
 use self::statistics::Statistics;
 pub use self::summary::Summary;
@@ -31,7 +33,7 @@ use super::interval::{self, IntervalReport, Next};
 use super::titles::{Titled, Titles};
 use super::trace::write_json;
 use crate::events::{Record, Source};
-use crate::model::{Moment, Period, Stacks, Task, WakerContext};
+use crate::model::{Moment, Period, Stacks, Task};
 use crate::os::clock;
 use crate::probe::waits::{Message, Tracer};
 
@@ -51,11 +53,12 @@ pub struct Options {
     pub flame_graph: Option<FlameGraph>,
     /// It takes the place of the single waits.
     pub summary: Option<Summary>,
+    pub skips_idle: bool,
 }
 
 impl Options {
     pub fn needs_stacks(&self) -> bool {
-        self.print_stacks || self.flame_graph.is_some() || self.summary.is_some()
+        self.print_stacks || self.flame_graph.is_some() || self.summary.is_some() || self.skips_idle
     }
 }
 
@@ -66,6 +69,7 @@ struct Report<W> {
     selector: TaskSelector,
     assembler: WaitAssembler,
     titles: Titles,
+    idle: IdleWaits,
     interval: StateTable,
     total: StateTable,
     /// When the first interval began.
@@ -98,6 +102,7 @@ pub fn report(
         selector,
         assembler: WaitAssembler::new(user_frames),
         titles: Titles::default(),
+        idle: IdleWaits::default(),
         interval: StateTable::default(),
         total: StateTable::default(),
         started: None,
@@ -249,7 +254,11 @@ impl<W: Write> Report<W> {
             || self.selector.selects(&mut self.tracer, &span.identity)
     }
 
-    fn print(&mut self, waits: Vec<TracedWait>) -> io::Result<()> {
+    fn print(&mut self, mut waits: Vec<TracedWait>) -> io::Result<()> {
+        if self.options.skips_idle {
+            let idle = waits.extract_if(.., |traced| self.idle.is_idle(traced));
+            idle.for_each(|traced| self.statistics.note_idle(&traced.wait));
+        }
         let titles: Vec<_> = waits.iter().map(|it| self.titles.of(it.wait.task.pid)).collect();
         if let Some(graph) = &mut self.options.flame_graph {
             for (traced, title) in waits.iter().zip(&titles) {
@@ -260,10 +269,8 @@ impl<W: Write> Report<W> {
             self.statistics.note_wait(&traced);
             let mut wait = traced.wait;
             if let Some(summary) = &mut self.options.summary {
-                let waker_title = match wait.waker.as_ref().map(|waker| &waker.context) {
-                    Some(WakerContext::Task(waker)) => self.titles.of(waker.pid),
-                    _ => None,
-                };
+                let waker = wait.waker.as_ref().and_then(|waker| waker.task()?.pid);
+                let waker_title = self.titles.of(waker);
                 summary.add(&wait, title.as_deref(), waker_title.as_deref());
                 continue;
             }

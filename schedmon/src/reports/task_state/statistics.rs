@@ -3,6 +3,7 @@
 use schedmon_common::waits::traced::Loss;
 
 use super::assembler::TracedWait;
+use crate::model::{Wait, seconds};
 use crate::probe::waits::Tracer;
 
 #[derive(Default, serde::Serialize)]
@@ -15,6 +16,8 @@ pub struct Statistics {
     intervals_lost: u64,
     events_missed: u64,
     threads_untraced: u64,
+    idle_waits: u64,
+    idle_seconds: f64,
 }
 
 impl Statistics {
@@ -23,6 +26,11 @@ impl Statistics {
         self.stacks_missing += u64::from(*lacks_stack);
         let ended_sleep = wait.state.is_asleep() && !wait.open;
         self.wakers_missing += u64::from(ended_sleep && wait.waker.is_none());
+    }
+
+    pub fn note_idle(&mut self, wait: &Wait) {
+        self.idle_waits += 1;
+        self.idle_seconds += seconds(wait.length);
     }
 
     pub fn note_losses(&mut self, tracer: &Tracer) -> anyhow::Result<()> {
@@ -39,6 +47,9 @@ impl Statistics {
             "{waits_printed} waits printed, {waits_lost} lost; \
              {stacks_missing} lack a stack and {wakers_missing} a waker"
         );
+        if let Self { idle_waits: count @ 1.., idle_seconds, .. } = self {
+            tracing::info!("{count} idle waits, of {idle_seconds:.1} s in all, were left out");
+        }
         for (count, what) in [
             (
                 *waits_lost,

@@ -5,13 +5,16 @@ mod path;
 mod text;
 mod wait;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
+use schedmon_common::Pid;
 use serde::Serialize;
 
 pub use self::page::Style;
 pub use self::wait::wait_lines;
+use super::titles::{Title, Titled};
 use crate::explain::why::{Answer, Comparison, Path, Verdict};
 
 pub struct Report {
@@ -19,13 +22,15 @@ pub struct Report {
     pub path: Option<Path>,
     pub answer: Answer,
     pub verdicts: Vec<Verdict>,
+    pub titles: BTreeMap<Pid, Title>,
 }
 
 impl Report {
     pub fn write_json(&self, out: &mut impl Write) -> Result<()> {
         let Answer { findings, waits, workloads, summary } = &self.answer;
         write_lines(findings, out)?;
-        write_lines(waits, out)?;
+        let title = |pid: Option<Pid>| self.titles.get(&pid?).cloned();
+        write_lines(waits.iter().map(|item| Titled { item, title: title(item.task.pid) }), out)?;
         write_lines(self.comparison.iter().flat_map(|comparison| &comparison.changes), out)?;
         write_lines(&self.comparison, out)?;
         write_lines(&self.path, out)?;

@@ -1,7 +1,12 @@
 //! Paragraphs and tables of plain text.
 
+use std::collections::BTreeMap;
+
 use ratatui::crossterm::style::Stylize;
+use schedmon_common::Pid;
 use unicode_width::UnicodeWidthStr;
+
+use crate::reports::titles::Title;
 
 /// Only a terminal gets wrapped lines and bold text, so that `grep` finds a whole sentence.
 #[derive(Clone, Copy, Default)]
@@ -14,6 +19,8 @@ pub struct Style {
 pub struct Page {
     pub style: Style,
     pub lines: Vec<String>,
+    /// They stand in for the names of these processes.
+    pub titles: BTreeMap<Pid, Title>,
 }
 
 impl Page {

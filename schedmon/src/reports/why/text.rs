@@ -28,7 +28,10 @@ struct Text<'a> {
 impl Report {
     pub fn write_text(&self, style: Style, out: &mut impl Write) -> io::Result<()> {
         let answer = &self.answer;
-        let (page, clock) = (Page { style, lines: Vec::new() }, Clock::new(answer.summary.period));
+        let (page, clock) = (
+            Page { style, lines: Vec::new(), titles: self.titles.clone() },
+            Clock::new(answer.summary.period),
+        );
         let mut text = Text { answer, page, clock };
         if let Some(comparison) = &self.comparison {
             text.write_changes(comparison);

@@ -51,7 +51,7 @@ pub fn write(page: &mut Page, indent: usize, title: &str, wait: &Wait, clock: &C
         ..Link::new(wait.task.clone(), wait.state, wait.start, wait.length)
     }];
     let links = chain.as_ref().map_or(&itself[..], |chain| &chain.links);
-    let mut rows: Vec<_> = links.iter().map(row).collect();
+    let mut rows: Vec<_> = links.iter().map(|link| row(link, page)).collect();
     let root = chain.as_ref().and_then(|chain| chain.root());
     if let Some((root, row)) = root.filter(|root| root.depth > 0).zip(rows.last_mut()) {
         let place = Named::new(&Labels::from_names(&root.labels).into()).place;
@@ -84,15 +84,16 @@ pub fn write(page: &mut Page, indent: usize, title: &str, wait: &Wait, clock: &C
     }
 }
 
-fn row(link: &Link) -> Vec<String> {
+fn row(link: &Link, page: &Page) -> Vec<String> {
     let branch = match link.depth as usize {
         0 => String::new(),
         depth => format!("{}└ ", "  ".repeat(depth - 1)),
     };
     let task = &link.task;
+    let title = task.pid.and_then(|pid| page.titles.get(&pid)).map(|title| &**title);
     let name = match link.labels.get("process").filter(|&process| *process != task.name) {
-        Some(process) => format!("{process}/{}", task.name),
-        None => task.name.clone(),
+        Some(process) => format!("{}/{}", title.unwrap_or(process), task.name),
+        None => title.unwrap_or(&task.name).into(),
     };
     let length = duration(seconds(link.length));
     vec![format!("{branch}{name} ({})", task.tid), doing(link.state, link.reason), length]
