@@ -6,6 +6,7 @@
 //! - `web`: HTTP routes, access and the page
 //! - `reports`: writers of text and JSON, and the loop over intervals
 //! - `metrics`: from groups to Prometheus
+//! - `recorder`: recordings of our own, and evidence from any recording
 //! - `history`: what is kept of the past, and for how long
 //! - `explain`: from groups to findings
 //! - `groups`: from threads to a bounded set of groups
@@ -33,6 +34,7 @@ mod metrics;
 mod model;
 mod os;
 mod probe;
+mod recorder;
 mod reports;
 #[cfg(test)]
 mod rooms;

@@ -1,14 +1,16 @@
-//! `timehist`, `analyze` and the readers of other tools' recordings.
+//! `timehist`, `analyze` and `why --input`, on our recordings and on other tools'.
 
 mod bad_input;
 mod by_hand;
 mod live;
 mod options;
+mod ours;
 mod partial;
 mod text;
 mod timeline;
 mod versus_perf;
 mod versus_trace_cmd;
+mod why;
 mod writer;
 
 use std::path::Path;

@@ -6,9 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::source::{self, Opened, Scope};
+use super::why::LiveRun;
 use super::{trace, usage};
 use crate::events::language::{Attribute, Usage};
-use crate::events::{Copies, Record, Request, Source, Writer, create_recording, host};
+use crate::events::own::Annotation;
+use crate::events::{Copies, Extent, Record, Request, Source, Writer, create_recording, host};
+use crate::identity::Selection;
+use crate::recorder::{self, Annotated};
 
 const USAGE: Usage =
     Usage { command: "record", attributes: &[Attribute::Stack, Attribute::MaxStack] };
@@ -42,19 +46,44 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(input) = &args.source.input {
         source::refuse_to_overwrite(input, path)?;
     }
-    let Opened { mut source, requests, .. } = open(&args)?;
+    let Opened { mut source, mut requests, .. } = open(&args)?;
+    let (mut machine, mut live) = (source.machine().clone(), None);
+    if args.event.is_empty() && machine.live {
+        (machine.extent, live) = (Extent::whole(host::online_cpus()?), attach());
+    }
+    if let Some(live) = &live {
+        source = Box::new(Annotated::new(source, live.monitor.clone())?);
+        let own = source.formats()[requests.len()..].iter();
+        // perf shows no call chains unless every event has a place for one.
+        let max_stack = requests[0].max_stack;
+        requests.extend(own.map(|it| Request { max_stack, ..Request::new(&it.system, &it.name) }));
+    }
     let events = source.formats().iter().cloned().zip(requests.iter().map(|it| it.max_stack > 0));
     let cannot_write = || format!("cannot write {}", path.display());
     let (file, is_pipe) = create(path).with_context(cannot_write)?;
-    let writer = Writer::new(file, is_pipe, events.collect(), source.machine().clone());
+    let writer = Writer::new(file, is_pipe, events.collect(), machine);
     let mut writer = writer.with_context(cannot_write)?;
 
-    let copied = copy(&mut *source, &requests, &mut writer);
+    let copied =
+        copy(&mut *source, &requests, live.as_ref(), &mut writer).and_then(|(events, end)| {
+            if let Some(live) = live {
+                recorder::write_evidence(&mut writer, source.formats(), end, live.finish()?)?;
+            }
+            Ok(events)
+        });
     let size = writer.finish().with_context(cannot_write)?;
     let megabytes = size as f64 / 1e6;
     let place = if path.as_os_str() == "-" { Path::new("stdout") } else { path };
     tracing::info!("wrote {} events to {} ({megabytes:.1} MB)", copied?, place.display());
     Ok(())
+}
+
+/// Tracepoints need fewer privileges and no BTF, so a recording of them alone is still made.
+fn attach() -> Option<LiveRun> {
+    let warn = |error: &anyhow::Error| {
+        tracing::warn!("the recording will have no throttling, reasons or labels: {error:#}");
+    };
+    LiveRun::start(&Selection::default()).inspect_err(warn).ok()
 }
 
 /// A switch means nothing without the one before it on that CPU, whoever's that was. So the
@@ -66,6 +95,9 @@ fn open(args: &Args) -> Result<Opened> {
     if args.event.is_empty() {
         scope = Scope::Machine;
         requests.iter_mut().skip(1).for_each(|request| request.optional = true);
+        if args.source.input.is_some() {
+            requests.extend(Annotation::requests(["*"]));
+        }
     }
     let opened = args.source.open(&requests, scope, false);
     let opened = opened.map_err(|error| source::point_at(error, &selectors))?;
@@ -95,19 +127,29 @@ fn create(path: &Path) -> Result<(File, bool)> {
     Ok((file, is_pipe))
 }
 
-/// Returns the number of events.
-fn copy(source: &mut dyn Source, requests: &[Request], writer: &mut Writer<File>) -> Result<u64> {
+/// Returns the number of events, and the time of the last record.
+fn copy(
+    source: &mut dyn Source,
+    requests: &[Request],
+    live: Option<&LiveRun>,
+    writer: &mut Writer<File>,
+) -> Result<(u64, u64)> {
     const CANNOT_WRITE: &str = "cannot write the recording";
     if source.machine().live && requests.iter().any(|request| request.max_stack > 0) {
         host::describe_code(|map| writer.write(map)).context(CANNOT_WRITE)?;
     }
     let (mut events, copies) = (0, Copies::among(source.formats(), requests, |_| true));
+    let mut end = 0;
     while let Some(record) = source.next()? {
+        end = end.max(record.time());
+        if let (Record::Tick { .. }, Some(live)) = (&record, live) {
+            live.keep_up()?;
+        }
         if matches!(&record, Record::Event(event) if copies.is_spare(event)) {
             continue;
         }
         events += u64::from(matches!(record, Record::Event(_)));
         writer.write(record).context(CANNOT_WRITE)?;
     }
-    Ok(events)
+    Ok((events, end))
 }

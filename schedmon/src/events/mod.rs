@@ -14,7 +14,6 @@ pub mod language;
 mod live;
 mod names;
 mod narrow;
-#[allow(dead_code, reason = "the writers follow")]
 pub mod own;
 mod perf;
 mod progress;

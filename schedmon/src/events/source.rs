@@ -132,6 +132,13 @@ pub struct Extent {
     pub tasks: Tasks,
 }
 
+impl Extent {
+    /// All tasks on all of these CPUs.
+    pub fn whole(cpus: Vec<u32>) -> Self {
+        Self { cpus, lacks_cpus: false, tasks: Tasks::All }
+    }
+}
+
 /// Whose events were recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tasks {

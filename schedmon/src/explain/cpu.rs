@@ -28,7 +28,7 @@ pub fn detect(subject: &Subject, window: &Window, unclaimed: &mut Unclaimed) -> 
     let mut loss = Loss {
         harm: (waited - low_priority - brief).max(0.0),
         longest: subject.longest(&STATES),
-        blamed: culprits(&subject.usage).into_iter().map(blamed).collect(),
+        blamed: culprits(&subject.usage).into_iter().map(|it| blamed(it, window)).collect(),
         excuse: Some(if low_priority > brief {
             "It asked to come last, so it waits while others want the CPU."
         } else {
@@ -50,7 +50,7 @@ pub fn detect(subject: &Subject, window: &Window, unclaimed: &mut Unclaimed) -> 
     Some(loss)
 }
 
-fn blamed(Culprit { cause, group, share, .. }: Culprit) -> Blamed {
+fn blamed(Culprit { cause, group, share, .. }: Culprit, window: &Window) -> Blamed {
     let (phrase, remedy) = match (cause, &group) {
         (_, Some(culprit @ Named { name, .. })) => (
             format!("behind {culprit}"),
@@ -67,6 +67,10 @@ fn blamed(Culprit { cause, group, share, .. }: Culprit) -> Blamed {
         (Cause::Kernel, None) => (
             "behind kernel threads".into(),
             "Find them with `schedmon top`, and check which CPUs take the interrupts.".into(),
+        ),
+        (Cause::Idle, None) if window.hides_throttling => (
+            "while the CPU was idle, which is how a CPU limit looks in this recording".into(),
+            "Check its CPU limit. A file from `schedmon record` would show it.".into(),
         ),
         (Cause::Idle, None) => (
             "for an idle CPU to wake up".into(),

@@ -26,6 +26,8 @@ pub struct Window {
     pub max_groups: usize,
     /// The losses of running time that the kernel shows.
     pub lost_to: Vec<LostTo>,
+    /// It is from a recording in which throttled time counts as a wait for a CPU.
+    pub hides_throttling: bool,
 }
 
 /// One group in a window. Its methods give seconds.
@@ -70,7 +72,7 @@ impl Window {
         let end = Moment::at(snapshot.at);
         let period = Period { start: end.moved_to(node.start), end };
         let (max_groups, lost_to) = (snapshot.max_groups, snapshot.lost_to.clone());
-        Self { subjects, period, node, max_groups, lost_to }
+        Self { subjects, period, node, max_groups, lost_to, hides_throttling: false }
     }
 
     /// How long a time it covers, without its gaps.
@@ -83,7 +85,7 @@ impl Window {
         if self.node.end == self.node.start && self.subjects.is_empty() {
             return *self = later;
         }
-        let Self { subjects, period, node, max_groups, lost_to } = later;
+        let Self { subjects, period, node, max_groups, lost_to, hides_throttling: _ } = later;
         let mut missing: FxHashMap<_, _> =
             self.subjects.iter().enumerate().map(|(at, subject)| (subject.id, at)).collect();
         for subject in subjects {

@@ -18,7 +18,7 @@ use super::cpus::{Pinning, Restriction};
 /// A shorter run-queue wait is brief.
 const LONG: Nanos = 2_000_000;
 /// CPUs are full when they have less than this share of their time to spare.
-const FULL: f64 = 0.1;
+pub(super) const FULL: f64 = 0.1;
 /// A CPU is free when it has this share to spare, and so much more than those that a thread may use.
 const FREE: (f64, f64) = (0.6, 0.3);
 /// `/proc/stat` counts in steps of 10 ms, so it says little of a shorter time than this.

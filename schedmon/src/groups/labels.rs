@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bytemuck::Zeroable;
 use schedmon_common::{Comm, ThreadIdentity};
 
 use crate::identity::{Selection, Workload};
@@ -71,6 +72,17 @@ impl Dimension {
 pub struct Labels(Vec<(Dimension, String)>);
 
 impl Labels {
+    /// What tells the groups of a recording apart.
+    pub const OF_RECORDINGS: [Dimension; 2] = [Dimension::Cgroup, Dimension::Process];
+
+    /// The labels that the daemon would give by default. Most recordings have no workloads.
+    pub fn of_process(name: &str, is_kernel: bool, workload: Option<&Workload>) -> Self {
+        let workload = workload.cloned().unwrap_or_default();
+        let Self(mut labels) = Self::of(&Zeroable::zeroed(), &workload, &[Dimension::Cgroup]);
+        labels.push((Dimension::Process, if is_kernel { family(name) } else { name }.into()));
+        Self(labels)
+    }
+
     pub(super) fn of(
         identity: &ThreadIdentity,
         workload: &Workload,
@@ -169,8 +181,6 @@ fn family(name: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use bytemuck::Zeroable;
-
     use super::*;
 
     #[test]

@@ -22,6 +22,7 @@ mod named;
 mod placement;
 pub mod quota;
 mod reasons;
+pub mod replay;
 pub mod slow;
 mod table;
 mod threads;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, poll};
-use schedmon_common::Nanos;
 use schedmon_common::waits::slow::Settings;
+use schedmon_common::{GroupHash, Nanos};
 
 use super::aggregator::{Aggregator, Options, Snapshot};
 use super::log::LogReader;
@@ -95,6 +95,15 @@ impl Monitor {
             visit(thread, workload, &snapshot);
         }
         Ok(snapshot)
+    }
+
+    /// The workload of a group that the log has at `time`. It polls if none has been since then.
+    pub fn workload(&self, group: GroupHash, time: Nanos) -> Option<Arc<Workload>> {
+        let mut state = self.lock();
+        if state.aggregator.workload(group).is_none() && state.latest.at < time {
+            state.poll().ok()?;
+        }
+        state.aggregator.workload(group).cloned()
     }
 
     /// Groups that are past a lower `max_groups` keep their places until they expire.

@@ -8,6 +8,8 @@ use std::ops::Range;
 
 use schedmon_common::Nanos;
 
+use super::recordings::Listed;
+
 pub type RunId = i64;
 /// This process, whatever its number is in a database.
 pub const THIS_RUN: RunId = RunId::MAX;
@@ -89,6 +91,7 @@ pub struct Listing {
     pub levels: [Vec<Placed>; LEVELS],
     /// The start of the oldest step of all.
     pub oldest: Option<WallTime>,
+    pub recordings: Vec<Listed>,
 }
 
 #[derive(Default)]
@@ -139,7 +142,11 @@ impl Index {
             |it: &Entry| Some(Placed::new(it, runs.get(&it.run)?.wall_offset, location(it.row)));
         let reaches = |it: &Placed| it.reach.start < time.end && it.reach.end > time.start;
         let firsts = self.levels[..LEVELS].iter().filter_map(|level| place(level.front()?));
+        let recordings = self.levels[RECORDINGS].iter().filter_map(|entry| {
+            Some((entry.recording.0 as u64, place(entry).filter(reaches)?.reach))
+        });
         Listing {
+            recordings: recordings.collect(),
             oldest: firsts.map(|first| first.time.start).min(),
             levels: std::array::from_fn(|level| {
                 self.levels[level].iter().filter_map(place).filter(reaches).collect()

@@ -14,6 +14,7 @@ mod generated;
 mod index;
 mod plan;
 mod recorder;
+mod recordings;
 mod span;
 mod step;
 mod store;
@@ -32,10 +33,9 @@ use serde::Serialize;
 use self::disk::Disk;
 pub use self::feed::Feed;
 pub use self::generated::generate;
-use self::index::{Location, RECORDINGS, THIS_RUN};
+use self::index::{Location, THIS_RUN};
 use self::recorder::{Clocks, Recorder};
 pub use self::span::{Coverage, Detail, Past, Span};
-use self::step::Part;
 pub use self::step::Step;
 use self::store::{Bounds, Store};
 use crate::groups::slow::Thresholds;
@@ -169,37 +169,6 @@ impl History {
                 problem: disk.problem(),
             }),
         })
-    }
-}
-
-#[allow(dead_code, reason = "the flight recorder is to call these")]
-impl History {
-    /// Keeps a recording, unless those that matter more have taken all the room.
-    pub fn keep_recording(&self, id: u64, severity: Nanos, bytes: &[u8]) -> bool {
-        let entry = lock(&self.recorder).recording(id, severity);
-        let insert = |packed| {
-            lock(&self.memory).insert(RECORDINGS, entry, &[packed, Vec::new(), Vec::new()])
-        };
-        let is_kept = codec::compress(bytes).and_then(insert).unwrap_or(false);
-        self.disk.iter().for_each(Disk::catch_up);
-        is_kept
-    }
-
-    pub fn has_recording(&self, id: u64) -> bool {
-        let find = move |store: &mut Store| Ok(store.find_recording(id).is_some());
-        let is_in_memory = lock(&self.memory).find_recording(id).is_some();
-        is_in_memory || self.on_disk(find).unwrap_or(false)
-    }
-
-    pub fn recording(&self, id: u64) -> Result<Option<Vec<u8>>> {
-        let read = move |store: &mut Store| {
-            store.find_recording(id).map_or(Ok(None), |row| store.read(row, Part::Node))
-        };
-        let mut packed = read(&mut lock(&self.memory))?;
-        if packed.is_none() && self.disk.is_some() {
-            packed = self.on_disk(read)?;
-        }
-        packed.as_deref().map(codec::decompress).transpose()
     }
 }
 

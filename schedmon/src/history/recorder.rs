@@ -1,5 +1,6 @@
 //! From what happened between polls to stored steps, and from those to longer ones.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
@@ -140,9 +141,10 @@ impl Recorder {
     }
 
     /// The entry of a recording that is made now.
-    pub fn recording(&self, id: u64, severity: Nanos) -> Entry {
+    pub fn recording(&self, id: u64, time: Range<Nanos>, severity: Nanos) -> Entry {
         let (start, recording) = (self.run.end, (id as i64, severity as i64));
-        Entry { run: THIS_RUN, start, end: start, recording, ..Entry::default() }
+        let reach = (time.start as i64 + self.suspended, time.end as i64 + self.suspended);
+        Entry { run: THIS_RUN, start, end: start, reach, recording, ..Entry::default() }
     }
 }
 

@@ -11,6 +11,7 @@ use super::History;
 use super::index::{LEVELS, Listing, Location, Placed, THIS_RUN, WallTime};
 use super::lock;
 use super::plan::{Edges, length};
+use super::recordings;
 use super::step::{self, Part};
 use super::store::Damaged;
 use crate::explain::Window;
@@ -153,8 +154,14 @@ impl History {
                 });
                 all.merge(waits);
             }
-            Ok(Waits { coverage, groups: all.into_groups() })
+            let mut groups = all.into_groups();
+            recordings::attach(&mut groups, &question.listing.recordings);
+            Ok(Waits { coverage, groups })
         })
+    }
+
+    pub(super) fn recordings(&self, span: Span) -> Result<Vec<recordings::Listed>> {
+        self.ask(span, |question| Ok(question.listing.recordings.clone()))
     }
 
     /// The span in about `points` windows or fewer, oldest first. No window lies across a gap. They
@@ -243,6 +250,7 @@ impl Listing {
     /// Adds the steps of `older` that come before this one's own, which hold the newest.
     fn prepend(&mut self, older: Self) {
         self.oldest = self.oldest.into_iter().chain(older.oldest).min();
+        self.recordings.extend(older.recordings);
         for (mine, mut theirs) in self.levels.iter_mut().zip(older.levels) {
             let first = mine.first().map_or(WallTime::MAX, |step| step.time.start);
             theirs.retain(|step| step.time.end <= first);
@@ -321,6 +329,6 @@ pub(super) fn moment(time: WallTime) -> Moment {
     Moment { monotonic: time.max(0) as Nanos, wall_offset: Some(0) }
 }
 
-fn wall(moment: Moment) -> WallTime {
+pub(super) fn wall(moment: Moment) -> WallTime {
     (moment.monotonic as i64).saturating_add(moment.wall_offset.unwrap_or(0))
 }

@@ -59,7 +59,7 @@ stored_enum!(Dimension {
     Pool
 });
 
-stored!(Window { subjects, period, node, max_groups, lost_to });
+stored!(Window { subjects, period, node, max_groups, lost_to, hides_throttling });
 stored!(Subject { id, labels, usage, threads, longest_open, is_kernel, limits, ended });
 stored!(Usage {
     start,
@@ -116,6 +116,7 @@ stored!(Wait {
     timeline,
     stacks,
     chain,
+    recording,
 });
 stored!(Chain { links, end, may_be_idle });
 stored!(Link { task, labels, state, reason, start, end, length, depth, wakeup, culprits });

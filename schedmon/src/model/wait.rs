@@ -39,6 +39,8 @@ pub struct Wait {
     pub chain: Option<Chain>,
     pub timeline: Option<Timeline>,
     pub stacks: Stacks,
+    /// The id of a flight recording that has it.
+    pub recording: Option<u64>,
 }
 
 /// The events that began and ended a wait. Only the tracer keeps them.
@@ -111,6 +113,7 @@ impl Wait {
             chain: None,
             timeline: None,
             stacks: Stacks::default(),
+            recording: None,
         }
     }
 
@@ -208,6 +211,8 @@ struct WaitJson<'a> {
     timeline: Option<TimelineJson<'a>>,
     #[serde(flatten)]
     stacks: &'a Stacks,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recording: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -251,6 +256,7 @@ impl Serialize for Wait {
                 switch_in: &timeline.switch_in,
             }),
             stacks: &self.stacks,
+            recording: self.recording,
         };
         json.serialize(serializer)
     }

@@ -36,6 +36,7 @@ use crate::groups::Monitor;
 use crate::groups::slow::SlowWaits;
 use crate::history::{self, Feed};
 use crate::metrics::Exposition;
+use crate::recorder::FlightRecorder;
 
 pub struct Options {
     pub listener: TcpListener,
@@ -65,7 +66,11 @@ pub fn serve(
     let feed = can_be_asked.then(|| Feed::start(&history, monitor.clone(), slow.clone()));
     let feed = feed.transpose()?;
     let contributors = exposition.contributors.clone();
-    let api = feed.clone().map(|feed| api::routes(monitor.clone(), slow, feed, contributors));
+    let recorder = feed.as_ref().filter(|feed| feed.keeps_sums);
+    let recorder = recorder.map(|feed| FlightRecorder::start(monitor.clone(), &slow, feed));
+    let recorder = recorder.transpose()?;
+    let api =
+        feed.clone().map(|feed| api::routes(monitor.clone(), slow, feed, recorder, contributors));
     let unknown = async || Refusal::not_found("there is no such route");
     let local_routes = Router::new().nest("/api/v1", api.clone().unwrap_or_default());
     let mut routes = Router::new().route("/metrics", scrape::route(monitor.clone(), exposition));

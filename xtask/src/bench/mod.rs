@@ -70,7 +70,7 @@ enum Benchmark {
     Top,
     /// push, beside top
     Push,
-    /// timehist, beside perf sched timehist
+    /// timehist and why --input, beside perf sched timehist
     Timehist,
     /// The page and the API with many threads
     Page,

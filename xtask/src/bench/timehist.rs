@@ -1,5 +1,5 @@
-//! `timehist` beside `perf sched timehist`, on a large recording and on one a tenth of its size,
-//! and then on their text.
+//! `timehist` and `why --input` beside `perf sched timehist`, on a large recording and on one a
+//! tenth of its size, and then on their text. `why` is compared with perf's faster mode, the summary.
 
 use std::fs;
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -33,9 +33,13 @@ pub fn run() -> Result<()> {
             bytes * u64::from(LOOPS / loops) >= LEAST_BYTES,
             "only {bytes} bytes were recorded"
         );
-        for (mode, flags) in [("rows", &[][..]), ("summary", &["-s"])] {
+        for (mode, line, flags) in [
+            ("rows", &["timehist"][..], &[][..]),
+            ("summary", &["timehist", "-s"], &["-s"]),
+            ("why", &["why"], &["-s"]),
+        ] {
             let mut ours = schedmon();
-            ours.arg("timehist").args(flags).arg("-i").arg(&file);
+            ours.args(line).arg("-i").arg(&file);
             let mut perf = Command::new("perf");
             perf.args(["sched", "timehist"]).args(flags).arg("-i").arg(&file);
             let rounds = (0..ROUNDS).map(|_| Ok((measure(&mut ours)?, measure(&mut perf)?)));

@@ -73,6 +73,7 @@ const QUICK: &[&str] = &[
     "recordings options::",
     "recordings partial::",
     "recordings text::",
+    "recordings why::",
     "top a_mistake",
     "top faults_are_counted",
     "top n_calls",

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod live;
+mod recording;
 mod span;
 mod when;
 
@@ -14,7 +15,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::{Timestamp, Zoned};
 
 use self::baseline::Baseline;
-use self::live::LiveRun;
+pub(super) use self::live::LiveRun;
 use super::{duration, select, socket, usage};
 use crate::events::{Limits, Run, Source, Timer};
 use crate::explain::why::{Answer, Comparison, Condition, Evidence, MOST_WAITS, Path, Scope, Zoom};
@@ -47,8 +48,8 @@ pub struct Args {
     fail_if: Vec<Condition>,
     #[command(flatten)]
     socket: socket::Args,
-    /// Explain a recording, and ask no daemon
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["duration", "command"])]
+    /// Explain a recording, and ask no daemon; `-` is stdin
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["duration", "command"])]
     input: Option<PathBuf>,
     /// Watch for this long from now, and ask no daemon; a bare number is seconds
     #[arg(long, value_name = "TIME", value_parser = duration::or_seconds)]
@@ -60,6 +61,8 @@ pub struct Args {
     span: span::Args,
     #[command(flatten)]
     comparison: baseline::Args,
+    #[command(flatten)]
+    recordings: recording::Args,
     #[command(flatten)]
     tasks: select::Tasks,
 }
@@ -80,12 +83,25 @@ pub fn run(args: Args) -> Result<()> {
     if args.duration.is_some() || !args.command.is_empty() {
         return question.watch();
     }
+    if let Some(path) = &args.input {
+        let evidence = recording::read(path, &args.tasks, Some(&args.span))?;
+        return question.report(&evidence, None, None);
+    }
+    let client = args.socket.client(None);
+    if let Some(saved) = args.recordings.save_by_id(&client) {
+        return saved;
+    }
     let span = args.span.resolve(&Zoned::now(), args.comparison.time())?;
     // Neither side of a comparison may take in a part of the other.
     let span = if args.comparison.is_given() { span.nearest() } else { span };
-    let evidence = question.ask_daemon(span, &args.tasks)?;
+    let ask = || question.ask_daemon(span, &args.tasks);
     let zoom = |part| question.ask_daemon(Span::of(part)?, &args.tasks);
-    question.report(&evidence, None, Some(&zoom))
+    let (evidence, saved) =
+        args.recordings.ask_and_save(&client, &question.selection, ask, &zoom)?;
+    if args.recordings.takes_stdout() {
+        return saved;
+    }
+    question.report(&evidence, None, Some(&zoom)).and(saved)
 }
 
 impl Question {
@@ -100,7 +116,7 @@ impl Question {
             return Err(usage("--versus needs a selector for the workload to compare"));
         }
         let recorded = match &args.comparison.baseline {
-            Some(Baseline::Recording(_path)) => bail!("recordings cannot be read yet"),
+            Some(Baseline::Recording(path)) => Some(recording::read(path, &args.tasks, None)?),
             _ => None,
         };
         Ok(Self { args, selection, others, recorded })

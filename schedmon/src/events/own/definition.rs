@@ -1,11 +1,11 @@
 //! An event that schedmon makes itself: its format, and its payloads.
 
 use std::fmt::Write;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use schedmon_common::Tid;
+use schedmon_common::{Nanos, Pid, Tid};
 
-use crate::events::{Abi, Endian, Format};
+use crate::events::{Abi, Endian, Event, Format, Record, Stack, TaskNames};
 
 const COMMON: [(&str, usize); 4] = [
     ("unsigned short common_type", 2),
@@ -31,6 +31,41 @@ pub enum Value<'a> {
     Number(u64),
     Text(&'a str),
     Bytes(&'a [u8]),
+}
+
+/// When and where such an event happened, and who was running.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub time: Nanos,
+    pub cpu: u32,
+    pub pid: Pid,
+    pub tid: Tid,
+}
+
+impl Origin {
+    /// For an event that belongs to no CPU and no task.
+    pub fn at(time: Nanos) -> Self {
+        Self { time, cpu: 0, pid: 0, tid: 0 }
+    }
+
+    pub fn event<'a>(self, index: usize, format: &'a Format, payload: &'a [u8]) -> Record<'a> {
+        static NO_NAMES: LazyLock<TaskNames> = LazyLock::new(TaskNames::default);
+        let Self { time, cpu, pid, tid } = self;
+        let (stack, sender, vcpu, names) = (Stack::default(), 0, None, &*NO_NAMES);
+        Record::Event(Event {
+            time,
+            cpu,
+            pid,
+            tid,
+            index,
+            format,
+            payload,
+            stack,
+            sender,
+            vcpu,
+            names,
+        })
+    }
 }
 
 impl Definition {

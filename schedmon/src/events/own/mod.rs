@@ -10,7 +10,7 @@ use std::borrow::Cow;
 
 use schedmon_common::{Nanos, Reason, State, Tid};
 
-pub use self::definition::{Definition, Value};
+pub use self::definition::{Definition, Origin, Value};
 pub use self::follower::LabelFollower;
 use super::{Field, Format, Request};
 use crate::model::Workload;
@@ -52,14 +52,14 @@ pub const DEFINITIONS: [Definition; 4] = [
     },
     Definition {
         system: SYSTEM,
-        name: "history",
+        name: "evidence",
         id: 0xff04,
         fields: &[("u32 offset", 4), ("u32 size", 4), ("__data_loc u8[] data", 4)],
         print: r#""offset=%u size=%u", REC->offset, REC->size"#,
     },
 ];
 
-/// The most data in one [`Annotation::History`]. A record's size has 16 bits.
+/// The most data in one [`Annotation::Evidence`]. A record's size has 16 bits.
 pub const PIECE_SIZE: usize = 32 << 10;
 
 #[derive(Debug, PartialEq)]
@@ -70,8 +70,8 @@ pub enum Annotation<'a> {
     Throttled { tid: Tid, length: Nanos },
     /// The thread is in this workload from now on, and so are the threads that it makes.
     Labels { tid: Tid, workload: Cow<'a, Workload> },
-    /// A piece of `size` bytes of the daemon's history.
-    History { offset: u32, size: u32, data: &'a [u8] },
+    /// A piece of the `size` bytes that `why` answers from.
+    Evidence { offset: u32, size: u32, data: &'a [u8] },
 }
 
 impl Annotation<'_> {
@@ -98,7 +98,7 @@ impl Annotation<'_> {
                     [cgroup, namespace, pod, container, unit].map(|name| Text(name));
                 write(2, &[Number(tid.into()), cgroup, namespace, pod, container, unit])
             }
-            Self::History { offset, size, data } => {
+            Self::Evidence { offset, size, data } => {
                 write(3, &[Number(offset.into()), Number(size.into()), Bytes(data)])
             }
         }
@@ -150,7 +150,7 @@ impl AnnotationReader {
             }
             _ => {
                 let data = self.fields[2].bytes(payload)?;
-                Annotation::History { offset: number(0)?, size: number(1)?, data }
+                Annotation::Evidence { offset: number(0)?, size: number(1)?, data }
             }
         })
     }
@@ -168,7 +168,7 @@ mod tests {
             Annotation::Sleep { tid: 7, state: State::IoWait, reason: Reason::Sync },
             Annotation::Throttled { tid: 4_000_000, length: 1 << 40 },
             Annotation::Labels { tid: 7, workload: Cow::Owned(workload) },
-            Annotation::History { offset: 3, size: 6, data: b"\0\xff\0" },
+            Annotation::Evidence { offset: 3, size: 6, data: b"\0\xff\0" },
         ] {
             let mut payload = Vec::new();
             let format = DEFINITIONS[annotation.encode(1, &mut payload)].format();

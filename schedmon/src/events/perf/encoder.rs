@@ -109,6 +109,17 @@ impl Encoder {
         out.u32(payload_size as u32).padded(payload, payload_size);
     }
 
+    /// Says, as perf would, that all tasks on these CPUs are watched.
+    pub fn whole_cpus(&mut self, cpus: &[u32]) {
+        let (count, all_tasks, name) = (1, u64::MAX, b"");
+        self.start(kind::THREAD_MAP, 0, 32).u64(count).u64(all_tasks).padded(name, 16);
+        let (list, size) = (0, (4 + 2 * cpus.len()).next_multiple_of(8));
+        let out = self.start(kind::CPU_MAP, 0, size).u16(list).u16(cpus.len() as u16);
+        cpus.iter()
+            .fold(out, |out, &cpu| out.u16(cpu as u16))
+            .padded(b"", size - 4 - 2 * cpus.len());
+    }
+
     pub fn end_round(&mut self) {
         self.start(kind::FINISHED_ROUND, 0, 0);
     }

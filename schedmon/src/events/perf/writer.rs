@@ -14,7 +14,7 @@ use anyhow::Result;
 use super::encoder::{ATTRIBUTE_SIZE, Encoder};
 use super::wire::{FILE_HEADER_SIZE, MAGIC, feature};
 use crate::events::endian::Output;
-use crate::events::{Format, Machine, Record};
+use crate::events::{Extent, Format, Machine, Record, Tasks};
 
 /// How much is gathered for one write, which is also one round for the reader.
 const BATCH_SIZE: usize = 128 << 10;
@@ -50,6 +50,9 @@ impl<W: Write + Seek> Writer<W> {
             writer.encoder.pipe_header(&writer.machine);
         } else {
             writer.start_file();
+        }
+        if let Extent { cpus, tasks: Tasks::All, lacks_cpus: false } = &writer.machine.extent {
+            writer.encoder.whole_cpus(cpus);
         }
         writer.write_out()?;
         Ok(writer)

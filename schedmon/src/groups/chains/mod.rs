@@ -154,7 +154,10 @@ impl Aggregator {
         };
         let named = sleeps.extract_if(|_, path| is_named(path)).filter_map(|((hash, _), path)| {
             let group = self.group_of(hash)?;
-            Some((Wait { group: Some(group.0), ..path.wait(self) }, self.group_labels(group, hash)))
+            // The thread may have moved since.
+            let workload = self.workload(hash).cloned();
+            let wait = Wait { group: Some(group.0), workload, ..path.wait(self) };
+            Some((wait, self.group_labels(group, hash)))
         });
         let named = named.collect();
         self.chains.sleeps = sleeps;

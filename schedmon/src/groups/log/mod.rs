@@ -3,6 +3,7 @@
 //! It has a thread and a lock of its own, and knows groups only by their hashes. So it never waits
 //! for a poll, a scrape or the API; whoever holds its lock is reading the logs.
 
+mod batches;
 mod fold;
 mod holders;
 mod queues;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use anyhow::Result;
 use schedmon_common::{Nanos, ThreadId};
 
+pub use self::batches::BatchFolder;
 pub use self::fold::SlowDetails;
 use self::fold::{Cursor, Folder};
 pub use self::queues::{CpuSums, WaitSamples};

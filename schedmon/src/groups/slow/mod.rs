@@ -10,7 +10,7 @@ mod wait;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{iter, mem, thread};
 
@@ -25,6 +25,7 @@ use self::limit::{Limit, Verdict};
 pub use self::log::Destination;
 use self::log::Log;
 use self::wait::RawWait;
+pub(super) use self::wait::add_details;
 use super::aggregator::Placed;
 use super::{Counters, GroupId, Labels, Monitor};
 use crate::model::Wait;
@@ -51,7 +52,10 @@ pub struct SlowWaits {
     kept: Mutex<KeptWaits>,
     log: Option<Log>,
     over_limit: AtomicU64,
+    watcher: OnceLock<Watcher>,
 }
+
+type Watcher = Box<dyn Fn(&Wait) + Send + Sync>;
 
 struct Intake {
     probe: SlowProbe,
@@ -84,15 +88,22 @@ impl SlowWaits {
             kept: Mutex::default(),
             log: destination.map(Log::start).transpose()?,
             over_limit: AtomicU64::new(0),
+            watcher: OnceLock::new(),
         });
         let mine = waits.clone();
         thread::Builder::new().name("slow-waits".into()).spawn(move || mine.keep_up(&ring))?;
         Ok(waits)
     }
 
+    /// `watcher` is shown every wait that is offered for keeping, and must not block.
+    pub fn watch(&self, watcher: impl Fn(&Wait) + Send + Sync + 'static) {
+        self.watcher.get_or_init(|| Box::new(watcher));
+    }
+
     /// Keeps a wait of the group with these labels, if it is among that group's worst.
     pub fn keep(&self, wait: impl Into<Arc<Wait>>, labels: &Arc<Labels>) {
         let (wait, mut kept) = (wait.into(), lock(&self.kept));
+        self.watcher.get().inspect(|watcher| watcher(&wait));
         kept.group(GroupId(wait.group.unwrap_or(0)), labels).add(wait, &self.thresholds);
         if kept.len() > MAX_GROUPS {
             kept.trim(&self.thresholds, MAX_GROUPS / 2);

@@ -1,7 +1,6 @@
 //! Turns the kernel's record of a slow wait, and what the log adds to it, into a [`Wait`].
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
@@ -15,6 +14,7 @@ use crate::groups::aggregator::Aggregator;
 use crate::groups::log::{SlowDetails, WorstWait};
 use crate::model::{Culprit, Moment, Stacks, Task, Wait, Waker, WakerContext, Workload, task_name};
 use crate::probe::waits::KernelFrames;
+use crate::schedule::timeline::Names;
 
 pub(super) struct RawWait {
     pub record: SlowWait,
@@ -60,11 +60,10 @@ impl RawWait {
     ) -> Wait {
         let SlowWait { identity, start, length, flags, .. } = &self.record;
         let task = Task::new(identity.tid, identity.pid, &identity.thread);
-        let details = self.details.as_ref();
         let is_followed = self.state() == State::Blocked
             && flags & SlowWait::OPEN == 0
             && *length >= SHORTEST_WAIT;
-        Wait {
+        let mut wait = Wait {
             chain: is_followed.then(|| aggregator.chain_of(identity.id, self.end())).flatten(),
             process: Some(task_name(&identity.process)),
             workload: Some(workload),
@@ -75,11 +74,10 @@ impl RawWait {
                 .then(|| Reason::from_index(self.record.reason as u8)),
             open: flags & SlowWait::OPEN != 0,
             lower_bound: flags & SlowWait::PREDATES != 0,
-            cpu: details.map(|details| details.cpu),
-            waker: details.and_then(|details| waker(&details.wakeup?, aggregator)),
-            culprits: self.culprits(aggregator),
             ..Wait::new(task, self.state(), Moment::at(*start), *length)
-        }
+        };
+        add_details(&mut wait, identity.group, self.details.as_ref(), aggregator);
+        wait
     }
 
     pub fn add_stacks(&self, wait: &mut Wait, frames: &mut KernelFrames) {
@@ -89,42 +87,41 @@ impl RawWait {
         let wakers = wait.waker.iter_mut().flat_map(|waker| &mut waker.stacks.kernel);
         wait.stacks.kernel.iter_mut().chain(wakers).for_each(|frame| frame.address = 0);
     }
+}
 
-    /// Who held the CPU during a run-queue wait, the worst first. Their times add up to the wait.
-    fn culprits(&self, aggregator: &Aggregator) -> Vec<Culprit> {
-        if !self.state().is_runqueue() {
-            return Vec::new();
-        }
-        let unknown = [(GroupHash::UNKNOWN, self.record.length)];
-        let holders = self.details.iter().flat_map(|it| it.holders.iter().map(|(&a, &b)| (a, b)));
-        let mut culprits: Vec<Culprit> = Vec::new();
-        for (holder, length) in
-            holders.chain(unknown.into_iter().filter(|_| self.details.is_none()))
-        {
-            let cause = Some(holder.cause_for(self.record.identity.group));
-            let labels = aggregator.labels(holder).into_iter().flat_map(|labels| labels.iter());
-            let labels: BTreeMap<_, _> =
-                labels.map(|(by, value)| (by.name(), value.into())).collect();
-            match culprits.iter_mut().find(|known| known.cause == cause && known.labels == labels) {
-                Some(known) => known.length += length,
-                None => culprits.push(Culprit { cause, length, task: None, labels }),
-            }
-        }
-        culprits.sort_by_key(|culprit| Reverse(culprit.length));
-        culprits
+/// Adds the CPU, the waker and the culprits to a wait of a thread in `group`.
+pub fn add_details(
+    wait: &mut Wait,
+    group: GroupHash,
+    details: Option<&SlowDetails>,
+    names: &dyn Names,
+) {
+    wait.cpu = details.map(|details| details.cpu);
+    wait.waker = details.and_then(|details| waker(&details.wakeup?, names));
+    if !wait.state.is_runqueue() {
+        return;
     }
+    // Their times add up to the wait.
+    let unknown = details.is_none().then_some((GroupHash::UNKNOWN, wait.length));
+    let holders = details.iter().flat_map(|it| it.holders.iter().map(|(&a, &b)| (a, b)));
+    let culprits = &mut wait.culprits;
+    for (holder, length) in holders.chain(unknown) {
+        let (cause, labels) = (Some(holder.cause_for(group)), names.labels(holder));
+        match culprits.iter_mut().find(|known| known.cause == cause && known.labels == labels) {
+            Some(known) => known.length += length,
+            None => culprits.push(Culprit { cause, length, task: None, labels }),
+        }
+    }
+    culprits.sort_by_key(|culprit| Reverse(culprit.length));
 }
 
 /// `None` where it is not known: the task that an interrupt may have hit is never named instead.
-fn waker(wakeup: &Wakeup, aggregator: &Aggregator) -> Option<Waker> {
+fn waker(wakeup: &Wakeup, names: &dyn Names) -> Option<Waker> {
     let context = match wakeup.kind {
         WakeKind::Unknown => return None,
         WakeKind::Interrupt => WakerContext::Interrupt { handler: None },
         WakeKind::Softirq => WakerContext::Softirq { handler: None },
-        _ => {
-            let identity = aggregator.identity(wakeup.waker)?;
-            WakerContext::Task(Task::new(identity.tid, identity.pid, &identity.thread))
-        }
+        _ => WakerContext::Task(names.thread(wakeup.waker)?.task),
     };
     Some(Waker { context, cpu: wakeup.cpu, stacks: Stacks::default() })
 }

@@ -96,7 +96,6 @@ pub fn report(recording: Recording, options: &Options, mut out: impl Write) -> R
 }
 
 /// Writes only the timeline, with all tasks.
-#[allow(dead_code, reason = "the route of recordings follows")]
 pub fn export(source: &mut dyn Source, out: impl Write) -> Result<()> {
     let timeline = Timeline::new(Box::new(out), "cannot write the timeline".into())?;
     analyze(source, TaskScope::everybody(), Cpus(None), None, Some(timeline)).map(drop)

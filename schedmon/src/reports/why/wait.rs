@@ -82,6 +82,9 @@ pub fn write(page: &mut Page, indent: usize, title: &str, wait: &Wait, clock: &C
     if wait.state.is_asleep() && !frames.is_empty() {
         page.paragraph(indent, &format!("In the kernel: {}", frames.join(" ← ")));
     }
+    if let Some(id) = wait.recording {
+        page.paragraph(indent, &format!("Recorded: schedmon why --recording {id} --save FILE"));
+    }
 }
 
 fn row(link: &Link, page: &Page) -> Vec<String> {

@@ -7,6 +7,7 @@ mod findings;
 mod groups;
 mod json;
 mod query;
+mod recordings;
 mod search;
 mod status;
 mod steps;
@@ -36,6 +37,7 @@ use crate::groups::{Monitor, Snapshot};
 use crate::history::{Coverage, Feed, History, Past, Span};
 use crate::metrics::Contributor;
 use crate::os::clock;
+use crate::recorder::FlightRecorder;
 
 const RESPONSE_BYTES: usize = 4 << 20;
 /// An answer may be as old as this many times the cost of a poll, within these bounds. However
@@ -47,6 +49,7 @@ struct Api {
     monitor: Arc<Monitor>,
     slow: Arc<SlowWaits>,
     feed: Arc<Feed>,
+    recorder: Option<Arc<FlightRecorder>>,
     contributors: Vec<Arc<dyn Contributor>>,
     /// When the first poll began, and a moment by which it had adopted every thread.
     started: Nanos,
@@ -59,12 +62,14 @@ pub fn routes(
     monitor: Arc<Monitor>,
     slow: Arc<SlowWaits>,
     feed: Arc<Feed>,
+    recorder: Option<Arc<FlightRecorder>>,
     contributors: Vec<Arc<dyn Contributor>>,
 ) -> Router {
     let api = Api {
         started: monitor.latest().at,
         attached: clock::monotonic(),
         feed,
+        recorder,
         contributors,
         monitor,
         slow,
@@ -82,6 +87,7 @@ pub fn routes(
         .route("/history", route(steps::answer))
         .route("/why", route(why::answer))
         .route("/evidence", route_of("application/octet-stream", why::evidence))
+        .route("/recordings/{id}", get(recordings::answer))
         .with_state(Arc::new(api))
 }
 

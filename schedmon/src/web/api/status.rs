@@ -35,6 +35,8 @@ pub struct Status {
     cost: Cost,
     thresholds: ByState<Option<f64>>,
     history: Option<history::Status>,
+    /// The stalls for which the flight recorder had no budget, room or log, since the start.
+    unrecorded_stalls: Option<u64>,
     /// The upper bound of each bucket but the last, which has none.
     bucket_bounds: Vec<f64>,
 }
@@ -89,6 +91,7 @@ pub fn answer(api: &Api, query: Query) -> Result<Status, Refusal> {
         },
         thresholds: json::thresholds(&api.slow.thresholds),
         history,
+        unrecorded_stalls: api.recorder.as_ref().map(|recorder| recorder.missed()),
         bucket_bounds: json::bucket_ends().map(buckets::bound).collect(),
     })
 }

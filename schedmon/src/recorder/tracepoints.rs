@@ -1,0 +1,369 @@
+//! Turns a stretch of the log into the scheduler's events, as the kernel would have sent them.
+//!
+//! The log has no priorities, so these formats have none. Where it cannot say who left a CPU, the
+//! file gets a record of lost events, and nothing is guessed.
+
+use std::borrow::Cow;
+use std::io::{self, Seek, Write};
+use std::iter::repeat;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use schedmon_common::log::{Flag, Record as LogRecord};
+use schedmon_common::wakeup::{WakeKind, Wakeup};
+use schedmon_common::{GroupHash, Nanos, State, ThreadId, Tid};
+
+use super::annotations;
+use crate::events::own::{Annotation, DEFINITIONS, Definition, Origin, Value};
+use crate::events::{Format, Machine, Record, Writer};
+use crate::model::{Task, Workload};
+use crate::schedule::timeline::{ThreadName, Timeline};
+
+const WAKEUP_FIELDS: &[(&str, usize)] =
+    &[("char comm[16]", 16), ("pid_t pid", 4), ("int target_cpu", 4)];
+const WAKEUP_PRINT: &str =
+    r#""comm=%s pid=%d target_cpu=%03d", REC->comm, REC->pid, REC->target_cpu"#;
+
+const SWITCH: usize = 0;
+const WAKING: usize = 1;
+const WAKEUP_NEW: usize = 2;
+const MIGRATION: usize = 3;
+const SCHEDULER: [Definition; 4] = [
+    Definition {
+        system: "sched",
+        name: "sched_switch",
+        id: 1,
+        fields: &[
+            ("char prev_comm[16]", 16),
+            ("pid_t prev_pid", 4),
+            ("int prev_state", 4),
+            ("char next_comm[16]", 16),
+            ("pid_t next_pid", 4),
+        ],
+        print: "\"prev_comm=%s prev_pid=%d prev_state=%s ==> next_comm=%s next_pid=%d\", \
+                REC->prev_comm, REC->prev_pid, REC->prev_state ? __print_flags(REC->prev_state, \
+                \"|\", { 1, \"S\" }, { 2, \"D\" }, { 4, \"T\" }, { 16, \"X\" }, { 128, \"I\" }) \
+                : \"R\", REC->next_comm, REC->next_pid",
+    },
+    Definition {
+        system: "sched",
+        name: "sched_waking",
+        id: 2,
+        fields: WAKEUP_FIELDS,
+        print: WAKEUP_PRINT,
+    },
+    Definition {
+        system: "sched",
+        name: "sched_wakeup_new",
+        id: 3,
+        fields: WAKEUP_FIELDS,
+        print: WAKEUP_PRINT,
+    },
+    Definition {
+        system: "sched",
+        name: "sched_migrate_task",
+        id: 4,
+        fields: &[
+            ("char comm[16]", 16),
+            ("pid_t pid", 4),
+            ("int orig_cpu", 4),
+            ("int dest_cpu", 4),
+        ],
+        print: "\"comm=%s pid=%d orig_cpu=%d dest_cpu=%d\", \
+                REC->comm, REC->pid, REC->orig_cpu, REC->dest_cpu",
+    },
+];
+/// These bits of `common_flags` mark an event in a hard and in a soft interrupt.
+const IN_HARDIRQ: u8 = 0x08;
+const IN_SOFTIRQ: u8 = 0x10;
+
+/// A stretch of the log, with the names that it needs.
+pub struct Excerpt {
+    pub from: Nanos,
+    pub to: Nanos,
+    /// Its records before `from` say who had each CPU, and those after `to` tell of the waits that
+    /// were open then.
+    pub timeline: Timeline,
+    pub workloads: FxHashMap<GroupHash, Arc<Workload>>,
+    /// Who is throttled after the last record, and for how long they had been at `to`.
+    pub still_throttled: Vec<(Tid, Nanos)>,
+}
+
+/// An event to be written. It comes from one record, and mostly has another time than that.
+struct Planned<'a> {
+    time: Nanos,
+    cpu: u32,
+    running: ThreadId,
+    what: What<'a>,
+}
+
+enum What<'a> {
+    Switch(&'a LogRecord),
+    Wakeup { wakee: ThreadId, kind: WakeKind, target: u32 },
+    Migration { thread: ThreadId, from: u32, to: u32 },
+    Group(GroupHash),
+    Throttled { tid: Tid, length: Nanos },
+    Lost,
+}
+
+/// What a thread's next switch-in needs to know.
+#[derive(Default)]
+struct Whereabouts {
+    last_cpu: Option<u32>,
+    /// The moves of its open wait: when, on which CPU, by whom, and from which CPU.
+    moves: Vec<(Nanos, u32, ThreadId, u32)>,
+}
+
+impl Excerpt {
+    /// Writes it in perf's pipe format.
+    pub fn write(&self, machine: Machine, out: impl Write + Seek) -> Result<()> {
+        let formats: Vec<_> =
+            SCHEDULER.iter().chain(&DEFINITIONS).map(Definition::format).collect();
+        let events = formats.iter().map(|format| (format.clone(), false)).collect();
+        let mut output = Output {
+            excerpt: self,
+            writer: Writer::new(out, true, events, machine)?,
+            formats,
+            payload: Vec::new(),
+            groups: FxHashMap::default(),
+        };
+        self.plan().iter().try_for_each(|planned| output.write(planned))?;
+        output.writer.finish()?;
+        Ok(())
+    }
+
+    /// One more than the highest CPU that has records.
+    pub fn busy_cpus(&self) -> u32 {
+        self.timeline.cpus.iter().rposition(|all| !all.is_empty()).map_or(0, |last| last as u32 + 1)
+    }
+
+    fn ids(&self, thread: ThreadId) -> Ids<'_> {
+        match self.timeline.threads.get(&thread) {
+            Some(ThreadName { task: Task { tid, pid, name }, .. }) => {
+                Ids { pid: pid.unwrap_or(*tid), tid: *tid, name }
+            }
+            None if thread == ThreadId::NONE => Ids { pid: 0, tid: 0, name: "swapper" },
+            None => Ids { pid: thread.first_tid(), tid: thread.first_tid(), name: "" },
+        }
+    }
+
+    fn plan(&self) -> Vec<Planned<'_>> {
+        let cpus = (0..).zip(&self.timeline.cpus);
+        let mut records: Vec<_> = cpus.flat_map(|(cpu, all)| repeat(cpu).zip(all)).collect();
+        records.sort_by_key(|(_, record)| record.time());
+        let mut plan = Vec::with_capacity(2 * records.len());
+        let mut on_cpu: FxHashMap<u32, (ThreadId, GroupHash)> = FxHashMap::default();
+        let mut whereabouts: FxHashMap<ThreadId, Whereabouts> = FxHashMap::default();
+        for (cpu, record) in records {
+            let (time, incoming) = (record.time(), record.incoming());
+            let mut add =
+                |time, cpu, running, what| plan.push(Planned { time, cpu, running, what });
+            if record.has(Flag::Migration) {
+                let mover = on_cpu.get(&cpu).map_or(ThreadId::NONE, |&(thread, _)| thread);
+                let moves = &mut whereabouts.entry(incoming).or_default().moves;
+                moves.push((time, cpu, mover, record.migrated_from()));
+                continue;
+            }
+            let before = on_cpu.insert(cpu, (incoming, record.incoming_group()));
+            if incoming != ThreadId::NONE && before.is_some_and(|(thread, _)| thread == incoming) {
+                add(time, cpu, incoming, What::Group(record.incoming_group()));
+                continue;
+            }
+            if incoming != ThreadId::NONE {
+                whereabouts.entry(incoming).or_default().arrive(cpu, record, &mut add);
+            }
+            if time <= self.to {
+                match outgoing(before, record) {
+                    Some(thread) => add(time, cpu, thread, What::Switch(record)),
+                    None => add(time, cpu, ThreadId::NONE, What::Lost),
+                }
+            } else if let Some(length) = annotations::throttled_by(record, self.to) {
+                add(
+                    self.to,
+                    cpu,
+                    ThreadId::NONE,
+                    What::Throttled { tid: self.ids(incoming).tid, length },
+                );
+            }
+        }
+        plan.extend(self.still_throttled.iter().map(|&(tid, length)| Planned {
+            time: self.to,
+            cpu: 0,
+            running: ThreadId::NONE,
+            what: What::Throttled { tid, length },
+        }));
+        plan.retain(|planned| (self.from..=self.to).contains(&planned.time));
+        plan.sort_by_key(|planned| planned.time);
+        plan
+    }
+}
+
+/// A record names only the incoming thread. The outgoing one came in with the record `before`.
+fn outgoing(before: Option<(ThreadId, GroupHash)>, record: &LogRecord) -> Option<ThreadId> {
+    let was_idle = before.is_some_and(|(_, group)| group == GroupHash::IDLE);
+    if record.has(Flag::AfterGap) || record.incoming_group() == GroupHash::UNKNOWN {
+        None
+    } else if record.run().is_some() {
+        before.map(|(thread, _)| thread).filter(|&thread| thread != ThreadId::NONE)
+    } else if record.outgoing_group() == GroupHash::IDLE {
+        (was_idle || before.is_none()).then_some(ThreadId::NONE)
+    } else {
+        // The kernel found this switch-in afterwards.
+        was_idle.then_some(ThreadId::NONE)
+    }
+}
+
+impl Whereabouts {
+    /// Plans the wakeup and the migrations that led to a switch-in.
+    fn arrive<'a>(
+        &mut self,
+        cpu: u32,
+        record: &LogRecord,
+        add: &mut impl FnMut(Nanos, u32, ThreadId, What<'a>),
+    ) {
+        let (thread, queue) = (record.incoming(), self.moves.first().map_or(cpu, |it| it.3));
+        let last_cpu = self.last_cpu.replace(cpu).unwrap_or(queue);
+        if let Some(Wakeup { waker, cpu, kind, time }) = record.wakeup() {
+            add(time, cpu, waker, What::Wakeup { wakee: thread, kind, target: last_cpu });
+            if last_cpu != queue {
+                add(time, cpu, waker, What::Migration { thread, from: last_cpu, to: queue });
+            }
+        }
+        let mut moves = self.moves.drain(..).peekable();
+        while let Some((time, on, mover, from)) = moves.next() {
+            let to = moves.peek().map_or(cpu, |next| next.3);
+            add(time, on, mover, What::Migration { thread, from, to });
+        }
+    }
+}
+
+struct Output<'a, W> {
+    excerpt: &'a Excerpt,
+    writer: Writer<W>,
+    formats: Vec<Arc<Format>>,
+    payload: Vec<u8>,
+    /// The threads that the file has named, each with the group of its last labels.
+    groups: FxHashMap<ThreadId, GroupHash>,
+}
+
+/// A thread as an event names it.
+#[derive(Clone, Copy)]
+struct Ids<'a> {
+    pid: u32,
+    tid: u32,
+    name: &'a str,
+}
+
+impl<'a, W: Write + Seek> Output<'a, W> {
+    fn write(&mut self, planned: &Planned) -> io::Result<()> {
+        use Value::{Number, Text};
+        let Planned { time, cpu, running, .. } = *planned;
+        let current = self.introduce(running, time)?;
+        let named = |ids: Ids<'a>| [Text(ids.name), Number(ids.tid.into())];
+        match planned.what {
+            What::Switch(record) => {
+                let next = self.introduce(record.incoming(), time)?;
+                self.label(planned, running, record.outgoing_group())?;
+                self.label(planned, record.incoming(), record.incoming_group())?;
+                for annotation in annotations::of_switch(record, current.tid, next.tid) {
+                    self.annotate(planned, &annotation)?;
+                }
+                let ([prev_name, prev], [next_name, next]) = (named(current), named(next));
+                let state = Number(reported_state(record));
+                self.event(planned, SWITCH, 0, &[prev_name, prev, state, next_name, next])
+            }
+            What::Wakeup { wakee, kind, target } => {
+                if kind == WakeKind::Fork {
+                    let Ids { pid, tid, .. } = self.excerpt.ids(wakee);
+                    let (parent_pid, parent_tid) = (current.pid, current.tid);
+                    self.writer.write(Record::Fork { time, pid, tid, parent_pid, parent_tid })?;
+                }
+                let [name, tid] = named(self.introduce(wakee, time)?);
+                let (event, flags) = match kind {
+                    WakeKind::Fork => (WAKEUP_NEW, 0),
+                    WakeKind::Interrupt => (WAKING, IN_HARDIRQ),
+                    WakeKind::Softirq => (WAKING, IN_SOFTIRQ),
+                    _ => (WAKING, 0),
+                };
+                self.event(planned, event, flags, &[name, tid, Number(target.into())])
+            }
+            What::Migration { thread, from, to } => {
+                let [name, tid] = named(self.introduce(thread, time)?);
+                let values = [name, tid, Number(from.into()), Number(to.into())];
+                self.event(planned, MIGRATION, 0, &values)
+            }
+            What::Group(group) => self.label(planned, running, group),
+            What::Throttled { tid, length } => {
+                self.annotate(planned, &Annotation::Throttled { tid, length })
+            }
+            What::Lost => self.writer.write(Record::Lost { time, cpu, count: 0 }),
+        }
+    }
+
+    /// Names a thread and its process in the file, the first time that it comes up.
+    fn introduce(&mut self, thread: ThreadId, time: Nanos) -> io::Result<Ids<'a>> {
+        let ids @ Ids { pid, tid, name } = self.excerpt.ids(thread);
+        if !self.groups.contains_key(&thread)
+            && let Some(ThreadName { process, .. }) = self.excerpt.timeline.threads.get(&thread)
+        {
+            self.groups.insert(thread, GroupHash::UNKNOWN);
+            let leader = process.as_deref().filter(|_| pid != tid).map(|process| (pid, process));
+            for (tid, name) in leader.into_iter().chain([(tid, name)]) {
+                let name = name.as_bytes();
+                self.writer.write(Record::Name { time, pid, tid, name, exec: false })?;
+            }
+        }
+        Ok(ids)
+    }
+
+    fn label(&mut self, planned: &Planned, thread: ThreadId, group: GroupHash) -> io::Result<()> {
+        if self.groups.get(&thread) != Some(&group)
+            && let Some(workload) = self.excerpt.workloads.get(&group)
+        {
+            self.groups.insert(thread, group);
+            let (tid, workload) = (self.excerpt.ids(thread).tid, Cow::Borrowed(&**workload));
+            self.annotate(planned, &Annotation::Labels { tid, workload })?;
+        }
+        Ok(())
+    }
+
+    fn annotate(&mut self, planned: &Planned, annotation: &Annotation) -> io::Result<()> {
+        let place = annotation.encode(self.excerpt.ids(planned.running).tid, &mut self.payload);
+        self.write_payload(planned, SCHEDULER.len() + place)
+    }
+
+    fn event(
+        &mut self,
+        planned: &Planned,
+        index: usize,
+        flags: u8,
+        values: &[Value],
+    ) -> io::Result<()> {
+        SCHEDULER[index].encode(
+            self.excerpt.ids(planned.running).tid,
+            flags,
+            values,
+            &mut self.payload,
+        );
+        self.write_payload(planned, index)
+    }
+
+    fn write_payload(&mut self, planned: &Planned, index: usize) -> io::Result<()> {
+        let Ids { pid, tid, .. } = self.excerpt.ids(planned.running);
+        let origin = Origin { time: planned.time, cpu: planned.cpu, pid, tid };
+        self.writer.write(origin.event(index, &self.formats[index], &self.payload))
+    }
+}
+
+/// The bits of `prev_state`. The log does not tell stopped from traced, or idle from parked.
+fn reported_state(record: &LogRecord) -> u64 {
+    match record.outgoing_state() {
+        Some(State::Sleeping) => 1,
+        Some(State::Blocked | State::IoWait) => 2,
+        Some(State::Other) if record.outgoing_group().is_kernel_thread() => 128,
+        Some(State::Other) => 4,
+        None if record.run().is_some() => 16,
+        _ => 0,
+    }
+}
