@@ -70,17 +70,22 @@ fn walk(
             segments.add(span);
         }
         let sleep = turn.sleep();
-        // A parent waits for each child of `vfork` to start, also for those that are off the path.
-        let is_vfork =
-            sleep.is_some_and(|it| (it.state, it.reason) == (State::Blocked, Reason::Child));
+        // Jobs that are off the path end such sleeps too: a parent waits for each child of `vfork`
+        // to start, and any job may be the one that reads a shared page in.
+        let is_in_kernel = sleep.is_some_and(|it| it.state != State::Sleeping);
         let waker =
             turn.record.wakeup().filter(|it| it.kind.is_by_task() && inside.contains(&it.waker));
-        let next = match (waker.filter(|_| !is_vfork), turn.fork()) {
+        let next = match (waker.filter(|_| !is_in_kernel), turn.fork()) {
             (Some(wakeup), _) => turns.of_waker(&wakeup).map(|next| (next, wakeup.time)),
             (None, Some(_)) => return true,
             (None, None) => {
+                let previous = turns.previous(&turn);
+                // A command is forked before tracing begins, and held on a pipe until then.
+                if previous.is_err() && sleep.is_some_and(|it| it.reason == Reason::Pipe) {
+                    return true;
+                }
                 sleep.into_iter().for_each(|sleep| segments.add(sleep));
-                turns.previous(&turn).map(|next| (next, turn.start()))
+                previous.map(|next| (next, turn.start()))
             }
         };
         match next {

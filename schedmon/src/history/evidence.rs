@@ -17,7 +17,9 @@ impl History {
     pub fn evidence(&self, span: Span) -> Result<Evidence> {
         let Past { coverage, window } = self.past(span)?;
         let period = Period { start: coverage.from, end: coverage.to };
-        let groups = self.waits(Span::of(period)?, Detail::Worst, &|_, _| true)?.groups;
+        // Sums cover whole steps, but a wait has a time of its own.
+        let asked = if let Span::Between(..) = span { span } else { Span::of(period)? };
+        let groups = self.waits(asked, Detail::Worst, &|_, _| true)?.groups;
         Ok(Evidence {
             period,
             window,

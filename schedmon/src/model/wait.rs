@@ -137,6 +137,10 @@ impl Wait {
         self.chain.as_ref().map(Cow::Borrowed).or_else(|| explains_itself.then(itself))
     }
 
+    pub fn has_root(&self) -> bool {
+        self.chain().is_some_and(|chain| chain.root().is_some())
+    }
+
     /// Whether it is a sleep that may have been for lack of work.
     pub fn may_be_idle(&self) -> bool {
         self.chain.as_ref().is_some_and(|chain| chain.may_be_idle)

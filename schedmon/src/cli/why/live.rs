@@ -7,6 +7,7 @@ use anyhow::Result;
 use schedmon_common::Nanos;
 
 use crate::cli::serve;
+use crate::explain::Subject;
 use crate::explain::why::Evidence;
 use crate::groups::slow::SlowWaits;
 use crate::groups::{Dimension, Monitor, Options};
@@ -27,8 +28,10 @@ pub struct LiveRun {
     pub monitor: Arc<Monitor>,
     feed: Arc<Feed>,
     started: Nanos,
-    /// A command has our own name while it is held, and that time is not the command's.
-    held_as: Option<String>,
+    /// The observer is left out, or it would be its own victim. So is a command while it is held,
+    /// when it still has this name.
+    own_name: String,
+    selection: Selection,
 }
 
 impl LiveRun {
@@ -51,13 +54,8 @@ impl LiveRun {
         // The run begins here, so that none of the work of attaching is in it.
         let started = monitor.snapshot(Duration::ZERO)?.at;
         let feed = Feed::start(&history::Options::default(), monitor.clone(), slow)?;
-        let held_as = selection.command.map(|_| nix::sys::prctl::get_name()).transpose()?;
-        Ok(Self {
-            monitor,
-            feed,
-            started,
-            held_as: held_as.map(|name| printable(name.as_bytes()).into()),
-        })
+        let own_name = printable(nix::sys::prctl::get_name()?.as_bytes()).into_owned();
+        Ok(Self { monitor, feed, started, own_name, selection: selection.clone() })
     }
 
     /// Polls oftener than the daemon would. A limit's demand is measured from the first poll that
@@ -78,12 +76,12 @@ impl LiveRun {
     pub fn finish(&self) -> Result<Evidence> {
         let history = self.feed.up_to(self.monitor.snapshot(Duration::ZERO)?);
         let mut evidence = Evidence { oldest: None, ..history.evidence(Span::ALL)? };
-        if let Some(name) = &self.held_as {
-            evidence.window.subjects.retain(|subject| {
-                let label = |dimension| subject.labels.get(dimension);
-                label(Dimension::Selected).is_empty() || label(Dimension::Process) != name
-            });
-        }
+        evidence.window.subjects.retain(|Subject { labels, .. }| {
+            let is_asked_for = self.selection.command.is_none()
+                && !self.selection.is_everybody()
+                && labels.are_selected(&self.selection);
+            is_asked_for || labels.get(Dimension::Process) != self.own_name
+        });
         Ok(evidence)
     }
 }

@@ -17,6 +17,7 @@ use jiff::{Timestamp, Zoned};
 use self::baseline::Baseline;
 pub(super) use self::live::LiveRun;
 use super::{duration, select, socket, usage};
+use crate::chains::{CriticalPath, critical_path};
 use crate::events::{Limits, Run, Source, Timer};
 use crate::explain::why::{Answer, Comparison, Condition, Evidence, MOST_WAITS, Path, Scope, Zoom};
 use crate::history::Span;
@@ -147,14 +148,20 @@ impl Question {
         let pid = self.selection.command_unless_selected(command.as_ref().map(Child::pid));
         self.selection.command = pid;
         let live = LiveRun::start(&self.selection)?;
+        let follower = pid.map(|_| live.monitor.follow()).transpose()?;
         let limits = Limits { duration: self.args.duration, command, ..Limits::default() };
         let mut ticks = Run::new(Box::new(Timer::new(None, None)), limits);
         while ticks.advance()? {
             live.keep_up()?;
         }
         let evidence = live.finish()?;
+        // This ends a command that is still running, and its path with it.
         drop(ticks);
-        self.report(&evidence, None, Some(&|part| live.history().evidence(Span::of(part)?)))
+        let path = follower.zip(pid).and_then(|(follower, pid)| {
+            let CriticalPath { segments, is_whole } = critical_path(&follower.finish(), pid);
+            Path::new(pid, &segments, is_whole)
+        });
+        self.report(&evidence, path, Some(&|part| live.history().evidence(Span::of(part)?)))
     }
 
     fn report(&self, evidence: &Evidence, path: Option<Path>, zoom: Option<Zoom>) -> Result<()> {

@@ -70,7 +70,7 @@ impl Serialize for PathTime {
 
 impl Path {
     /// The segments come oldest first. There is no path without any.
-    pub fn new(program: &str, segments: &[Link], complete: bool) -> Option<Self> {
+    pub fn new(command: Pid, segments: &[Link], complete: bool) -> Option<Self> {
         let start = segments.first()?.start;
         let (mut time, mut processes) = (PathTime::default(), Vec::new());
         let mut places = FxHashMap::default();
@@ -99,6 +99,7 @@ impl Path {
                 process.name.clone_from(name);
             }
         }
+        let program = &processes[*places.get(&command)?].name;
         let text = sentence(program, time, complete);
         Some(Self { text, duration_seconds: time.total(), complete, time, processes })
     }

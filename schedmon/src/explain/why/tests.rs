@@ -113,7 +113,7 @@ fn a_path_lists_each_process_once_under_its_main_name() {
         segment(2, "sleep", Sleeping, Some(Reason::Timer), 5.3, 0.6),
         segment(1, "make", State::Running, None, 5.9, 0.1),
     ];
-    let path = Path::new("make", &segments, true).unwrap();
+    let path = Path::new(1, &segments, true).unwrap();
     let rows = path.processes.iter().map(|it| format!("{} {:.1}", it.name, it.duration_seconds));
     assert_eq!(Vec::from_iter(rows), ["make 0.2", "sleep 0.8"]);
     assert_eq!(

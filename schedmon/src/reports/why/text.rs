@@ -75,15 +75,18 @@ impl Text<'_> {
         self.page.space();
     }
 
+    /// The victims of one root share its remedy and its chain, so only the first is told in full.
     fn write_findings(&mut self) {
-        let findings = &self.answer.findings;
-        for (index, trouble) in findings.iter().take(MOST_FINDINGS).enumerate() {
+        let (findings, mut told) = (&self.answer.findings, Vec::new());
+        for trouble in findings.iter().take(MOST_FINDINGS) {
             self.page.heading(&self.lead(trouble), &trouble.finding.text);
-            if index < MOST_IN_FULL {
+            let root = trouble.finding.waits_for.as_ref().map_or(&trouble.named, |it| &it.group);
+            if told.len() < MOST_IN_FULL && !told.contains(&&root.labels) {
                 trouble.finding.remedy.iter().for_each(|remedy| self.page.paragraph(2, remedy));
-                self.write_waits(trouble.id);
-                self.page.space();
+                self.write_waits(trouble.id, told.is_empty());
+                told.push(&root.labels);
             }
+            self.page.space();
         }
         self.write_rest(findings.len(), MOST_FINDINGS);
     }
@@ -103,13 +106,13 @@ impl Text<'_> {
         for workload in workloads.iter().take(MOST_IN_FULL).filter(|_| with_workloads) {
             self.page.space();
             self.page.heading(&format!("{}:", workload.named), &workload.text);
-            self.write_waits(workload.id);
+            self.write_waits(workload.id, workload.id == workloads[0].id);
         }
         self.page.space();
     }
 
-    /// The worst gets its whole chain, and each of the others a line.
-    fn write_waits(&mut self, group: GroupId) {
+    /// The worst gets its whole chain. Each of the others gets a line, if `with_others`.
+    fn write_waits(&mut self, group: GroupId, with_others: bool) {
         let waits = self.answer.waits.iter().filter(|wait| wait.group == Some(group.0));
         let (sleeps, waits): (Vec<&Wait>, _) =
             waits.map(|it| &**it).partition(|it| it.may_be_idle());
@@ -120,9 +123,15 @@ impl Text<'_> {
             let Some((worst, others)) = waits.split_first() else { continue };
             self.page.space();
             wait::write(&mut self.page, 2, title, worst, &self.clock);
+            let mut has_root = worst.has_root();
             for other in others.iter().filter(|other| other.length >= worst.length / 20) {
-                let (when, cause) = (wait::when(other, &self.clock), wait::cause(other));
-                self.page.item(&format!("Also {when}, {cause}."));
+                if !has_root && other.has_root() {
+                    wait::write(&mut self.page, 2, "The worst with a root", other, &self.clock);
+                    has_root = true;
+                } else if with_others {
+                    let (when, cause) = (wait::when(other, &self.clock), wait::cause(other));
+                    self.page.item(&format!("Also {when}, {cause}."));
+                }
             }
         }
     }
@@ -183,8 +192,9 @@ impl Text<'_> {
     }
 
     fn write_summary(&mut self, summary: &Summary, comparison: Option<&Comparison>) {
-        let (span, length) = (self.clock.span(summary.period), duration(summary.period.seconds()));
-        let mut text = format!("From {span} ({length}).");
+        let (span, length) = (self.clock.span(summary.period), duration(summary.seconds));
+        let recorded = if summary.gaps.is_empty() { "" } else { " recorded" };
+        let mut text = format!("From {span} ({length}{recorded}).");
         if !summary.gaps.is_empty() {
             let gaps = summary.gaps.iter().map(|gap| {
                 format!("from {} to {}", self.clock.second(gap.start), self.clock.second(gap.end))
@@ -212,6 +222,7 @@ fn entitlement(Workload { named, cpu, .. }: &Workload) -> Option<String> {
     let cpus = if allowed_cpus.contains(['-', ',']) { "CPUs" } else { "CPU" };
     let weight = weight.as_ref().and_then(|it| Some(format!(", at {} {}", it.setting, it.value?)));
     let idle = idle_cpu_share
+        .filter(|&share| share >= 0.005)
         .map(|share| format!(" Another CPU stood idle during {} of its CPU wait.", percent(share)));
     let [weight, idle] = [weight, idle].map(Option::unwrap_or_default);
     Some(format!("{named} may use {cpus} {allowed_cpus}{weight}.{idle}"))

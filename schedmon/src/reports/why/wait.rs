@@ -1,6 +1,7 @@
 //! One wait with its chain, as text.
 
 use schedmon_common::culprit::Cause;
+use schedmon_common::wakeup::WakeKind;
 use schedmon_common::{Reason, State};
 
 use super::page::Page;
@@ -98,8 +99,12 @@ fn row(link: &Link, page: &Page) -> Vec<String> {
         Some(process) => format!("{}/{}", title.unwrap_or(process), task.name),
         None => title.unwrap_or(&task.name).into(),
     };
-    let length = duration(seconds(link.length));
-    vec![format!("{branch}{name} ({})", task.tid), doing(link.state, link.reason), length]
+    // An event loop serves others while one of its requests waits for its reply.
+    let doing = match (link.reason, link.wakeup) {
+        (Some(Reason::Socket), Some((_, WakeKind::Reply))) => "waiting on a socket".into(),
+        _ => doing(link.state, link.reason),
+    };
+    vec![format!("{branch}{name} ({})", task.tid), doing, duration(seconds(link.length))]
 }
 
 fn doing(state: State, reason: Option<Reason>) -> String {
