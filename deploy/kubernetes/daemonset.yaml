@@ -88,6 +88,7 @@ spec:
             - --group-histograms=runqueue
             - --max-groups=512
             - --disable-cpu-metrics
+            - --state-dir=/var/lib/schedmon
             - --slow.log=-
             - --web.disable-ui
           ports:
@@ -129,6 +130,13 @@ spec:
           volumeMounts:
             # Only links, which name the pods. The logs that they point to are not mounted.
             - {name: kubelet-links, mountPath: /var/log/containers, readOnly: true}
+            # For the socket, through which `kubectl exec` runs `schedmon why`.
+            - {name: run, mountPath: /run/schedmon}
+            - {name: state, mountPath: /var/lib/schedmon}
       volumes:
         - name: kubelet-links
           hostPath: {path: "/var/log/containers", type: Directory}
+        - name: run
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        - name: state
+          hostPath: {path: "/var/lib/schedmon", type: DirectoryOrCreate}

@@ -47,7 +47,8 @@ fn a_random_token_is_shown_on_a_terminal_and_nowhere_else() {
     let tokens = [(); 2].map(|()| {
         let terminal = nix::pty::openpty(None, None).unwrap();
         let listen = "--web.listen-address=127.0.0.1:0";
-        let _daemon = Process::spawn(schedmon().arg(listen).stderr(terminal.slave));
+        let _daemon =
+            Process::spawn(schedmon().arg(listen).arg("--socket=off").stderr(terminal.slave));
         let mut lines = BufReader::new(File::from(terminal.master)).lines().map(Result::unwrap);
         let url =
             lines.find_map(|line| Some(line.trim().strip_prefix("Open ")?.to_owned())).unwrap();

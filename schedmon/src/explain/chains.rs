@@ -37,7 +37,7 @@ fn wall(root: &Root, subject: &Subject) -> f64 {
 }
 
 /// The roots that were in trouble for long enough, the worst first.
-fn troubled(subject: &Subject) -> Vec<&Root> {
+pub fn troubled(subject: &Subject) -> Vec<&Root> {
     let matters = |root: &&Root| {
         root.state != State::Sleeping && wall(root, subject) >= FLOOR * subject.span()
     };
@@ -47,7 +47,7 @@ fn troubled(subject: &Subject) -> Vec<&Root> {
 }
 
 /// The kinds of loss that have the root's state, and what the root did in words.
-fn trouble(root: &Root) -> (&'static [Kind], &'static str) {
+pub fn trouble(root: &Root) -> (&'static [Kind], &'static str) {
     match root.state {
         State::Throttled => (&[Kind::Throttled], "was throttled"),
         State::IoWait => (&[Kind::IoWait, Kind::Disk, Kind::Memory], "waited for I/O"),

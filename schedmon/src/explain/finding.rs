@@ -73,7 +73,10 @@ impl Finding {
         } else if losses.is_harmed() {
             Self::of_victim(losses)
         } else if subject.ended.is_some() {
-            Self::unranked(Kind::Ended, "It has ended.".into())
+            let past =
+                (losses.awake > IDLE * subject.span()).then(|| Self::of_healthy(losses).text);
+            let text = format!("It has ended. {}", past.unwrap_or_default());
+            Self::unranked(Kind::Ended, text.trim_end().into())
         } else if losses.awake <= IDLE * subject.span() {
             Self::unranked(Kind::Idle, "Asleep nearly all the time.".into())
         } else {

@@ -171,20 +171,21 @@ impl Index {
         (RunId::MIN, 0)
     }
 
-    /// The level whose oldest step goes when room is short. While there are steps that a longer one
-    /// has summed up, only detail is lost, and the levels get equal room.
-    pub fn least_needed(&self) -> Option<usize> {
-        let oldest = |level: usize| self.levels[level].front();
-        let is_summed_up = |&level: &usize| {
-            oldest(level).is_some_and(|step| {
-                self.levels[level + 1..LEVELS].iter().any(|sums| {
-                    let at = sums.partition_point(|it| (it.run, it.end) < (step.run, step.end));
-                    sums.get(at).is_some_and(|it| it.run == step.run && it.start <= step.start)
-                })
+    /// The level and the position of the step that goes when room is short. While there are steps
+    /// that a longer one has summed up, only detail is lost, and the levels get equal room.
+    pub fn least_needed(&self) -> Option<(usize, usize)> {
+        let is_summed_up = |level: usize, step: &Entry| {
+            self.levels[level + 1..LEVELS].iter().any(|sums| {
+                let at = sums.partition_point(|it| (it.run, it.end) < (step.run, step.end));
+                sums.get(at).is_some_and(|it| it.run == step.run && it.start <= step.start)
             })
         };
-        let start = |level| Some((oldest(level).map(|it| (it.run, it.start))?, level));
-        let detail = (0..LEVELS).filter(is_summed_up).max_by_key(|&level| self.bytes[level]);
-        detail.or_else(|| Some((0..LEVELS).filter_map(start).min()?.1))
+        // The last few steps of each run are in no sum.
+        let detail = |level: usize| {
+            Some((level, self.levels[level].iter().position(|step| is_summed_up(level, step))?))
+        };
+        let start = |level: usize| self.levels[level].front().map(|it| (it.run, it.start, level));
+        let finest = (0..LEVELS).filter_map(detail).max_by_key(|&(level, _)| self.bytes[level]);
+        finest.or_else(|| Some(((0..LEVELS).filter_map(start).min()?.2, 0)))
     }
 }

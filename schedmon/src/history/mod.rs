@@ -104,7 +104,7 @@ impl History {
     ) -> Result<Self> {
         let (retention, max_bytes) = (options.retention.as_nanos() as Nanos, options.max_bytes);
         let bounds = |bytes, share| Bounds { retention, bytes, recording_bytes: bytes / share };
-        let recorder = Recorder::new(start, clocks, thresholds, retention);
+        let recorder = Recorder::new(start, clocks, thresholds, options);
         let mut memory = Store::in_memory(bounds(max_bytes.min(MEMORY_BYTES), RECORDING_SHARE.0))?;
         memory.set_run(recorder.run);
         let memory = Arc::new(Mutex::new(memory));

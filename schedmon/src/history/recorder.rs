@@ -8,16 +8,18 @@ use jiff::Timestamp;
 use schedmon_common::Nanos;
 
 use super::index::{Entry, LEVELS, Run, THIS_RUN, WallTime};
-use super::lock;
 use super::step::{Parts, Step};
 use super::store::Store;
+use super::{Options, lock};
 use crate::groups::slow::Thresholds;
 use crate::os::clock;
 
 const SECOND: Nanos = 1_000_000_000;
-/// A step lasts long enough for its bytes to keep to this rate, within these bounds. That bounds
-/// both the writes to disk and the CPU time, however many groups there are.
-const BYTES_PER_SECOND: u64 = 3000;
+/// A step lasts long enough for its bytes to keep to a rate a second, however many groups there are.
+/// On disk that keeps a day's writes under 1 GB. In memory it only has to bound the CPU time.
+const RATE_ON_DISK: u64 = 3000;
+const RATE_IN_MEMORY: u64 = 20_000;
+/// The shortest and the longest step.
 const STEP: (Nanos, Nanos) = (2 * SECOND, 120 * SECOND);
 /// What a commit writes besides the step.
 const COMMIT_BYTES: u64 = 3000;
@@ -55,6 +57,7 @@ pub struct Recorder {
     pub thresholds: Thresholds,
     /// No step is summed up into one longer than this, so that old time does expire.
     longest: Nanos,
+    rate: u64,
     open: Step,
     packed: Option<(Entry, Arc<Parts>)>,
     /// The open step ends at the first poll after it is this long.
@@ -64,14 +67,15 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(start: Nanos, clocks: Clocks, thresholds: Thresholds, retention: Nanos) -> Self {
+    pub fn new(start: Nanos, clocks: Clocks, thresholds: Thresholds, options: &Options) -> Self {
         let Clocks { suspended, wall_offset } = clocks;
         let start = start as i64 + suspended;
         Self {
             run: Run { start, end: start, wall_offset },
             suspended,
             thresholds,
-            longest: retention / 8,
+            longest: options.retention.as_nanos() as Nanos / 8,
+            rate: if options.state_dir.is_some() { RATE_ON_DISK } else { RATE_IN_MEMORY },
             open: Step::default(),
             packed: None,
             step_length: STEP.0,
@@ -112,7 +116,7 @@ impl Recorder {
     pub fn close(&mut self, memory: &Mutex<Store>) -> Result<()> {
         let Some((entry, parts)) = self.pack_open() else { return Ok(()) };
         (self.open, self.packed) = (Step::default(), None);
-        let paced = (entry.size() + COMMIT_BYTES) * SECOND / BYTES_PER_SECOND;
+        let paced = (entry.size() + COMMIT_BYTES) * SECOND / self.rate;
         self.step_length = paced.clamp(STEP.0, STEP.1);
         let mut memory = lock(memory);
         memory.set_run(self.run);

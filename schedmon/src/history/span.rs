@@ -136,9 +136,11 @@ impl History {
         wanted: &dyn Fn(GroupId, &Labels) -> bool,
     ) -> Result<Waits> {
         self.ask(span, |question| {
-            let most = if detail == Detail::All { MOST_WAIT_BYTES } else { 0 };
-            let fits = |steps: &[&Placed]| bytes(steps, Part::Waits) <= most;
-            let mut steps = question.listing.finest(&question.time, Edges::Widen, fits);
+            let fits = |steps: &[&Placed]| bytes(steps, Part::Waits) <= MOST_WAIT_BYTES;
+            let mut steps = match detail {
+                Detail::Worst => question.listing.cover(&question.time, LEVELS, Edges::Widen),
+                Detail::All => question.listing.finest(&question.time, Edges::Widen, fits),
+            };
             let coverage = question.coverage(&steps);
             question.listing.add_reaching(&mut steps);
             let mut all = KeptWaits::default();

@@ -230,9 +230,9 @@ impl Store {
             self.remove(RECORDINGS, 0)?;
         }
         while self.bytes_in_use()? + needed > self.bounds.bytes
-            && let Some(level) = self.index.least_needed()
+            && let Some((level, position)) = self.index.least_needed()
         {
-            self.remove(level, 0)?;
+            self.remove(level, position)?;
         }
         Ok(())
     }

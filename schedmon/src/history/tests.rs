@@ -134,6 +134,7 @@ fn any_span_is_widened_to_whole_steps_and_sums_exactly() {
 fn short_of_room_old_steps_merge_with_exact_sums_and_keep_the_worst_wait() {
     let folder = TempDir::new().unwrap();
     let options = Options { max_bytes: 256 << 10, ..on_disk(folder.path()) };
+    Daemon::start(&options, -500).run(8).stop();
     let mut daemon = Daemon::start(&options, 0);
     let (id, labels) = (daemon.id(1), daemon.generator.groups[1].clone());
     daemon.record(|step| {
@@ -143,6 +144,7 @@ fn short_of_room_old_steps_merge_with_exact_sums_and_keep_the_worst_wait() {
     });
     let daemon = daemon.run(299);
     assert_eq!([daemon.exact(0, 3000), daemon.exact(2975, 2985)], [(0, 3000), (2970, 2990)]);
+    assert_eq!(bounds(&daemon.all()), (-500, 3000, vec![(-420, 0)]));
     let (from, to) = daemon.exact(11, 12);
     assert!(from == 0 && to >= 60, "{from} to {to}");
     let waits = daemon.history.waits(Span::ALL, Detail::Worst, &|group, _| group == id).unwrap();

@@ -1,6 +1,7 @@
 //! Instants, and lengths of time in the unit that JSON gives them.
 
 use std::fmt;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -8,6 +9,9 @@ use schedmon_common::Nanos;
 use serde::{Serialize, Serializer};
 
 use crate::os::clock;
+
+/// How far two readings of the clocks' difference may lie apart when nobody has set one.
+const CLOCK_NOISE: i64 = 100_000;
 
 pub fn seconds(nanos: impl Into<u128>) -> f64 {
     nanos.into() as f64 / 1e9
@@ -27,8 +31,17 @@ pub struct Moment {
 impl Moment {
     /// An instant on this machine's monotonic clock.
     pub fn at(monotonic: Nanos) -> Self {
-        let offset = Timestamp::now().as_nanosecond() - i128::from(clock::monotonic());
-        Self { monotonic, wall_offset: Some(offset as i64) }
+        // The last offset stays while the clocks agree with it, so an instant always prints the same.
+        static OFFSET: AtomicI64 = AtomicI64::new(0);
+        let before = clock::monotonic() as i64;
+        let wall = Timestamp::now().as_nanosecond() as i64;
+        let (least, most) = (wall - clock::monotonic() as i64, wall - before);
+        let mut offset = OFFSET.load(Relaxed);
+        if !(least - CLOCK_NOISE..=most + CLOCK_NOISE).contains(&offset) {
+            offset = least.midpoint(most);
+            OFFSET.store(offset, Relaxed);
+        }
+        Self { monotonic, wall_offset: Some(offset) }
     }
 
     pub fn now() -> Self {

@@ -16,7 +16,7 @@ pub struct Args {
     /// Where `schedmon why` and `schedmon status` find this daemon; `off` for nowhere
     #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
     socket: PathBuf,
-    /// Keep the history in this folder, so that it outlives a restart [default: in memory]
+    /// Keep the history in this folder, so that it outlives a restart; `off` for only in memory
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// How far back the history goes
@@ -29,7 +29,8 @@ pub struct Args {
 
 impl Args {
     pub fn options(&self, keeps_sums: bool) -> Options {
-        let state_dir = self.state_dir.clone().filter(|_| keeps_sums);
+        let state_dir =
+            self.state_dir.clone().filter(|path| keeps_sums && path.as_os_str() != "off");
         Options { state_dir, retention: self.retention, max_bytes: self.max_size, keeps_sums }
     }
 

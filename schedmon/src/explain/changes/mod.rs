@@ -55,9 +55,10 @@ pub struct Change {
     pub labels: BTreeMap<String, String>,
     #[serde(serialize_with = "state_name")]
     pub state: State,
-    /// The reason and the workload that account for most of the difference, if one does.
+    /// The reason, the neighbor and the root that account for most of the difference, if one does.
     pub reason: Option<String>,
     pub culprit: Option<String>,
+    pub root: Option<String>,
     /// Seconds in that state for each second, in one pod, unit or cgroup.
     pub before: f64,
     pub after: f64,

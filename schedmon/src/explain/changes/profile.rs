@@ -7,7 +7,10 @@ use schedmon_common::lost::LostTo;
 use schedmon_common::{PerState, Reason, State};
 use serde::{Deserialize, Serialize};
 
-use crate::explain::{Culprit, Subject, Window, culprits, disk_culprits};
+use crate::explain::{
+    Culprit, Finding, Kind, Subject, Window, chains, culprits, disk_culprits, findings,
+};
+use crate::groups::quota::Limit;
 use crate::groups::{Circumstance, Counters, Dimension, GroupId, Named};
 use crate::model::seconds;
 
@@ -51,6 +54,8 @@ pub(super) enum Delay {
     Interrupt,
     Steal,
     Reclaim,
+    /// Sleeps whose chains lead to another workload's trouble, or to a queue at a lock.
+    Chain,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -64,14 +69,17 @@ pub(super) struct Lost {
     pub reasons: BTreeMap<String, f64>,
     pub culprits: BTreeMap<String, f64>,
     pub devices: BTreeMap<String, f64>,
+    pub roots: BTreeMap<String, f64>,
 }
 
 impl Profile {
     /// It holds the groups that are not selected too, as one may be the same workload under a former
     /// name.
     pub fn of(window: &Window, is_selected: impl Fn(&Subject) -> bool) -> Self {
-        let subjects = window.subjects.iter().filter(|subject| subject.id != GroupId::OTHER);
-        let groups = subjects.map(|subject| GroupProfile::new(subject, is_selected(subject)));
+        let subjects = window.subjects.iter().zip(findings(window));
+        let groups = subjects
+            .filter(|(subject, _)| subject.id != GroupId::OTHER)
+            .map(|(subject, finding)| GroupProfile::new(subject, &finding, is_selected(subject)));
         Self { seconds: window.seconds(), groups: groups.collect() }
     }
 
@@ -95,7 +103,7 @@ impl Profile {
 }
 
 impl GroupProfile {
-    fn new(subject: &Subject, is_selected: bool) -> Self {
+    fn new(subject: &Subject, finding: &Finding, is_selected: bool) -> Self {
         let (usage, counters) = (&subject.usage, &subject.usage.counters);
         let Named { name, place, labels } = Named::new(&subject.labels);
         let labels = labels.iter().filter(|&(by, _)| by != Dimension::Selected);
@@ -120,6 +128,7 @@ impl GroupProfile {
             (Delay::Interrupt, lost_to(LostTo::Interrupt)),
             (Delay::Steal, lost_to(LostTo::Steal)),
             (Delay::Reclaim, lost_to(LostTo::Reclaim)),
+            (Delay::Chain, Lost::of_chains(subject, finding)),
         ];
         let sleeps = Lost::of(counters, &[State::Sleeping]);
         Self {
@@ -129,7 +138,7 @@ impl GroupProfile {
             labels: labels.map(|(by, value)| (by.name().into(), value.into())).collect(),
             is_selected,
             is_kernel: subject.is_kernel,
-            limit_cpus: subject.limits.first().map(crate::groups::quota::Limit::cpus),
+            limit_cpus: subject.limits.first().map(Limit::cpus),
             sums: Sums {
                 seconds: subject.span(),
                 time: counters.time.map(seconds),
@@ -151,6 +160,11 @@ impl Sums {
         self.time.iter().sum::<f64>() - asleep
     }
 
+    /// Its time awake, and asleep behind others against its will.
+    pub fn with_work(&self) -> f64 {
+        self.awake() + self.delays.get(&Delay::Chain).map_or(0.0, |lost| lost.seconds)
+    }
+
     /// Its own work, by which delays are measured: the time that it ran and did not lose.
     pub fn work(&self) -> f64 {
         let lost = [Delay::Interrupt, Delay::Steal, Delay::Reclaim];
@@ -170,6 +184,7 @@ impl Sums {
             add_parts(&mut sum.reasons, &more.reasons);
             add_parts(&mut sum.culprits, &more.culprits);
             add_parts(&mut sum.devices, &more.devices);
+            add_parts(&mut sum.roots, &more.roots);
         }
     }
 }
@@ -185,6 +200,25 @@ impl Lost {
             reasons: reasons.map(|(reason, time)| (reason.name().into(), seconds(time))).collect(),
             ..Self::default()
         }
+    }
+
+    /// Every service waits for others. That is harm only where its finding says so.
+    fn of_chains(subject: &Subject, finding: &Finding) -> Self {
+        let mut lost = Self::default();
+        for root in &subject.usage.roots.all {
+            let name = Named::new(&root.labels);
+            let words = match root.state {
+                State::Sleeping => format!("a lock that {name} held"),
+                _ if root.labels == subject.labels => continue,
+                _ => format!("{name}, which {}", chains::trouble(root).1),
+            };
+            lost.seconds += seconds(root.waited);
+            *lost.roots.entry(words).or_default() += seconds(root.waited);
+        }
+        if finding.waits_for.is_none() && finding.kind != Kind::Lock {
+            lost.harmless = lost.seconds;
+        }
+        lost
     }
 
     pub fn harm(&self) -> f64 {

@@ -8,10 +8,10 @@ use schedmon_common::cgroup::CgroupId;
 
 use super::ChangeKind::{Faster, Load, New, Slower, Work};
 use super::*;
-use crate::explain::tests::{group, nanos};
+use crate::explain::tests::{group, labels, nanos};
 use crate::explain::{Subject, Window};
 use crate::groups::quota::Limit;
-use crate::groups::{Circumstance, Dimension, Usage};
+use crate::groups::{Circumstance, Dimension, Root, Usage};
 
 /// A service that takes `requests` a second for `seconds`, each of which runs for 2 ms.
 fn service(seconds: f64, requests: f64) -> Subject {
@@ -72,7 +72,7 @@ fn a_new_quota_is_named_across_a_rollout_even_when_only_the_new_pod_is_selected(
     assert_eq!(
         comparison.text,
         "shop in shop-5b8f7c9d44-m7hxt was throttled 25 % of the time that it was awake, up from \
-         under 1 %; it has a new limit of 0.25 CPU; it got no more work done."
+         under 1 %; it has a new limit of 0.25 CPU; more load does not explain it."
     );
     assert_eq!(kinds(&comparison), [(Slower, Throttled)]);
     assert!((comparison.changes[0].after - 4.0 / 60.0).abs() < 1e-9);
@@ -89,6 +89,18 @@ fn a_new_neighbor_is_the_culprit_and_comes_after_its_victim() {
     );
     assert_eq!(kinds(&comparison), [(Slower, State::Preempted), (New, Running)]);
     assert_eq!(comparison.changes[0].culprit.as_deref(), Some("hog"));
+}
+
+#[test]
+fn a_wait_for_a_back_end_that_is_now_throttled_names_that_root() {
+    let mut front = service(60.0, 100.0);
+    let (waited, wall) = (nanos(28.0), nanos(28.0));
+    front.usage.roots.add(&Root { labels: labels("db"), state: Throttled, waited, wall });
+    let throttled = group("db", 6.0).spent(Throttled, 30.0, 0.05);
+    let comparison = between([service(60.0, 100.0), group("db", 6.0)], [front, throttled]);
+    assert_eq!(kinds(&comparison), [(Slower, Throttled), (Slower, Sleeping)]);
+    assert_eq!(comparison.changes[1].root.as_deref(), Some("db, which was throttled"));
+    assert!((comparison.changes[1].after_share - 0.7).abs() < 1e-9);
 }
 
 #[test]

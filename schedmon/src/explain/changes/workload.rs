@@ -107,6 +107,7 @@ impl Delay {
             Self::Interrupt => ("lost its CPU to interrupts", 0.25),
             Self::Steal => ("lost its CPU to the hypervisor", 0.25),
             Self::Reclaim => ("reclaimed memory", 0.15),
+            Self::Chain => ("waited for others", 0.25),
         }
     }
 
@@ -121,6 +122,7 @@ impl Delay {
             Self::Interrupt => (State::Running, Some("interrupt")),
             Self::Steal => (State::Running, Some("steal")),
             Self::Reclaim => (State::Running, Some("reclaim")),
+            Self::Chain => (State::Sleeping, None),
         }
     }
 }
@@ -139,6 +141,7 @@ impl Pair<'_> {
             state,
             reason: None,
             culprit: None,
+            root: None,
             before,
             after,
             before_share: self.before.share(seconds[0]),
@@ -188,19 +191,25 @@ impl Pair<'_> {
         let (state, lost_to) = delay.state(&worse.sums);
         let (reason, culprit) = (main_part(|it| &it.reasons), main_part(|it| &it.culprits));
 
+        let root = main_part(|it| &it.roots);
+        let share = |side: &Side, lost: &Lost| match delay {
+            Delay::Chain => lost.seconds / side.sums.with_work(),
+            _ => side.share(lost.seconds),
+        };
+        let (before_share, after_share) = (share(self.before, &earlier), share(self.after, &later));
         let mut deed = format!(
-            "{verb}{} {} of the time that it was awake, {}",
+            "{verb}{} {} of the time that it {}, {}",
             reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default(),
-            percent(self.after.share(later.seconds)),
-            self.against(has_grown, &percent(self.before.share(earlier.seconds))),
+            percent(after_share),
+            if delay == Delay::Chain { "had work" } else { "was awake" },
+            self.against(has_grown, &percent(before_share)),
         );
+        let part = if has_grown { "the added wait was" } else { "the wait had been" };
         let clauses = [
             (delay == Delay::Throttled).then(|| self.limits()).flatten(),
             (delay == Delay::Io).then(|| self.each_wait(main_part(|it| &it.devices))).flatten(),
-            culprit.as_ref().map(|culprit| {
-                let part = if has_grown { "the added wait was" } else { "the wait had been" };
-                format!("{part} behind {culprit}")
-            }),
+            culprit.as_ref().map(|culprit| format!("{part} behind {culprit}")),
+            root.as_ref().map(|root| format!("{part} for {root}")),
             has_grown.then(|| self.load_meanwhile()),
         ];
         clauses.iter().flatten().for_each(|clause| deed.extend(["; ", clause]));
@@ -208,8 +217,11 @@ impl Pair<'_> {
         Some(Change {
             reason: reason.or(lost_to.map(String::from)),
             culprit,
+            root,
+            before_share,
+            after_share,
             // As for a finding, neither a large workload nor a tiny one is favored.
-            severity: added / worse.span * worse.share(added),
+            severity: added / worse.span * (added / worse.sums.with_work()),
             ..self.change(kind, state, [earlier.seconds, later.seconds], &deed)
         })
     }
@@ -248,7 +260,7 @@ impl Pair<'_> {
 
     fn load_meanwhile(&self) -> String {
         if self.after.cpus() < LOAD_FACTOR * self.before.cpus() {
-            return "it got no more work done".into();
+            return "more load does not explain it".into();
         }
         format!("it also used {}", self.use_of_cpus())
     }
