@@ -87,6 +87,12 @@ impl Recorder {
         self.run.end + self.run.wall_offset
     }
 
+    pub fn is_in_open_step(&self, time: Timestamp) -> bool {
+        let age = i128::from(self.end_on_wall()) - time.as_nanosecond();
+        let period = self.open.window.period;
+        (0..period.end.since(period.start).into()).contains(&age)
+    }
+
     /// Adds to the open step. It is true when that is now long enough.
     pub fn add(&mut self, step: Step, clocks: Clocks) -> bool {
         if clocks.suspended > self.suspended + CLOCK_SLACK as i64 {

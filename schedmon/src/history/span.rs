@@ -213,6 +213,10 @@ impl History {
 
     fn question(&self, span: Span, disk_failure: Option<anyhow::Error>) -> Question<'_> {
         let (mut recorder, mut warning) = (lock(&self.recorder), disk_failure);
+        if matches!(span, Span::Between(_, to) if recorder.is_in_open_step(to)) {
+            // The step would go on growing, and the same question would get another answer.
+            self.close_step(&mut recorder);
+        }
         let (run, open) = (recorder.run, recorder.pack_open());
         let now = run.end + run.wall_offset;
         let nanos = |time: Timestamp| time.as_nanosecond().clamp(0, i64::MAX.into()) as i64;
