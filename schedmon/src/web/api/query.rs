@@ -184,6 +184,10 @@ impl Query {
 pub struct LabelFilter(Vec<(Dimension, String)>);
 
 impl LabelFilter {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn admits(&self, labels: &Labels) -> bool {
         self.0.iter().all(|(by, value)| labels.get(*by) == value)
     }
@@ -213,6 +217,11 @@ pub struct TaskFilter {
 }
 
 impl TaskFilter {
+    /// Whether it names a group, a process or a thread.
+    pub fn is_narrow(&self) -> bool {
+        self.group.is_some() || self.pid.is_some() || self.tid.is_some()
+    }
+
     pub fn admits_group(&self, group: GroupId) -> bool {
         self.group.is_none_or(|wanted| wanted == group)
     }

@@ -39,6 +39,9 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Waits, Refusal> {
     let by_duration = query.choice("sort", &[("time", false), ("duration", true)])?;
     let with_short = query.flag("short")?.unwrap_or(matches!(span, Some(Span::Between(..))));
     let mut pager = query.finish_paged(false)?;
+    // A sleep that may have been idle is nobody's worst wait. It is shown to those who ask for
+    // its group, after the others.
+    let with_idle = tasks.is_narrow() || !labels.is_empty();
     let snapshot = api.snapshot()?;
     let wanted = |id, own: &Labels| tasks.admits_group(id) && labels.admits(own);
     let history = api.feed.up_to(snapshot.clone());
@@ -53,10 +56,13 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Waits, Refusal> {
             }
             is_found = true;
             if tasks.admits(Some(group.id), task.pid.unwrap_or(0), task.tid, wait.state)
+                && (with_idle || !wait.may_be_idle())
                 && (with_short || is_slow(wait, &api.slow.thresholds))
             {
                 let end = wait.end().wall().unwrap_or_default().as_microsecond() as f64;
-                let key = if by_duration == Some(true) { wait.length as f64 } else { end };
+                let length = wait.length as f64;
+                let length = if wait.may_be_idle() { -length.recip() } else { length };
+                let key = if by_duration == Some(true) { length } else { end };
                 pager.offer(Key::Number(key), wait.start.monotonic, (wait, &group.labels));
             }
         }
