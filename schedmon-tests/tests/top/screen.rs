@@ -5,7 +5,7 @@ use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use schedmon_tests::{Process, binary, eventually, output_of, require};
+use schedmon_tests::{Cgroup, Process, binary, eventually, output_of, require};
 use tempfile::TempDir;
 
 use crate::{ADVISE, words};
@@ -168,4 +168,38 @@ fn it_can_be_suspended_and_ends_with_its_terminal() {
         let stat = procfs::process::Process::new(top.as_raw()).and_then(|top| top.stat());
         stat.ok().is_none_or(|stat| stat.state == 'Z').then_some(())
     });
+}
+
+#[test]
+#[ignore = "slow: it waits for a chain"]
+fn a_command_s_children_have_their_root_causes_and_a_key_opens_the_worst_wait() {
+    require!(Root, Program("tmux"));
+    let capped = Cgroup::new("top-capped");
+    capped.set_quota(2);
+    let tmux = Tmux::start();
+    let reader = format!("echo 0 >{}; exec sha512sum", capped.file("cgroup.procs").display());
+    fs::write(tmux.folder.path().join("job"), format!("yes | timeout 60 sh -c '{reader}'"))
+        .unwrap();
+    tmux.start_top("-- sh job");
+    let has_row = |lines: &[String], name: &str, causes: &str| {
+        lines
+            .iter()
+            .any(|line| words(line).get(1) == Some(&name) && words(line).join(" ").contains(causes))
+    };
+    tmux.await_lines("both root causes", |lines| {
+        has_row(lines, "sha512sum", "throttled its limit of 0.02 CPU")
+            && has_row(lines, "yes", "pipe sha512sum")
+    });
+    tmux.keys(&["Down"]);
+    tmux.await_lines("the writer's finding", |lines| lines[8].starts_with("yes "));
+    tmux.keys(&["Enter"]);
+    tmux.await_lines("its chain", |lines| {
+        lines.iter().any(|line| line.contains("\u{2514} sha512sum") && line.contains("root"))
+    });
+    tmux.keys(&["q"]);
+    tmux.await_lines("the table again", |lines| lines[1].contains("ROOT_CAUSE"));
+    for pid in fs::read_to_string(capped.file("cgroup.procs")).unwrap().lines() {
+        kill(Pid::from_raw(pid.parse().unwrap()), Signal::SIGKILL).unwrap();
+    }
+    tmux.await_restored();
 }

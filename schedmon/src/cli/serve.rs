@@ -91,7 +91,7 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
         kubelet_links: args.kubelet_links.clone(),
         thread_slots: args.thread_slots,
     };
-    let (monitor, slow_probe) = Monitor::attach_with_slow_waits(options, &args.slow.settings())?;
+    let (monitor, slow_probe) = Monitor::attach(options, &args.slow.settings())?;
     // A renewed key may belong to another user.
     let reads = args.web.config_file.as_ref().map(|_| caps::Capability::CAP_DAC_READ_SEARCH);
     crate::os::privileges::keep_only(reads.as_slice(), || {

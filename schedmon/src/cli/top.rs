@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::duration;
 use super::source::{self, Opened};
+use super::{duration, serve};
 use crate::events::language::{Selector, Snippet};
 use crate::events::{Limits, Run, Timer};
+use crate::groups::slow::SlowWaits;
 use crate::groups::{Dimension, Monitor, Options};
 use crate::identity::Names;
 use crate::os::child::Child;
@@ -18,6 +19,8 @@ use crate::symbols::Sources;
 
 /// The scheduler's top has at most this many rows, and then `(other)`.
 const MAX_GROUPS: usize = 16_384;
+/// A row names its worst culprit, which takes a few candidates.
+const MAX_NEIGHBORS: usize = 4;
 
 #[derive(clap::Args)]
 #[command(
@@ -94,19 +97,29 @@ fn rank_groups(args: &Args) -> Result<()> {
     selection.command = selection.command_before_workloads(pid);
     let limits = Limits { duration: args.source.duration, command, ..Limits::default() };
     let mut ticks = Run::new(Box::new(Timer::new(Some(args.interval), None)), limits);
-    let monitor = Monitor::attach(Options {
+    let options = Options {
         group_by: args.group_by.clone(),
         selection,
         keeps_unselected: false,
         max_groups: MAX_GROUPS,
-        max_neighbors: 0,
+        max_neighbors: MAX_NEIGHBORS,
         // A group must outlast the interval in which its last task exited.
         expiry: args.interval * 2 + Duration::from_secs(1),
         kubelet_links: Names::KUBELET_LINKS.into(),
         thread_slots: None,
-    })?;
+    };
+    let settings = serve::slow::default_settings();
+    let (monitor, probe) = Monitor::attach(options, &settings)?;
     monitor.keep_up()?;
-    Ranking::run(monitor, args.group_by.clone(), &mut ticks, args.interval, output(args, true)?)
+    let slow = SlowWaits::start(&settings, None, monitor.clone(), probe)?;
+    Ranking::run(
+        monitor,
+        slow,
+        args.group_by.clone(),
+        &mut ticks,
+        args.interval,
+        output(args, true)?,
+    )
 }
 
 fn output(args: &Args, live: bool) -> Result<Output<impl Write + use<>>> {

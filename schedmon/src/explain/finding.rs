@@ -58,6 +58,9 @@ pub struct Finding {
     pub waits_for: Option<WaitsFor>,
     /// Its place among the window's findings, from 1. A group that is idle or fine has none.
     pub rank: Option<u32>,
+    /// What a victim's worst loss comes from, in a few words, if that is known.
+    #[serde(skip)]
+    pub root_cause: Option<String>,
     #[serde(skip)]
     pub(super) role: Option<Role>,
     /// It orders the findings of one role.
@@ -89,7 +92,16 @@ impl Finding {
     }
 
     pub(super) fn unranked(kind: Kind, text: String) -> Self {
-        Self { kind, text, remedy: None, waits_for: None, rank: None, role: None, severity: 0.0 }
+        Self {
+            kind,
+            text,
+            remedy: None,
+            waits_for: None,
+            rank: None,
+            root_cause: None,
+            role: None,
+            severity: 0.0,
+        }
     }
 
     fn of_victim(losses: &Losses) -> Self {
@@ -104,6 +116,7 @@ impl Finding {
         Self {
             remedy: Some(remedy.clone()),
             waits_for: named.iter().find_map(|loss| loss.waits_for.clone()),
+            root_cause: worst.root_cause(),
             role: Some(if losses.subject.is_kernel { Role::KernelVictim } else { Role::Victim }),
             severity: felt / losses.subject.span(),
             ..Self::unranked(worst.kind, sentences(losses, &named))

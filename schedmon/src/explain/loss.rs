@@ -8,7 +8,7 @@ use super::Detector;
 use super::chains::WaitsFor;
 use super::finding::Kind;
 use super::window::{Longest, Subject, Window};
-use crate::groups::{GroupId, Labels};
+use crate::groups::{GroupId, Labels, Named};
 use crate::model::seconds;
 
 /// Harm matters from this share of the time awake.
@@ -64,6 +64,17 @@ pub struct Blamed {
 }
 
 impl Loss {
+    pub fn root_cause(&self) -> Option<String> {
+        if let Some(WaitsFor { group, kind, .. }) = &self.waits_for {
+            return Some(format!("{} ({})", group.name, format!("{kind:?}").to_lowercase()));
+        }
+        let Some(blamed) = self.blamed.first() else { return self.by.clone() };
+        Some(match &blamed.group {
+            Some(labels) if !blamed.is_self => Named::new(labels).name,
+            _ => blamed.phrase.trim_start_matches("behind ").into(),
+        })
+    }
+
     /// A loss that is all harm, and blames nobody. Set the rest with a struct update.
     pub fn new(kind: Kind, verb: &str, seconds: f64, remedy: &str) -> Self {
         Self {

@@ -39,14 +39,7 @@ struct State {
 
 impl Monitor {
     /// Attaches and takes the first poll. It starts no thread until [`Self::keep_up`].
-    pub fn attach(options: Options) -> Result<Arc<Self>> {
-        Ok(Self::attach_with_slow_waits(options, &Settings::OFF)?.0)
-    }
-
-    pub fn attach_with_slow_waits(
-        options: Options,
-        slow: &Settings,
-    ) -> Result<(Arc<Self>, SlowProbe)> {
+    pub fn attach(options: Options, slow: &Settings) -> Result<(Arc<Self>, SlowProbe)> {
         let (mut aggregator, slow) = Aggregator::attach(options, slow)?;
         let (latest, log) = (Arc::new(aggregator.poll(None)?), aggregator.log.clone());
         let state = Mutex::new(State { aggregator, latest, scraped: None, cost: 0 });

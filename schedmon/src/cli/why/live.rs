@@ -48,7 +48,7 @@ impl LiveRun {
             thread_slots: None,
         };
         let settings = serve::slow::default_settings();
-        let (monitor, probe) = Monitor::attach_with_slow_waits(options, &settings)?;
+        let (monitor, probe) = Monitor::attach(options, &settings)?;
         monitor.keep_up()?;
         let slow = SlowWaits::start(&settings, None, monitor.clone(), probe)?;
         // The run begins here, so that none of the work of attaching is in it.

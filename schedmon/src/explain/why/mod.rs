@@ -24,6 +24,7 @@ pub use self::evidence::{Evidence, Scope};
 pub use self::path::{Path, PathTime};
 use self::totals::Totals;
 use self::waits::WorstWaits;
+pub use self::waits::weight;
 use super::words::{duration, percent};
 use super::{
     Cpu, Entitlement, Finding, Headroom, Kind, Subject, WAITING, cpus, findings, headroom,

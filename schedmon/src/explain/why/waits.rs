@@ -57,7 +57,7 @@ impl<'a> WorstWaits<'a> {
 }
 
 /// An idle sleep is long for no fault of anybody's. It tells the most when its root was held up.
-fn weight(wait: &Wait) -> (bool, Nanos, Nanos) {
+pub fn weight(wait: &Wait) -> (bool, Nanos, Nanos) {
     let root = wait.chain.as_ref().and_then(|chain| chain.root());
     let held_up = root.filter(|root| wait.may_be_idle() && WAITING.contains(&root.state));
     (!wait.may_be_idle(), held_up.map_or(0, |root| root.length), wait.length)

@@ -147,7 +147,7 @@ impl Pairs {
             names.chain([Cell::Integer(delays.count.into())]).chain(statistics).collect()
         };
         let rows = by_events.into_iter().map(row).collect();
-        Table { kind: "delays", period, title, columns, rows }
+        Table { kind: "delays", period, title, columns, rows, explanations: Vec::new() }
     }
 
     fn faults(&self) -> impl Iterator<Item = &Faults> {

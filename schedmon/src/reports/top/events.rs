@@ -176,7 +176,14 @@ impl EventTotals {
             let mut orders = layout.ranking.iter().map(|&at| b[at].compare(&a[at]));
             orders.find(|&order| order != Ordering::Equal).unwrap_or_else(|| a[0].compare(&b[0]))
         });
-        Table { kind: "top", period, title, columns: layout.columns.clone(), rows }
+        Table {
+            kind: "top",
+            period,
+            title,
+            columns: layout.columns.clone(),
+            rows,
+            explanations: Vec::new(),
+        }
     }
 
     fn warn(&self) {

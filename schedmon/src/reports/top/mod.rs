@@ -8,6 +8,8 @@ mod scheduler;
 mod screen;
 mod table;
 mod view;
+mod wait_view;
+mod worst;
 
 pub use columns::{Grouping, USAGE};
 pub use events::EventTotals;

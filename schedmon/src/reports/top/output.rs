@@ -19,6 +19,10 @@ impl<W: Write> Output<W> {
         Ok(Self { out, json, screen: draws.then(Screen::open).transpose()? })
     }
 
+    pub fn is_screen(&self) -> bool {
+        self.screen.is_some()
+    }
+
     /// For the last table it gives the terminal back first, so that the table stays in view.
     pub fn show(&mut self, mut table: Table, is_last: bool) -> io::Result<()> {
         if let Some(screen) = self.screen.take_if(|_| is_last) {

@@ -69,11 +69,10 @@ impl Screen {
         while event::poll(Duration::ZERO)? {
             if let Event::Key(KeyEvent { code, modifiers, .. }) = event::read()? {
                 match (code, modifiers.contains(KeyModifiers::CONTROL)) {
-                    (KeyCode::Char('q') | KeyCode::Esc, _) | (KeyCode::Char('c'), true) => {
-                        return Ok(false);
-                    }
+                    (KeyCode::Char('c'), true) => return Ok(false),
                     (KeyCode::Char('z'), true) => self.suspend()?,
                     (KeyCode::Char('l'), true) => self.repaint()?,
+                    _ if self.view.quits_on(code) => return Ok(false),
                     _ => self.view.press(code),
                 }
             }

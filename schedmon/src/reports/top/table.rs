@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -10,7 +11,7 @@ use serde::{Serialize, Serializer};
 use unicode_width::UnicodeWidthStr;
 
 use crate::events::language::Key;
-use crate::model::{Period, seconds};
+use crate::model::{Period, Wait, seconds};
 
 const GAP: &str = "  ";
 
@@ -21,6 +22,16 @@ pub struct Table {
     pub title: String,
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Cell>>,
+    /// One for each row, or none. Only the screen shows them.
+    pub explanations: Vec<Explanation>,
+}
+
+/// What the screen says of the row that is selected.
+pub struct Explanation {
+    /// It is the same for a row in the next table.
+    pub id: u64,
+    pub finding: String,
+    pub worst_wait: Option<Arc<Wait>>,
 }
 
 #[derive(Clone)]
@@ -232,6 +243,7 @@ mod tests {
                 row(99_999_999, "\u{4e16}\u{754c}", Cell::Decimal(0.25, 1)),
                 row(1 << 60, "a\"", Cell::Empty),
             ],
+            explanations: Vec::new(),
         };
         let mut out = Vec::new();
         write(&table, &mut out).unwrap();
