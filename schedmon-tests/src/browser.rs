@@ -17,6 +17,10 @@ impl Browser {
     pub const TAB: &str = "\u{e004}";
     pub const ENTER: &str = "\u{e007}";
     pub const ESCAPE: &str = "\u{e00c}";
+    pub const HOME: &str = "\u{e011}";
+    pub const RIGHT: &str = "\u{e014}";
+    pub const END: &str = "\u{e010}";
+    const SHIFT: &str = "\u{e008}";
 
     pub fn start() -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
@@ -111,12 +115,49 @@ impl Browser {
 
     /// Presses each character as a key, wherever the focus is.
     pub fn press(&self, keys: &str) {
-        let strokes = keys
-            .chars()
-            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key })));
-        let keyboard =
-            json!({ "type": "key", "id": "keyboard", "actions": strokes.collect::<Value>() });
+        for key in keys.chars() {
+            self.strike(&key.to_string(), &["keyDown", "keyUp"]);
+        }
+    }
+
+    pub fn with_shift(&self, act: impl FnOnce()) {
+        self.strike(Self::SHIFT, &["keyDown"]);
+        act();
+        self.strike(Self::SHIFT, &["keyUp"]);
+    }
+
+    fn strike(&self, key: &str, motions: &[&str]) {
+        let actions: Value = motions.iter().map(|it| json!({ "type": it, "value": key })).collect();
+        let keyboard = json!({ "type": "key", "id": "keyboard", "actions": actions });
         self.post("actions", &json!({ "actions": [keyboard] }));
+    }
+
+    /// Drags the mouse across an element, between two shares of its width.
+    pub fn drag(&self, selector: &str, from: f64, to: f64) {
+        let place = eventually(selector, || {
+            let place = self.evaluate(&format!(
+                "(found => (found?.scrollIntoView({{ block: 'center' }}), found?.getBoundingClientRect()))
+                    (document.querySelector({selector:?}))"
+            ));
+            (place["width"].as_f64()? > 0.0).then_some(place)
+        });
+        let [x, y, width, height] =
+            ["x", "y", "width", "height"].map(|name| place[name].as_f64().unwrap());
+        let go = |share: f64| json!({ "type": "pointerMove", "x": (x + share * width) as i64, "y": (y + height / 2.0) as i64 });
+        let button = |motion| json!({ "type": motion, "button": 0 });
+        let actions = [go(from), button("pointerDown"), go(to), button("pointerUp")];
+        let mouse = json!({ "type": "pointer", "id": "mouse", "actions": actions });
+        self.post("actions", &json!({ "actions": [mouse] }));
+    }
+
+    pub fn click(&self, selector: &str) {
+        self.drag(selector, 0.5, 0.5);
+    }
+
+    /// Waits until a JavaScript expression is true.
+    #[track_caller]
+    pub fn await_true(&self, expression: &str) {
+        eventually(expression, || (self.evaluate(expression) == true).then_some(()));
     }
 
     /// The errors in the console since the last call.

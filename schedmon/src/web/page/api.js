@@ -1,79 +1,10 @@
-// The daemon's API, and the shapes of its answers.
+// Requests to the daemon's API.
 
+/** @import {Routes} from "./shapes.js" */
 import { currentToken, forgetToken, keepToken } from "./token.js";
 
-/**
- * @typedef {"running" | "woken" | "preempted" | "throttled" | "sleeping" | "blocked" | "iowait" | "other"} State
- * @typedef {Record<State, number>} ByState
- * @typedef {{count: number, total: number, p50: number | null, p99: number | null, buckets?: number[]}} Intervals
- * @typedef {{name: string, place: string, labels: Record<string, string>}} Named
- * @typedef {{cause: string, group: Named | null, seconds: number, share: number}} Culprit
- * @typedef {{kind: string, text: string, remedy: string | null, rank: number | null}} Finding
- * @typedef {{cgroup: string, limit_cpus: number, period_seconds: number, enough_cpus: number | null, at_least: boolean}} Quota
- * @typedef {Named & {id: number, seconds: number, finding: Finding}} Troubled
- * @typedef {{total: number, count: number, longest: number, when: string | null}} Ledger
- * @typedef {{start: string, seconds: number, time: ByState, runqueue: Intervals}} Step
- * @typedef {{function: string | null, offset: number, module: string | null}} Frame
- */
-
-/**
- * @typedef {object} Numbers
- * @property {number} id
- * @property {Finding} finding
- * @property {number} seconds
- * @property {ByState} time
- * @property {Record<string, number>} running_lost
- * @property {Partial<Record<State, Record<string, number>>>} reasons
- * @property {ByState} threads
- * @property {Intervals} runqueue
- * @property {Culprit[]} culprits
- * @property {Quota | null} quota
- * @property {Record<State, Intervals | null>} [histograms]
- * @typedef {Named & Numbers} Group
- */
-
-/**
- * @typedef {object} Task
- * @property {number} tid
- * @property {string} name
- * @property {State} state
- * @property {string | null} reason
- * @property {number} open
- * @property {Record<State, Ledger>} states
- */
-
-/**
- * @typedef {object} Wait
- * @property {string} start
- * @property {number} tid
- * @property {string} name
- * @property {State} state
- * @property {string} [reason]
- * @property {number} duration_seconds
- * @property {boolean} open
- * @property {boolean} lower_bound
- * @property {Frame[]} [kernel_stack]
- * @property {{name?: string, tid?: number, handler?: string, kernel_stack?: Frame[]}} [waker]
- * @property {{cause: string, seconds: number, process?: string, pod?: string, cgroup?: string}[]} [culprits]
- */
-
-/**
- * @typedef {object} Status
- * @property {string} version
- * @property {string} hostname
- * @property {number | null} cpus
- * @property {{seconds: number} | null} history
- * @property {number[]} bucket_bounds
- */
-
-/**
- * @template Item
- * @typedef {{at: string, total: number, offset: number, items: Item[]}} Page
- */
-
-/** @typedef {{status: Status, findings: Page<Troubled> & {seconds: number}, groups: Page<Group>, tasks: Page<Task>, waits: Page<Wait>, history: Page<Step>}} Routes */
-
 const TIMEOUT_MILLIS = 15_000;
+const SLOW_ANSWER_MILLIS = 30_000;
 
 /** The daemon answered, and said no. */
 export class Refusal extends Error {
@@ -96,13 +27,71 @@ export class SignedOut extends Error {
   }
 }
 
+/** @typedef {Record<string, string | number | null>} Query Those that are null are left out. */
+
 /**
  * @template {keyof Routes} Route
  * @param {Route} route
- * @param {Record<string, string | number | null>} parameters Those that are null are left out.
+ * @param {Query} parameters
  * @returns {Promise<Routes[Route]>}
  */
 export async function get(route, parameters = {}) {
+  return (await request(route, parameters)).json();
+}
+
+/**
+ * Null where the daemon has nothing of a group or a span.
+ * @template Answer
+ * @param {Promise<Answer>} answer
+ */
+export function unlessMissing(answer) {
+  return answer.catch((error) => {
+    if (error instanceof Refusal && error.status === 404) return null;
+    throw error;
+  });
+}
+
+/**
+ * An answer over a long time, which costs much and changes little. It is reused for a while.
+ * @template Answer
+ */
+export class SlowAnswer {
+  /** @type {{key: string, at: number, answer: Answer} | undefined} */
+  #last;
+
+  /**
+   * @param {string} key What is asked.
+   * @param {() => Promise<Answer>} ask
+   */
+  async get(key, ask) {
+    if (this.#last?.key !== key || Date.now() - this.#last.at > SLOW_ANSWER_MILLIS) {
+      this.#last = { key, answer: await ask(), at: Date.now() };
+    }
+    return this.#last.answer;
+  }
+}
+
+/**
+ * Saves an answer as a file. A plain link could not carry the token.
+ * @param {string} route
+ * @param {Query} parameters
+ */
+export async function download(route, parameters) {
+  const response = await request(route, parameters);
+  const link = document.createElement("a");
+  link.download =
+    /filename="(.+)"/.exec(response.headers.get("Content-Disposition") ?? "")?.[1] ?? "";
+  link.href = URL.createObjectURL(await response.blob());
+  link.click();
+  URL.revokeObjectURL(link.href);
+}
+
+/**
+ * @param {string} route
+ * @param {Query} parameters
+ * @returns {Promise<Response>}
+ */
+async function request(route, parameters) {
   // The page's own address may hold a user and a password, which `fetch` refuses.
   const url = new URL(`api/v1/${route}`, location.origin + location.pathname);
   for (const [name, value] of Object.entries(parameters)) {
@@ -118,11 +107,10 @@ export async function get(route, parameters = {}) {
   if (response.status === 401 && response.headers.get("WWW-Authenticate")?.startsWith("Bearer")) {
     forgetToken(token);
     // An older token may be stored, or another tab may have signed in meanwhile.
-    if (currentToken()) return get(route, parameters);
+    if (currentToken()) return request(route, parameters);
     throw new SignedOut(Boolean(token));
   }
   if (response.ok && token) keepToken(token);
-  const answer = await response.json();
-  if (!response.ok) throw new Refusal(response.status, answer.error);
-  return answer;
+  if (!response.ok) throw new Refusal(response.status, (await response.json()).error);
+  return response;
 }

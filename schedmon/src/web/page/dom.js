@@ -1,6 +1,9 @@
-// Building and replacing elements. Strings only ever become text nodes, never markup.
+// Building and updating elements. Strings only ever become text nodes, never markup.
 
 /** @typedef {Node | string | false | null | undefined} Child */
+
+/** The reader sets these, so an update leaves them alone. */
+const READERS_OWN = ["open", "aria-expanded"];
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -13,13 +16,15 @@ export function h(tag, attributes = {}, ...children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (value !== null) element.setAttribute(name, value);
   }
-  element.append(...present(children));
+  element.append(...nodes(children));
   return element;
 }
 
 /** @param {Child[]} children */
-function present(children) {
-  return /** @type {(Node | string)[]} */ (children.filter(Boolean));
+function nodes(children) {
+  return children.flatMap((child) =>
+    child ? (typeof child === "string" ? new Text(child) : child) : [],
+  );
 }
 
 /** @param {string} id */
@@ -28,26 +33,80 @@ export function byId(id) {
 }
 
 /**
- * Replaces a container's content without disturbing its reader. Elements with a `data-key` keep
- * their focus and stay open, and text that is being copied holds still.
+ * The nearest element around an event's target that matches `selector`.
+ * @param {Event} event
+ * @param {string} selector
+ * @returns {HTMLElement | null}
+ */
+export function around({ target }, selector) {
+  return target instanceof Element ? target.closest(selector) : null;
+}
+
+/**
+ * Makes a container's content equal to `children`, and touches only what differs. So selected text,
+ * the focus and what is open all last. Elements that may change places need a `data-key`.
  *
- * @param {HTMLElement} container
+ * The old elements stay, so listeners belong on the container. Libraries such as morphdom move
+ * nodes to reorder them, and a node that is moved loses its focus and its selection.
+ *
+ * @param {Element} container
  * @param {Child[]} children
  */
 export function fill(container, ...children) {
+  const unused = [...container.childNodes];
+  const wanted = nodes(children).map((fresh) => {
+    const at = unused.findIndex((old) => identity(old) === identity(fresh));
+    return at < 0 ? fresh : update(unused.splice(at, 1)[0], fresh);
+  });
+  for (const old of unused) old.remove();
+
+  // The others move around the node that the reader is using.
   const selection = getSelection();
-  if (selection?.type === "Range" && container.contains(selection.anchorNode)) return;
-  // A click on an element that is replaced midway would be lost.
-  if (container.querySelector("a:active, summary:active")) return;
-  const keyed = () => [...container.querySelectorAll("[data-key]")];
-  const keyOf = (/** @type {Element} */ element) => element.getAttribute("data-key");
-  const focused = keyed().find((element) => element === document.activeElement);
-  const opened = [...container.querySelectorAll("details[open] > summary")].map(keyOf);
-  container.replaceChildren(...present(children));
-  for (const element of keyed()) {
-    if (opened.includes(keyOf(element))) element.parentElement?.setAttribute("open", "");
-    if (focused && keyOf(element) === keyOf(focused)) {
-      /** @type {HTMLElement} */ (element).focus({ preventScroll: true });
-    }
+  const inUse = selection?.type === "Range" ? selection.anchorNode : document.activeElement;
+  const pinned = wanted.find((node) => node.contains(inUse));
+  /** @type {Node | null} */
+  let next = null;
+  for (const node of wanted.toReversed()) {
+    const isPlaced = node.parentNode === container && node.nextSibling === next;
+    if (node !== pinned && !isPlaced) container.insertBefore(node, next);
+    next = node;
   }
+}
+
+/** @param {Node} node */
+function identity(node) {
+  return node instanceof Element ? `${node.tagName} ${node.getAttribute("data-key")}` : "";
+}
+
+/**
+ * @param {Node} old
+ * @param {Node} fresh
+ */
+function update(old, fresh) {
+  if (old instanceof Text && fresh instanceof Text) updateWords(old, fresh.data);
+  if (old instanceof Element && fresh instanceof Element && !old.isEqualNode(fresh)) {
+    for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+      const value = fresh.getAttribute(name);
+      if (READERS_OWN.includes(name) || value === old.getAttribute(name)) continue;
+      if (value === null) old.removeAttribute(name);
+      else old.setAttribute(name, value);
+    }
+    fill(old, ...fresh.childNodes);
+  }
+  return old;
+}
+
+/**
+ * A word stays selected while the numbers of its sentence change.
+ * @param {Text} node
+ * @param {string} text
+ */
+function updateWords(node, text) {
+  const [before, after] = [node.data, text].map((words) => words.split(/(?= )/));
+  let offset = 0;
+  for (const [index, word] of after.entries()) {
+    if (word !== before[index]) node.replaceData(offset, before[index]?.length ?? 0, word);
+    offset += word.length;
+  }
+  if (node.length > offset) node.deleteData(offset, node.length);
 }

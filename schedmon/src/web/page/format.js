@@ -1,7 +1,9 @@
-// Numbers as people read them.
+// Numbers and times as people read them.
 
 const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const COMPACT = new Intl.NumberFormat("en", { maximumSignificantDigits: 3, notation: "compact" });
+const DAY = new Intl.DateTimeFormat("en", { month: "short", day: "numeric" });
+const ZONE = new Intl.DateTimeFormat("en", { timeZoneName: "short" });
 
 /** @type {[from: number, seconds: number, name: string][]} */
 const UNITS = [
@@ -19,6 +21,14 @@ export function duration(seconds) {
   if (!seconds) return NOTHING;
   const [, unit, name] = UNITS.find(([from]) => seconds >= from) ?? [0, 1e-6, "µs"];
   return `${THREE_DIGITS.format(seconds / unit)}\u00a0${name}`;
+}
+
+/**
+ * @param {number} seconds
+ * @param {boolean} isLowerBound
+ */
+export function atLeast(seconds, isLowerBound) {
+  return (isLowerBound ? "≥\u00a0" : "") + duration(seconds);
 }
 
 /** @param {number} share */
@@ -55,4 +65,39 @@ export function counted(value, noun) {
  */
 export function clock(moment) {
   return new Date(moment).toTimeString().slice(0, 8);
+}
+
+/**
+ * The local date, such as "Mar 7".
+ * @param {string | number} moment
+ */
+export function day(moment) {
+  return DAY.format(new Date(moment));
+}
+
+/**
+ * The local time, with its date unless that is today's.
+ * @param {string | number} moment
+ */
+export function when(moment) {
+  return day(moment) === day(Date.now()) ? clock(moment) : `${day(moment)} ${clock(moment)}`;
+}
+
+/** @param {[number, number]} span */
+export function period([from, to], between = "–") {
+  return `${when(from)} ${between} ${day(from) === day(to) ? clock(to) : `${day(to)} ${clock(to)}`}`;
+}
+
+/** The browser's time zone, in which all times are shown. */
+export function zone() {
+  return ZONE.formatToParts().find(({ type }) => type === "timeZoneName")?.value ?? "local time";
+}
+
+/**
+ * The value of an input of the type `datetime-local`.
+ * @param {number} moment
+ */
+export function localInput(moment) {
+  const offset = new Date(moment).getTimezoneOffset() * 60_000;
+  return new Date(moment - offset).toISOString().slice(0, 19);
 }

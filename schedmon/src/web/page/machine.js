@@ -1,51 +1,49 @@
 // The first view: who suffers most, the machine's past, and every workload.
 
-/** @import {Group, Page, Status, Troubled} from "./api.js" */
 /** @import {View} from "./main.js" */
-/** @import {Column} from "./parts.js" */
+/** @import {Group, Status} from "./shapes.js" */
+/** @import {Column} from "./table.js" */
 import { get } from "./api.js";
-import { Timeline } from "./charts.js";
+import { changesPanel, fetchChanges } from "./changes.js";
+import { CpuPanel } from "./cpus.js";
 import { fill, h } from "./dom.js";
-import { NOTHING, average, counted, duration, percent } from "./format.js";
+import { Episodes } from "./episodes.js";
+import { cards, fetchFindings, findingLinks } from "./findings.js";
+import { NOTHING, average, duration, percent } from "./format.js";
 import {
   WAITING,
-  badge,
-  covered,
   culpritName,
+  during,
+  keyOf,
   panel,
-  remedy,
   share,
   stateBar,
   sum,
-  table,
-  tableQuery,
   workloadName,
 } from "./parts.js";
-import { changed, chosen } from "./place.js";
-
-/** So many findings show at first, and each "more" adds so many. */
-const CARDS = { first: 3, more: 24 };
-/** The API's largest page. */
-const MOST_CARDS = 1000;
+import { amend, chosen } from "./place.js";
+import { spanQuery } from "./span.js";
+import { table, tableQuery } from "./table.js";
+import { Timeline } from "./timeline.js";
+import { WaitList } from "./waits.js";
 
 /** @param {Group} group */
-const waiting = ({ time, seconds }) => sum(time, WAITING) / seconds;
-/** @param {Group} group */
-const isIdle = ({ finding }) => finding.kind === "idle";
+const isIdle = ({ finding }) => ["idle", "ended"].includes(finding.kind);
 
 /** @type {Column<Group>[]} */
 const COLUMNS = [
-  { title: "Workload", sort: "name", kind: "grow", cell: (group) => workloadName(group, "row") },
+  { title: "Workload", sort: "name", kind: "grow", cell: workloadName },
   {
     title: "Threads",
     sort: "threads",
-    kind: "number wider",
+    kind: "number wide",
+    help: "At the end of the span",
     cell: ({ threads }) => sum(threads).toLocaleString("en"),
   },
   {
     title: "CPUs",
     sort: "running",
-    kind: "number wider",
+    kind: "number wide",
     help: "Threads running, on average",
     cell: ({ time, seconds }) => average(time.running / seconds),
   },
@@ -54,20 +52,13 @@ const COLUMNS = [
     sort: "waiting",
     kind: "number",
     help: "Threads waiting for a CPU, throttled or blocked, on average",
-    cell: (group) => average(waiting(group)),
+    cell: ({ time, seconds }) => average(sum(time, WAITING) / seconds),
   },
   {
     title: "Time awake",
     kind: "states",
     help: "Its time by state, without sleep",
-    cell: (group) => (isIdle(group) ? "idle" : stateBar(group.time)),
-  },
-  {
-    title: "p99 wait",
-    sort: "p99",
-    kind: "number wide",
-    help: "The 99th percentile of its run-queue waits",
-    cell: ({ runqueue }) => duration(runqueue.p99),
+    cell: (group) => (isIdle(group) ? group.finding.kind : stateBar(group.time)),
   },
   {
     title: "Throttled",
@@ -77,55 +68,30 @@ const COLUMNS = [
     cell: ({ time }) => percent(share(time, "throttled")),
   },
   {
+    title: "p99 for a CPU",
+    sort: "p99",
+    kind: "number wide",
+    help: "The 99th percentile of its waits in the states woken and preempted",
+    cell: ({ runqueue }) => duration(runqueue.p99),
+  },
+  {
+    title: "Longest wait",
+    sort: "longest",
+    kind: "number wide",
+    help: "For a CPU, throttled or blocked",
+    cell: ({ longest_wait_seconds }) => duration(longest_wait_seconds),
+  },
+  {
     title: "Worst culprit",
     sort: "culprit",
     kind: "culprit wide",
-    help: "Who held the CPU for most of its run-queue wait",
-    cell: worstCulprit,
+    help: "Who held the CPU for most of its run-queue wait, and for how long",
+    cell: ({ culprits: [worst] }) =>
+      worst
+        ? h("div", {}, h("span", {}, duration(worst.seconds)), " ", culpritName(worst))
+        : NOTHING,
   },
 ];
-
-/** @param {Group} group */
-function worstCulprit(group) {
-  const [worst] = group.culprits;
-  return worst && !isIdle(group) ? culpritName(worst, `culprit ${group.id}`) : NOTHING;
-}
-
-function cardsWanted() {
-  const wanted = Math.trunc(Number(chosen("findings")));
-  return wanted > 0 ? Math.min(wanted, MOST_CARDS) : CARDS.first;
-}
-
-/**
- * The daemon has chosen and ranked them.
- * @param {Page<Troubled> & {seconds: number}} page
- */
-function cards(page) {
-  if (!page.total) {
-    const text = `No workload has waited much ${covered(page)}.`;
-    return [h("article", { class: "fine" }, h("p", {}, text))];
-  }
-  return page.items.map((group) =>
-    h(
-      "article",
-      { class: group.finding.kind },
-      h("h2", {}, workloadName(group, "card"), badge(group)),
-      h("p", {}, group.finding.text),
-      remedy(group),
-    ),
-  );
-}
-
-/** @param {Page<Troubled>} page */
-function moreLinks({ total, items }) {
-  const link = (/** @type {string} */ text, /** @type {string | null} */ findings) =>
-    h("a", { href: changed({ findings }), "data-key": findings ? "more" : "fewer" }, text);
-  const rest = counted(total - items.length, "more finding");
-  return [
-    total > items.length && link(rest, String(items.length + CARDS.more)),
-    items.length > CARDS.first && link("Only the worst", null),
-  ];
-}
 
 /**
  * @param {Status} status
@@ -134,16 +100,17 @@ function moreLinks({ total, items }) {
  */
 export function machineView(status, refresh) {
   const [findings, rows, note] = [h("div", { class: "findings" }), h("div"), h("span")];
-  const more = h("p", { class: "more" });
+  const [more, changes] = [h("div", { class: "more" }), h("div", { id: "changes" })];
   const timeline = new Timeline(status, "whole machine");
+  const [cpus, waits, episodes] = [new CpuPanel(status), new WaitList(), new Episodes()];
   const search = h("input", {
     id: "search",
     type: "search",
     placeholder: "Filter  ( / )",
-    "aria-label": "Filter workloads",
+    "aria-label": "Filter workloads and waits",
   });
   search.addEventListener("input", () => {
-    history.replaceState(null, "", changed({ search: search.value || null, offset: null }));
+    amend({ search: search.value || null, offset: null, waits_offset: null });
     refresh();
   });
   const workloads = panel("Workloads", note, search, rows);
@@ -152,26 +119,41 @@ export function machineView(status, refresh) {
     title: "Machine",
     elements: [
       h("h1", { class: "unseen", tabindex: "-1" }, "Machine"),
+      // The charts come first, so that they hold still while what they select changes below.
+      timeline.element,
+      changes,
       findings,
       more,
-      timeline.element,
       workloads,
+      waits.element,
+      cpus.element,
     ],
-    async load(window) {
-      const [troubled, page, steps] = await Promise.all([
-        get("findings", { window, limit: cardsWanted() }),
-        get("groups", { window, search: chosen("search"), ...tableQuery() }),
-        timeline.fetch(null),
+    async load(status) {
+      const [span, words, finding] = [spanQuery(status), chosen("search"), chosen("finding")];
+      const [troubled, page, showWaits] = await Promise.all([
+        fetchFindings(span),
+        get("groups", { ...span, search: words, finding, ...tableQuery(COLUMNS) }),
+        waits.load({ ...span, search: words }),
       ]);
-      return () => {
-        if (search.value !== (chosen("search") ?? "")) search.value = chosen("search") ?? "";
-        const [oldest] = page.items.toSorted((a, b) => b.seconds - a.seconds);
-        fill(findings, ...cards(troubled));
-        fill(more, ...moreLinks(troubled));
-        fill(note, oldest && covered(oldest));
-        fill(rows, ...table(COLUMNS, page, "workload", isIdle));
-        timeline.show(steps);
+      const [showTimeline, showCpus, changed, minutes] = await Promise.all([
+        timeline.load(status, page, null),
+        cpus.load(status, span, page),
+        status.history && fetchChanges(page),
+        status.history ? episodes.fetch(span, page) : [],
+      ]);
+      const show = () => {
+        if (search.value !== (words ?? "")) search.value = words ?? "";
+        fill(changes, changesPanel(changed));
+        fill(findings, ...cards(troubled, minutes));
+        fill(more, ...findingLinks(troubled));
+        fill(note, during(page), finding && `, with the finding “${finding}”`);
+        const describe = (/** @type {Group} */ it) => ({ key: keyOf(it), isQuiet: isIdle(it) });
+        fill(rows, ...table(COLUMNS, page, "workload", describe));
+        showTimeline();
+        showCpus();
+        showWaits(during(page) + (words ? `, of “${words}”` : ""));
       };
+      return { covered: page, show };
     },
   };
 }

@@ -1,12 +1,14 @@
 // Shows the view that the URL names, keeps it fresh, and says when it cannot.
 
-/** @import {Status} from "./api.js" */
+/** @import {Covered, Status} from "./shapes.js" */
 import { Refusal, SignedOut, get } from "./api.js";
-import { destroyPlots } from "./charts.js";
-import { byId, fill, h } from "./dom.js";
+import { around, byId, fill, h } from "./dom.js";
 import { clock, counted } from "./format.js";
 import { machineView } from "./machine.js";
-import { WINDOWS, changed, chosen, here, labels, machineLink } from "./place.js";
+import { isAtWorkload, labels, machineLink, rememberMachine, workloadLink } from "./place.js";
+import { destroyPlots } from "./plot.js";
+import { liveLink } from "./span.js";
+import { closeForm, showTimebar } from "./timebar.js";
 import { currentToken, forgetToken, offerToken, takeTokenFromAddress } from "./token.js";
 import { workloadView } from "./workload.js";
 
@@ -14,45 +16,64 @@ import { workloadView } from "./workload.js";
  * @typedef {object} View
  * @property {string} title
  * @property {HTMLElement[]} elements
- * @property {(window: string | null) => Promise<() => void>} load Fetches, and gives what shows it.
+ * @property {(status: Status) => Promise<{covered: Covered, show: () => void}>} load
  */
 
 const REFRESH_MILLIS = 3000;
+/** Numbers are marked as old at this age, if a request has been under way for `PATIENCE_MILLIS`. */
+const OLD_MILLIS = 4600;
+const PATIENCE_MILLIS = 1500;
+/** The controls that these keys press. */
+const SHORTCUTS = new Map([
+  ["p", "pause"],
+  ["t", "choose"],
+  ["c", "compare"],
+  ["[", "earlier"],
+  ["]", "later"],
+]);
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const tokenField = /** @type {HTMLInputElement} */ (byId("token"));
-/** @type {{key: string, status: Status, view: View} | undefined} */
+/** `arrive` runs once the view has its first numbers. @type {{key: string, view: View, arrive?: () => void} | undefined} */
 let shown;
 /** @type {number | undefined} */
 let shownAt;
+/** How the reader left the machine's view: how far down, and through which link. */
+let departure = { top: 0, row: "" };
 /** @type {number | undefined} */
 let timer;
 /** Only the answers to the latest round are shown. */
 let rounds = 0;
-let paused = false;
 
 async function refresh() {
-  const round = ++rounds;
+  const [round, start] = [++rounds, Date.now()];
   clearTimeout(timer);
+  const patience = Math.max(PATIENCE_MILLIS, (shownAt ?? start) + OLD_MILLIS - start);
+  timer = setTimeout(() => report(`Waiting for the daemon.${age()}`), patience);
   try {
-    // After trouble this may be another daemon, with other flags.
-    const status = shown && byId("trouble").hidden ? shown.status : await get("status");
+    const status = await get("status");
     if (round !== rounds) return;
-    const window = status.history && (chosen("window") ?? WINDOWS[0]);
     showSignedIn(true);
-    showHeader(status, window);
-    const show = await enter(status).load(window);
+    showHeader(status);
+    const entered = enter(status);
+    const { covered, show } = await entered.view.load(status);
     if (round !== rounds) return;
+    showTimebar(status, covered);
     show();
+    entered.arrive?.();
+    entered.arrive = undefined;
     shownAt = Date.now();
     report(null);
   } catch (error) {
     if (round !== rounds) return;
     if (error instanceof SignedOut) return showSignIn(error.wrongToken);
-    report(explain(error));
+    explain(error);
   }
-  // A page that nobody sees costs the daemon nothing.
-  if (!paused && !document.hidden) timer = setTimeout(refresh, REFRESH_MILLIS);
+  clearTimeout(timer);
+  main.ariaBusy = null;
+  // A slow daemon gets a rest, and a page that nobody sees costs it nothing.
+  const rest = Math.max(REFRESH_MILLIS / 3, start + REFRESH_MILLIS - Date.now());
+  if (!document.hidden) timer = setTimeout(refresh, rest);
 }
 
 /**
@@ -60,12 +81,14 @@ async function refresh() {
  * @param {boolean} wrongToken
  */
 function showSignIn(wrongToken) {
+  clearTimeout(timer);
   destroyPlots();
   main.replaceChildren();
   shown = shownAt = undefined;
   report(null);
   document.title = "schedmon needs its token";
   showSignedIn(false);
+  byId("timebar").hidden = byId("windows").hidden = true;
   byId("wrong-token").hidden = !wrongToken;
   tokenField.focus();
 }
@@ -74,73 +97,65 @@ function showSignIn(wrongToken) {
 function showSignedIn(signedIn) {
   byId("sign-in").hidden = signedIn;
   byId("sign-out").hidden = !currentToken();
-  for (const id of ["machine", "windows", "pause"]) byId(id).hidden = !signedIn;
+  byId("machine").hidden = !signedIn;
 }
 
 /** @param {Status} status */
 function enter(status) {
-  const isWorkload = here().view === "workload";
-  const key = JSON.stringify([isWorkload && labels(), !status.history]);
-  if (shown?.key === key) return shown.view;
+  // After a restart this may be a daemon with other flags.
+  const key = JSON.stringify([isAtWorkload() && labels(), !status.history, status.cpus]);
+  if (shown?.key === key) return shown;
+  const isFirst = !shown;
+  if (byId("workloads") && isAtWorkload()) {
+    departure = { top: scrollY, row: JSON.stringify(labels()) };
+  }
   destroyPlots();
-  const view = isWorkload ? workloadView(status) : machineView(status, refresh);
+  const view = isAtWorkload() ? workloadView(status) : machineView(status, refresh);
   main.replaceChildren(...view.elements);
   document.title = `${view.title} · ${status.hostname} · schedmon`;
-  if (shown) {
-    scrollTo(0, 0);
-    main.querySelector("h1")?.focus({ preventScroll: true });
-  }
-  shown = { key, status, view };
-  return view;
+  scrollTo(0, 0);
+  const arrive = () => {
+    const rows = [...main.querySelectorAll("#workloads tr")];
+    const row = rows.find((row) => row.getAttribute("data-key") === departure.row);
+    (row?.querySelector("a") ?? main.querySelector("h1"))?.focus({ preventScroll: true });
+    if (!isAtWorkload()) scrollTo(0, departure.top);
+  };
+  return (shown = { key, view, arrive: isFirst ? undefined : arrive });
 }
 
-/**
- * @param {Status} status
- * @param {string | null} window
- */
-function showHeader({ hostname, cpus, version }, window) {
+/** @param {Status} status */
+function showHeader({ hostname, cpus, version }) {
   byId("home").setAttribute("href", machineLink());
   byId("home").title = `schedmon ${version}`;
   fill(byId("machine"), hostname, cpus !== null && ` · ${counted(cpus, "CPU")}`);
-  const choice = (/** @type {string} */ name) =>
-    h(
-      "a",
-      {
-        href: changed({ window: name }),
-        "data-key": name,
-        "aria-current": String(name === window),
-      },
-      name,
-    );
-  fill(byId("windows"), ...(window ? WINDOWS.map(choice) : []));
+}
+
+function age() {
+  return shownAt ? ` These numbers are old: they came at ${clock(shownAt)}.` : "";
 }
 
 /** @param {unknown} error */
 function explain(error) {
-  const stale = shownAt ? ` These numbers are from ${clock(shownAt)}.` : "";
-  if (!(error instanceof Refusal))
-    return `The daemon is not answering.${stale} The page keeps trying.`;
-  if (error.status === 401)
-    return `The daemon no longer lets this browser in. Reload the page to sign in.${stale}`;
-  return `The daemon refused: ${error.message}.${stale}`;
+  if (!(error instanceof Refusal)) {
+    report(`The daemon is not answering.${age()} The page keeps trying.`);
+  } else if (error.status === 401) {
+    report(`The daemon no longer lets this browser in. Reload the page to sign in.${age()}`);
+  } else {
+    const time = { window: null, from: null, to: null, baseline_from: null, baseline_to: null };
+    const href = isAtWorkload() ? workloadLink(labels(), time) : "#";
+    report(`The daemon refused: ${error.message}.${age()} `, h("a", { href }, "Reset the view"));
+  }
 }
 
-/** @param {string | null} trouble */
-function report(trouble) {
-  const banner = byId("trouble");
-  // A screen reader announces every change.
-  if (banner.textContent !== (trouble ?? "")) banner.textContent = trouble;
-  banner.hidden = !trouble;
-  main.classList.toggle("stale", Boolean(trouble));
+/**
+ * @param {string | null} trouble
+ * @param {HTMLElement} [wayOut]
+ */
+function report(trouble, wayOut) {
+  fill(byId("trouble"), trouble, wayOut);
+  byId("trouble").hidden = !trouble;
+  document.body.classList.toggle("stale", Boolean(trouble));
 }
-
-byId("pause").addEventListener("click", () => {
-  paused = !paused;
-  byId("pause").textContent = paused ? "Resume" : "Pause";
-  byId("pause").classList.toggle("paused", paused);
-  if (paused) clearTimeout(timer);
-  else refresh();
-});
 
 byId("sign-in").addEventListener("submit", () => {
   offerToken(tokenField.value);
@@ -155,21 +170,30 @@ byId("sign-out").addEventListener("click", () => {
 addEventListener("storage", refresh);
 
 addEventListener("keydown", (event) => {
-  const search = document.getElementById("search");
-  if (event.key === "/" && search && event.target !== search) {
-    event.preventDefault();
-    search.focus();
-  } else if (event.key === "Escape" && here().view) {
-    location.hash = machineLink();
+  if (!shown || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "Escape") {
+    if (closeForm() || around(event, "input")) return;
+    location.hash = isAtWorkload() ? machineLink() : liveLink();
+    return;
   }
+  const control = document.getElementById(SHORTCUTS.get(event.key) ?? "");
+  const search = event.key === "/" ? document.getElementById("search") : null;
+  if (around(event, "input") || !(search ?? control?.checkVisibility())) return;
+  event.preventDefault();
+  search?.focus();
+  control?.click();
 });
 
 addEventListener("hashchange", () => {
-  getSelection()?.removeAllRanges();
+  rememberMachine();
+  main.ariaBusy = "true";
   refresh();
 });
 document.addEventListener("visibilitychange", () => {
-  if (!paused && !document.hidden) refresh();
+  if (!document.hidden) refresh();
 });
+// The page's height is not known until its numbers have come, so it restores the place itself.
+history.scrollRestoration = "manual";
 takeTokenFromAddress();
+rememberMachine();
 refresh();

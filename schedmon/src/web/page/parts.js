@@ -1,10 +1,11 @@
 // What both views are made of.
 
-/** @import {ByState, Culprit, Finding, Group, Named, Page, State} from "./api.js" */
+/** @import {ByState, Covered, Culprit, Finding, Named, State} from "./shapes.js" */
 /** @import {Child} from "./dom.js" */
 import { h } from "./dom.js";
-import { counted, duration, percent } from "./format.js";
-import { changed, chosen, workloadLink } from "./place.js";
+import { duration, percent, period, when } from "./format.js";
+import { workloadLink } from "./place.js";
+import { isLive, spanOf } from "./span.js";
 
 /** @type {State[]} */
 export const WAITING = ["woken", "preempted", "throttled", "blocked", "iowait"];
@@ -88,27 +89,29 @@ export function stateBar(time) {
   return h("span", { class: "bar", role: "img", "aria-label": text, title: text }, ...parts);
 }
 
-/**
- * @param {Named} group
- * @param {string} key Tells this link from others to the same workload.
- */
-export function workloadName({ name, place, labels }, key) {
-  const href = workloadLink(labels);
+/** @param {Named & {ended?: string | null}} group */
+export function workloadName({ name, place, labels, ended }) {
   return h(
     "span",
     { class: "name" },
-    h("a", { href, "data-key": key + href }, name),
+    h("a", { href: workloadLink(labels) }, name),
+    ended && h("span", { class: "badge ended" }, `ended ${when(ended)}`),
     " ",
     h("small", { title: place }, place),
   );
 }
 
 /**
- * @param {Culprit} culprit
- * @param {string} key
+ * The `data-key` of a group's row or card.
+ * @param {Named} group
  */
-export function culpritName({ group, cause }, key) {
-  return group ? workloadName(group, key) : h("span", { class: "name" }, CAUSES[cause]);
+export function keyOf({ labels }) {
+  return JSON.stringify(labels);
+}
+
+/** @param {Culprit} culprit */
+export function culpritName({ group, cause }) {
+  return group ? workloadName(group) : h("span", { class: "name" }, CAUSES[cause]);
 }
 
 /** @param {{finding: Finding}} group */
@@ -127,92 +130,40 @@ export function remedy({ finding }) {
  * @param {Child[]} content
  */
 export function panel(title, note, ...content) {
-  return h("section", {}, h("h2", {}, title, " ", h("small", {}, note)), ...content);
+  const heading = h("h2", { tabindex: "-1" }, title, " ", h("small", {}, note));
+  return h("section", {}, heading, ...content);
 }
 
 /**
  * @param {Child} name
- * @param {string} value
+ * @param {Child} value
  */
 export function figure(name, value) {
   return h("span", {}, name, " ", h("b", {}, value));
 }
 
-/** @param {string} text */
-export function aside(text) {
-  return h("p", { class: "aside" }, text);
+/** @param {Child[]} text */
+export function aside(...text) {
+  return h("p", { class: "aside" }, ...text);
 }
 
 /**
- * What some numbers cover.
- * @param {{seconds: number}} numbers
+ * What some numbers cover, as the end of a sentence.
+ * @param {Covered} covered
  */
-export function covered({ seconds }) {
-  const grain = seconds < 120 ? 1 : 60;
-  return `in the last ${duration(Math.max(1, Math.round(seconds / grain)) * grain)}`;
+export function during(covered) {
+  const [from, to] = spanOf(covered);
+  if (!isLive()) return `from ${period([from, to], "to")}`;
+  const grain = to - from < 120_000 ? 1 : 60;
+  return `in the last ${duration(Math.max(1, Math.round((to - from) / 1000 / grain)) * grain)}`;
 }
 
 /**
- * @template Item
- * @typedef {object} Column
- * @property {string} title
- * @property {string} [sort] The API's name for its order.
- * @property {string} [kind] Its classes: `number`, and `wide` or `wider` for those that a narrow window drops.
- * @property {string} [help]
- * @property {(item: Item) => Child} cell
+ * A small table of names and their numbers.
+ * @param {Child[][]} rows
  */
-
-export const ROWS = 25;
-
-/** The API's parameters for the table that the URL asks for. */
-export function tableQuery() {
-  return { sort: chosen("sort"), order: chosen("order"), offset: chosen("offset"), limit: ROWS };
-}
-
-/**
- * One page of a table. Its headings and its pager are links.
- *
- * @template Item
- * @param {Column<Item>[]} columns
- * @param {Page<Item>} page
- * @param {string} noun
- * @param {(item: Item) => boolean} isQuiet
- */
-export function table(columns, page, noun, isQuiet) {
-  const row = (/** @type {Item} */ item) => {
-    const cells = columns.map(({ kind, cell }) => h("td", { class: kind ?? null }, cell(item)));
-    return h("tr", { class: isQuiet(item) ? "quiet" : null }, ...cells);
-  };
-  const head = h("thead", {}, h("tr", {}, ...columns.map(heading)));
-  return [h("table", {}, head, h("tbody", {}, ...page.items.map(row))), pager(page, noun)];
-}
-
-/** @param {Omit<Column<never>, "cell">} column */
-function heading({ title, sort, kind, help }) {
-  const attributes = { scope: "col", class: kind ?? null, title: help ?? null };
-  if (!sort) return h("th", attributes, title);
-  const isSorted = sort === (chosen("sort") ?? "waiting");
-  const order = chosen("order") ?? (["name", "tid"].includes(sort) ? "asc" : "desc");
-  const reverse = order === "asc" ? "desc" : "asc";
-  const href = changed({ sort, order: isSorted ? reverse : null, offset: null });
-  const link = h("a", { href, "data-key": `sort ${sort}` }, title);
-  return h("th", { ...attributes, "aria-sort": isSorted ? `${order}ending` : null }, link);
-}
-
-/**
- * @param {Page<unknown>} page
- * @param {string} noun
- */
-function pager({ total, offset, items }, noun) {
-  const step = (/** @type {string} */ text, /** @type {number} */ to) =>
-    h("a", { href: changed({ offset: to > 0 ? String(to) : null }), "data-key": text }, text);
-  const range =
-    items.length && items.length < total ? `${offset + 1}–${offset + items.length} of ` : "";
-  return h(
-    "p",
-    { class: "pager" },
-    h("span", {}, range + counted(total, noun)),
-    offset > 0 && step("Previous", Math.min(offset, total) - ROWS),
-    offset + ROWS < total && step("Next", offset + ROWS),
-  );
+export function figures(rows) {
+  const row = (/** @type {Child[]} */ cells) =>
+    h("tr", {}, ...cells.map((cell, at) => h("td", { class: at ? "number" : "grow" }, cell)));
+  return h("table", { class: "plain" }, h("tbody", {}, ...rows.map(row)));
 }

@@ -1,14 +1,37 @@
 //! The page in Chromium, used by keyboard as a newcomer would.
 
+mod getting_around;
+mod spans;
+mod truth;
+
 use schedmon_tests::{Browser, Cgroup, Daemon, eventually, pin_to, require};
 
 use crate::{TOKEN, daemon, items, start_in};
 
 const MARKUP: &str = "<img src=x>";
 
+/// Opens a place of the page, such as `#?window=5m`.
+fn visit(browser: &Browser, daemon: &Daemon, place: &str) {
+    browser.open("about:blank");
+    browser.open(&format!("{}/?token={TOKEN}{place}", daemon.url));
+}
+
+/// Waits until the page has asked for new numbers, and has shown them.
+fn await_refresh(browser: &Browser) {
+    let rounds = "performance.getEntriesByName(origin + '/api/v1/status').length";
+    browser.evaluate("performance.clearResourceTimings()");
+    browser.await_true(&format!("{rounds} >= 2"));
+}
+
+/// The number in a column of a workload's row.
+fn cell(browser: &Browser, name: &str, column: &str) -> String {
+    let selector = format!("#workloads tr[data-key*='\"{name}\"'] td[data-title='{column}']");
+    browser.await_text(&selector, "")
+}
+
 fn open(daemon: &Daemon) -> Browser {
     let browser = Browser::start();
-    browser.open(&format!("{}/?token={TOKEN}", daemon.url));
+    visit(&browser, daemon, "");
     browser.await_text(".pager", "workload");
     browser
 }
@@ -70,7 +93,7 @@ fn the_throttled_and_the_contended_workload_are_found_and_explained() {
     follow(&browser, "#workloads td a");
     let finding = browser.await_text("#finding", "of the time awake by its limit of");
     assert!((60.0..=100.0).contains(&percent(&finding)), "{finding}");
-    browser.await_text("#quota", "CPU limit");
+    browser.await_text("#quota", "CPU limit 0.02");
     browser.await_text("#quota", "at least");
     browser.await_text("figcaption", "throttled");
     browser.await_text("tbody tr", &format!("capped {}", spinners[0].pid()));
@@ -80,10 +103,12 @@ fn the_throttled_and_the_contended_workload_are_found_and_explained() {
     browser.evaluate("history.back()");
     browser.await_text("th[aria-sort]", "Threads");
     browser.await_text(".pager", "1 workload");
+    browser.await_text("#headroom", "CPUs of headroom");
+    browser.await_text("#headroom .legend:last-child", "hog");
     browser.open(&format!("{}/#workload?cgroup={}&process=victim", daemon.url, light.path));
     let finding = browser.await_text("#finding", &format!("behind hog in {}", heavy.path));
     assert!(finding.starts_with("Waited for a CPU") && percent(&finding) > 80.0, "{finding}");
-    let painted = "[...document.querySelectorAll('.pair canvas')].map(canvas => canvas.getContext('2d')
+    let painted = "[...document.querySelectorAll('#timeline canvas')].map(canvas => canvas.getContext('2d')
         .getImageData(0, 0, canvas.width, canvas.height).data.some((red, at, all) => at % 4 == 0 && red > all[at + 2] + 100))";
     eventually("orange in both plots", || {
         (browser.evaluate(painted) == serde_json::json!([true, true])).then_some(())
@@ -98,7 +123,8 @@ fn the_throttled_and_the_contended_workload_are_found_and_explained() {
     browser.resize(360, 700);
     eventually("the workload to fit", || fits(&browser).then_some(()));
     browser.press(Browser::ESCAPE);
-    browser.await_text(".pager", "4 workloads");
+    browser.await_text("th[aria-sort]", "Threads");
+    browser.await_text(".pager", "1 workload");
     eventually("the machine to fit", || fits(&browser).then_some(()));
 
     let foreign = "performance.getEntriesByType('resource').filter(load => !load.name.startsWith(origin)).length";
@@ -122,6 +148,9 @@ fn every_finding_can_be_reached_in_the_daemon_s_order() {
     follow(&browser, ".more a");
     let last = browser.await_text(".findings article.overflow:last-child", "(other)");
     assert!(last.contains("Raise --max-groups") && !last.contains("CPU limit"), "{last}");
+    follow(&browser, ".more a.overflow");
+    browser.await_text("#workloads .pager", "1 workload");
+    assert_eq!(browser.texts(".findings article").len(), 1);
     assert_eq!(browser.errors(), serde_json::json!([]));
 }
 
@@ -149,8 +178,7 @@ fn a_name_that_is_markup_stays_text_and_a_slow_wait_shows_its_stack() {
 
     follow(&browser, "#workloads td:first-child a[href*='process=%3Cimg']");
     assert_eq!(browser.await_text("h1", "img"), MARKUP);
-    browser.await_text("summary", &format!("blocked {MARKUP}"));
-    browser.await_text("summary", "reason: child");
+    browser.await_text("summary", &format!("blocked · child {MARKUP}"));
     browser.await_text("#reasons td", "a child process");
     follow(&browser, "summary:has(.blocked)");
     browser.await_text(".stacks li", "clone");
