@@ -10,6 +10,9 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 Panel = timeseries.Panel | heatmap.Panel | table.Panel
 
 SOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
+# The scrape interval of the chart and of the examples. Grafana makes $__rate_interval at least four
+# times a query's minimum step. Without one it assumes 15 s, and a slower scrape then shows no data.
+MIN_STEP = "30s"
 COLORS = {
     "running": "green",
     "woken": "yellow",
@@ -25,6 +28,10 @@ COLORS = {
 
 def query(expression: str, ref_id: str = "A") -> Dataquery:
     return Dataquery().datasource(SOURCE).expr(expression).ref_id(ref_id)
+
+
+def over_time(expression: str, ref_id: str = "A") -> Dataquery:
+    return query(expression, ref_id).range().interval(MIN_STEP)
 
 
 def graph(
@@ -48,7 +55,7 @@ def graph(
         )
     )
     for number, (legend, expression) in enumerate(series.items()):
-        panel.with_target(query(expression, chr(ord("A") + number)).range().legend_format(legend))
+        panel.with_target(over_time(expression, chr(ord("A") + number)).legend_format(legend))
     for name, color in COLORS.items():
         if name in series or "{{state}}" in series:
             fixed = model.FieldColor(mode=model.FieldColorModeId.FIXED, fixed_color=color)
@@ -62,7 +69,7 @@ def heat_map(title: str, about: str, expression: str) -> heatmap.Panel:
         .title(title)
         .description(about)
         .with_target(
-            query(expression).range().format(PromQueryFormat.HEATMAP).legend_format("{{le}}")
+            over_time(expression).format(PromQueryFormat.HEATMAP).legend_format("{{le}}")
         )
         .max_data_points(120)
         .calculate(False)

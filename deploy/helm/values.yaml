@@ -16,6 +16,8 @@ cpuMetrics: false
 slowLog: true
 # More flags for `schedmon serve`.
 extraArgs: []
+# Mounts the node's /sys/kernel/tracing read-only, which `--event` in extraArgs needs.
+tracefs: false
 
 # The folder on each node that keeps a day of history, in at most 256 MiB. When empty, the history
 # is in memory and ends with the pod.
@@ -50,6 +52,8 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL], add: [BPF, PERFMON]}
   seccompProfile: {type: RuntimeDefault}
+  # Where SELinux confines containers, as on RKE2, its policy denies them BPF. This type lifts that.
+  # seLinuxOptions: {type: spc_t}
 
 priorityClassName: system-node-critical
 nodeSelector: {kubernetes.io/os: linux}
@@ -65,7 +69,8 @@ updateStrategy:
 podMonitor:
   enabled: false
   labels: {}
-  # More fields of the endpoint, such as metricRelabelings, basicAuth and tlsConfig.
+  # More fields of the endpoint, such as metricRelabelings, basicAuth and tlsConfig. The dashboards
+  # need an interval of a minute or less.
   endpoint: {interval: 30s}
 prometheusRule:
   enabled: false

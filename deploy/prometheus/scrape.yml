@@ -1,6 +1,8 @@
 # For a Prometheus without the operator. It needs the right to list and watch pods.
 scrape_configs:
   - job_name: schedmon
+    # The dashboards' minimum step is the same.
+    scrape_interval: 30s
     kubernetes_sd_configs:
       - role: pod
         selectors: [{role: pod, label: app.kubernetes.io/name=schedmon}]

@@ -99,6 +99,9 @@ spec:
             {{- if .Values.stateDir }}
             - {name: state, mountPath: /var/lib/schedmon}
             {{- end }}
+            {{- if .Values.tracefs }}
+            - {name: tracefs, mountPath: /sys/kernel/tracing, readOnly: true}
+            {{- end }}
             {{- if $web.tokenSecret }}
             - {name: token, mountPath: /etc/schedmon/token, readOnly: true}
             {{- end }}
@@ -113,6 +116,10 @@ spec:
         {{- with .Values.stateDir }}
         - name: state
           hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- if .Values.tracefs }}
+        - name: tracefs
+          hostPath: {path: /sys/kernel/tracing, type: Directory}
         {{- end }}
         {{- with $web.tokenSecret }}
         - name: token

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use schedmon_tests::{deploy, http, output_of};
+use schedmon_tests::{Scrape, deploy, eventually, http, output_of};
 use serde_json::{Value, json};
 
 use crate::node::Node;
@@ -90,6 +90,17 @@ pub fn the_daemon_is_confined(node: &Node) {
     let mut links = fs::read_dir(root.join("var/log/containers")).unwrap();
     assert!(links.all(|entry| entry.unwrap().file_type().unwrap().is_symlink()));
     assert!(!root.join("var/run/secrets").exists());
+}
+
+pub fn a_value_lets_it_export_events(node: &Node) {
+    helm(node, "--set=tracefs=true,extraArgs={--event=sched:sched_switch}");
+    node.run(ROLLOUT);
+    let address = installed(node, "pod")["status"]["podIP"].take();
+    eventually("switches to be counted", || {
+        let request = http().get(format!("http://{}:10773/metrics", address.as_str().unwrap()));
+        let scrape = Scrape::parse(&request.call().unwrap().body_mut().read_to_string().unwrap());
+        (scrape.sum("schedmon_event_sched_switch_total", &[]) > 0.0).then_some(())
+    });
 }
 
 /// Each change is a rolling update.

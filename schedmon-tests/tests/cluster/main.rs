@@ -64,6 +64,7 @@ fn an_operator_sees_which_pod_waits_and_why() {
     a_slow_wait_has_named_kernel_frames(&node);
     deleted_pods_expire(&node, &servers[0]);
     drop(servers);
+    install::a_value_lets_it_export_events(&node);
     install::a_secret_turns_the_page_on(&node);
     a_later_pod_explains_a_deleted_one(&node);
 

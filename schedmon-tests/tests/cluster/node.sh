@@ -62,6 +62,7 @@ make_cgroups() {
 isolate() {
     local folder setting
     for folder in /run /var/lib /var/log; do mount -t tmpfs -o mode=755 tmpfs $folder; done
+    mountpoint -q /sys/kernel/tracing || mount -t tracefs tracefs /sys/kernel/tracing
     mkdir -p $state/{cni,static-pods}
     cd $state
     # Machine-wide settings are read-only here, and those that the kubelet insists on are files.

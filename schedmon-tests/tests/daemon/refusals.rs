@@ -69,6 +69,35 @@ fn no_privileges() {
     assert_refused(powerless, "missing CAP_BPF and CAP_PERFMON", "sudo");
 }
 
+/// RHEL 9's kernel calls itself 5.14, and has all that is needed.
+#[test]
+fn a_kernel_is_judged_by_its_features_and_not_by_its_version() {
+    require!(Root, Program("unshare"));
+    let folder = tempfile::TempDir::new().unwrap();
+    let replacing = |path: &str, content: &[u8]| {
+        let copy = folder.path().join("copy");
+        std::fs::write(&copy, content).unwrap();
+        let script = format!(r#"mount --bind {} {path} && exec "$0" "$@""#, copy.display());
+        move || {
+            let mut command = Command::new("unshare");
+            command.args(["--mount", "sh", "-c", &script]).arg(binary("schedmon"));
+            command
+        }
+    };
+    let report =
+        output_of(replacing("/proc/sys/kernel/osrelease", b"5.14.0-503.el9\n")().arg("check"));
+    assert!(report.starts_with("ok    kernel: Linux 5.14.0-503.el9\n"), "{report}");
+
+    let mut btf = std::fs::read("/sys/kernel/btf/vmlinux").unwrap();
+    let name = btf.windows(13).position(|name| name == b"\0bpf_storage\0").unwrap();
+    btf[name + 1] = b'x';
+    assert_refused(
+        replacing("/sys/kernel/btf/vmlinux", &btf),
+        "has no BPF task storage",
+        "5.15 or later",
+    );
+}
+
 #[test]
 fn no_btf_or_a_broken_one() {
     require!(Root, Program("unshare"));

@@ -79,6 +79,21 @@ fn the_defaults_are_lean_and_unprivileged() {
 
 #[test]
 #[ignore = "slow: it needs Helm"]
+fn tracefs_and_an_selinux_type_are_granted_only_when_asked_for() {
+    if !has_helm() {
+        return;
+    }
+    let container = |values| render(values)[2]["spec"]["template"]["spec"]["containers"][0].clone();
+    let mut expected = container("");
+    assert!(!expected.to_string().contains("tracing") && !expected.to_string().contains("spc_t"));
+    expected["securityContext"]["seLinuxOptions"] = json!({"type": "spc_t"});
+    let mount = json!({"name": "tracefs", "mountPath": "/sys/kernel/tracing", "readOnly": true});
+    expected["volumeMounts"].as_array_mut().unwrap().push(mount);
+    assert_eq!(container("tracefs=true,securityContext.seLinuxOptions.type=spc_t"), expected);
+}
+
+#[test]
+#[ignore = "slow: it needs Helm"]
 fn bad_values_are_refused_by_name() {
     if !has_helm() {
         return;

@@ -67,6 +67,44 @@ fn the_deb_enables_its_unit_and_a_purge_undoes_that() {
 
 #[test]
 #[ignore = "slow: it needs the packages"]
+fn the_rpm_installs_the_tree_and_keeps_changed_settings() {
+    require!(Root, Program("rpm"));
+    let Some(package) = package(&format!("{}.rpm", std::env::consts::ARCH)) else { return };
+    let root = TempDir::new().unwrap();
+    let rpm = |flags: &[&str], subject: &Path| {
+        output_of(Command::new("rpm").arg("--root").arg(root.path()).args(flags).arg(subject))
+    };
+    // Only its scripts need anything, and this root has no shell for them.
+    let needs = rpm(&["--query", "--requires", "--package"], &package);
+    assert!(needs.lines().all(|it| it == "/bin/sh" || it.starts_with("rpmlib(")), "{needs}");
+    let scripts =
+        rpm(&["--query", "--queryformat=%{POSTIN}\n%{PREUN}\n%{POSTUN}", "--package"], &package);
+    assert!(scripts.contains("try-restart") && scripts.contains("disable --now"), "{scripts}");
+    output_of(Command::new("sh").args(["-nc", &scripts]));
+
+    rpm(&["--install", "--nodeps", "--noscripts"], &package);
+    let mut diff = Command::new("diff");
+    diff.args(["-r", "--exclude=man", "--exclude=sysimage"]).arg(deploy::packages().join("tree"));
+    output_of(diff.arg(root.path().join("usr")));
+    assert!(root.path().join("usr/share/man/man1/schedmon-serve.1.gz").exists());
+    let version = output_of(Command::new(root.path().join("usr/bin/schedmon")).arg("--version"));
+    assert_eq!(
+        rpm(&["--query", "--queryformat=%{NAME} %{VERSION}\n"], Path::new("schedmon")),
+        version
+    );
+
+    let settings = root.path().join("etc/default/schedmon");
+    fs::write(&settings, "SCHEDMON_GROUP_BY=unit\n").unwrap();
+    rpm(&["--upgrade", "--replacepkgs", "--nodeps", "--noscripts"], &package);
+    assert_eq!(fs::read_to_string(&settings).unwrap(), "SCHEDMON_GROUP_BY=unit\n");
+    rpm(&["--erase", "--noscripts"], Path::new("schedmon"));
+    assert!(
+        !root.path().join(UNIT).exists() && !root.path().join("usr/share/doc/schedmon").exists()
+    );
+}
+
+#[test]
+#[ignore = "slow: it needs the packages"]
 fn the_tarball_has_a_static_binary_with_its_manual_completions_and_licences() {
     require!(Program("man"), Program("zsh"), Program("fish"));
     let Some(tarball) = package(".tar.gz") else { return };
@@ -116,11 +154,7 @@ fn systemd_finds_the_unit_sound_and_hardened() {
 }
 
 /// Here systemd is the first process, on cgroup v2, and runs the guest's usual script as a unit.
-#[test]
-#[ignore = "slow: it needs the packages"]
-fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
-    require!(Vm, Program("systemd"), Program("systemctl"), Program("dpkg-deb"));
-    let Some(root) = unpacked_deb() else { return };
+fn with_systemd(root: &TempDir, settings: &str) -> Vm {
     let mut vm = Vm::new(Kernel::ALL[0])
         .qemu_flags(&[
             "-append",
@@ -134,7 +168,7 @@ fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
     for (file, content) in [
         ("/etc/os-release", "NAME=guest"),
         ("/var/tmp/.keep", ""),
-        ("/etc/default/schedmon", "SCHEDMON_GROUP_BY=unit"),
+        ("/etc/default/schedmon", settings),
         ("/etc/systemd/system/sysinit.target", "[Unit]"),
         ("/etc/systemd/system/guest.service", "[Service]\nExecStart=/init\nStandardOutput=tty"),
         ("/etc/systemd/system/schedmon.service.d/log.conf", "[Service]\nStandardOutput=file:/log"),
@@ -142,7 +176,15 @@ fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
         fs::write(root.path().join("file"), content).unwrap();
         vm = vm.file(&root.path().join("file"), file);
     }
-    let output = vm.run(
+    vm
+}
+
+#[test]
+#[ignore = "slow: it needs the packages"]
+fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
+    require!(Vm, Program("systemd"), Program("systemctl"), Program("dpkg-deb"));
+    let Some(root) = unpacked_deb() else { return };
+    let output = with_systemd(&root, "SCHEDMON_GROUP_BY=unit").run(
         "trap 'sed \"s/^/# /\" /log' EXIT
          head -c 1 /dev/random >/dev/null # The guest gathers entropy only for a reader.
          systemctl start schedmon
@@ -167,4 +209,44 @@ fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
             "{output}"
         );
     }
+}
+
+/// Debian's kernel starts with `perf_event_paranoid` at 3.
+#[test]
+#[ignore = "slow: it needs the packages"]
+fn the_unit_exports_events_once_each_refusal_s_remedy_is_followed() {
+    const TOKEN: &str = "0123456789abcdef0123456789abcdef";
+    require!(Vm, Program("systemd"), Program("systemctl"), Program("dpkg-deb"));
+    let Some(root) = unpacked_deb() else { return };
+    let manual = fs::read_to_string(root.path().join("usr/share/doc/schedmon/docs/deployment.md"));
+    let manual = manual.unwrap();
+    let credential =
+        manual.split("```ini\n").find(|block| block.contains("LoadCredential")).unwrap();
+    fs::write(root.path().join("token.conf"), credential.split("```").next().unwrap()).unwrap();
+    let output = with_systemd(&root, "SCHEDMON_EVENT=sched:sched_process_exec")
+        .file(&root.path().join("usr/share/doc/schedmon/examples/events.conf"), "/events.conf")
+        .file(&root.path().join("token.conf"), "/etc/systemd/system/schedmon.service.d/token.conf")
+        .run(&format!(
+            "trap 'sed \"s/^/# /\" /log' EXIT
+             head -c 1 /dev/random >/dev/null
+             mkdir /etc/schedmon; (umask 077; echo {TOKEN} >/etc/schedmon/token)
+             mount -t tracefs tracefs /sys/kernel/tracing
+             start_until() {{
+                 systemctl restart schedmon
+                 for try in $(seq 100); do grep -q $1 /log && return; sleep 1; done; false
+             }}
+             start_until events.conf
+             cp /events.conf /etc/systemd/system/schedmon.service.d/; systemctl daemon-reload
+             start_until perf_event_paranoid=2
+             sysctl -q -w kernel.perf_event_paranoid=2
+             start_until serving
+             grep CapPrm /proc/$(systemctl show --value -p MainPID schedmon)/status | sed 's/^/# /'
+             timeout 120 wget -q -O - --header 'Authorization: Bearer {TOKEN}' http://127.0.0.1:10773/api/v1/status >/dev/null
+             sleep 1
+             timeout 120 wget -q -O - --header 'Authorization: Bearer {TOKEN}' http://127.0.0.1:10773/metrics"
+        ));
+    let kept = output.split("CapPrm:\t").nth(1).unwrap();
+    let read_any_file = 1 << 2;
+    assert_eq!(u64::from_str_radix(&kept[..16], 16).unwrap() & read_any_file, 0, "{output}");
+    assert!(Scrape::parse(&output).sum("schedmon_event_sched_process_exec_total", &[]) > 0.0);
 }

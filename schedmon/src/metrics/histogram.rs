@@ -59,14 +59,15 @@ impl Span {
 }
 
 pub fn encode(series: &mut MetricEncoder, histogram: &Histogram, classic: Classic) -> fmt::Result {
-    // The first bucket is the zero bucket.
+    // The first bucket holds all that is shorter too. As the zero bucket, it would have no place on
+    // a heat map's logarithmic axis.
     let (first, counts) = histogram.counts();
-    let (zeros, counts) = counts.split_at(usize::from(first == 0).min(counts.len()));
-    let positive = Span::new(buckets::FIRST_INDEX + (first + zeros.len()) as i32, counts);
+    let positive = Span::new(buckets::FIRST_INDEX + first as i32, counts);
     let native = NativeHistogram {
         schema: buckets::SCHEMA,
-        zero_threshold: buckets::bound(0),
-        zero_count: zeros.iter().sum(),
+        // With a threshold of zero, Prometheus would take an empty histogram for a classic one.
+        zero_threshold: f64::MIN_POSITIVE,
+        zero_count: 0,
         negative: NativeHistogramBuckets { spans: &[], deltas: &[] },
         positive: positive.buckets(),
         created: None,

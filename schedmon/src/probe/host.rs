@@ -4,7 +4,6 @@ use std::{fmt, fs};
 
 use anyhow::{Result, bail};
 use caps::{CapSet, Capability};
-use procfs::KernelVersion;
 use schedmon_common::layout::{ABSENT, Layout};
 use serde::Serialize;
 
@@ -76,31 +75,34 @@ pub(super) fn require() -> Result<Layout> {
 }
 
 fn examine() -> (Vec<Finding>, Result<Layout>) {
-    let (layout, features) = read_btf().unwrap_or_else(|error| (Err(error), Vec::new()));
-    let mut findings = vec![kernel(), btf(&layout)];
-    findings.extend(features);
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let kernel = format!("Linux {}", release.trim());
+    let (mut findings, layout) = examine_kernel(&kernel).unwrap_or_else(|error| {
+        let layout = Err(error);
+        (vec![Finding::ok("kernel", kernel), btf(&layout)], layout)
+    });
     findings.extend([capabilities(), lockdown(), pid_namespace(), cgroups()]);
     (findings, layout)
 }
 
-fn read_btf() -> Result<(Result<Layout>, Vec<Finding>)> {
+/// Distributions backport, so a kernel is judged by its BTF and never by its version.
+fn examine_kernel(kernel: &str) -> Result<(Vec<Finding>, Result<Layout>)> {
     let bytes = fs::read(BTF_PATH)?;
-    let btf = Btf::parse(&bytes)?;
-    let layout = layout::read(&btf);
-    let lost = layout.iter().flat_map(|layout| lost::examine(&btf, layout));
-    let features = realtime::examine(&btf).into_iter().chain(lost).collect();
-    Ok((layout, features))
-}
-
-fn kernel() -> Finding {
-    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let detail = format!("Linux {}", release.trim());
-    if release.parse().is_ok_and(|version: KernelVersion| version < KernelVersion::new(5, 15, 0)) {
-        let remedy =
-            "It works only if your distribution backported BPF task storage; otherwise upgrade.";
-        return Finding::warning("kernel", format!("{detail} is older than 5.15"), remedy);
+    let types = Btf::parse(&bytes)?;
+    let layout = layout::read(&types);
+    // This field came with the change that opened task storage to tracing programs.
+    if types
+        .structure("task_struct")
+        .is_some_and(|task| types.member(task, "bpf_storage").is_none())
+    {
+        let detail = format!("{kernel} has no BPF task storage for tracing programs");
+        let remedy = "Linux has had it since 5.13. Boot 5.15 or later, or a kernel with a backport, such as RHEL 9's.";
+        return Ok((vec![Finding::failure("kernel", detail, remedy)], layout));
     }
-    Finding::ok("kernel", detail)
+    let mut findings = vec![Finding::ok("kernel", kernel), btf(&layout)];
+    findings.extend(realtime::examine(&types));
+    findings.extend(layout.iter().flat_map(|layout| lost::examine(&types, layout)));
+    Ok((findings, layout))
 }
 
 fn btf(layout: &Result<Layout>) -> Finding {

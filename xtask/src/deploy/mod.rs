@@ -42,7 +42,7 @@ pub fn prepare_tests() -> Result<()> {
 
 /// A tool that cannot be had stops only the tests that need it.
 pub fn install_test_tools() -> Result<()> {
-    crate::tools::apt(&["buildah", "fish", "man-db", "systemd", "zsh"])?;
+    crate::tools::apt(&["buildah", "fish", "man-db", "rpm", "systemd", "zsh"])?;
     for problem in [install::python(), install::kubernetes(), install::runtime()]
         .into_iter()
         .filter_map(Result::err)

@@ -1,6 +1,7 @@
-//! `cargo xtask dist`: one tree, laid out like `/usr`, and the tarball and the `.deb` made of it.
+//! `cargo xtask dist`: one tree, laid out like `/usr`, and the packages made of it.
 
 pub mod licenses;
+mod rpm;
 
 use std::fs;
 use std::path::Path;
@@ -44,6 +45,11 @@ pub fn run(args: &Args) -> Result<()> {
     } else {
         eprintln!("*** no dpkg-deb here, so no .deb ***");
     }
+    if find_program("rpmbuild").is_some() {
+        rpm::build(&tree, &out, std::env::consts::ARCH, level)?;
+    } else {
+        eprintln!("*** no rpmbuild here, so no .rpm ***");
+    }
     eprintln!("the packages are in {}", out.display());
     Ok(())
 }
@@ -60,6 +66,7 @@ fn fill(tree: &Path, binary: &Path) -> Result<()> {
         ("LICENSE-APACHE", "licenses/LICENSE-APACHE"),
         ("LICENSE-MIT", "licenses/LICENSE-MIT"),
         ("deploy/prometheus/rules.yml", "examples/rules.yml"),
+        ("deploy/systemd/events.conf", "examples/events.conf"),
         ("deploy/systemd/schedmon.default", "examples/schedmon.default"),
     ] {
         install(&checkout().join(from), &tree.join(DOCS).join(to), "644")?;

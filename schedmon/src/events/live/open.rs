@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::io;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use caps::{CapSet, Capability};
 
 use super::counter::{self, Counter, Subject};
 use super::cpu::Cpu;
@@ -139,6 +140,7 @@ fn event_rings(asked: Option<usize>, numbers: &[u32]) -> Result<Vec<Cpu>> {
         };
         match numbers.iter().map(open).collect::<io::Result<_>>() {
             Err(_) if asked.is_none() && pages * page > SMALLEST_DEFAULT => pages /= 2,
+            Err(error) if error.raw_os_error() == Some(libc::EACCES) => return Err(refusal(error)),
             cpus => return cpus.map_err(no_memory),
         }
     }
@@ -151,6 +153,11 @@ fn pages_for(size: usize) -> usize {
 #[expect(clippy::needless_pass_by_value, reason = "it is for `map_err`")]
 fn refusal(error: io::Error) -> anyhow::Error {
     let remedy = match error.raw_os_error() {
+        Some(libc::EACCES) if needs_admin() => {
+            "; kernel.perf_event_paranoid is above 2, at which the kernels of Debian and Ubuntu \
+             ignore CAP_PERFMON. Run `sysctl kernel.perf_event_paranoid=2` on the host, or grant \
+             CAP_SYS_ADMIN"
+        }
         Some(libc::EACCES | libc::EPERM) => "; run as root, or with CAP_PERFMON",
         Some(libc::EMFILE) => {
             "; each event takes a file per thread and CPU, so raise `ulimit -Hn`, \
@@ -161,6 +168,13 @@ fn refusal(error: io::Error) -> anyhow::Error {
         _ => "",
     };
     anyhow!("perf_event_open failed: {error}{remedy}")
+}
+
+/// Whether the setting is why a process that has the usual capability was refused.
+fn needs_admin() -> bool {
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    level.trim().parse().is_ok_and(|level: i32| level > 2)
+        && caps::has_cap(None, CapSet::Effective, Capability::CAP_PERFMON).unwrap_or(false)
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "it is for `map_err`")]

@@ -34,11 +34,14 @@ impl Tracefs {
             }
         }
         let mount = mount_privately().map_err(|error| match (denied, error.raw_os_error()) {
-            (Some(root), _) => anyhow!("{root} is not readable by this user; run as root"),
+            (Some(root), _) => anyhow!(
+                "{root} is not readable by this user; run as root, or with CAP_DAC_READ_SEARCH. \
+                 For the systemd unit, the package's examples/events.conf grants that"
+            ),
             (_, Some(libc::ENODEV)) => anyhow!("this kernel was built without tracepoints"),
             _ => anyhow!(
-                "tracefs is not mounted, and mounting it failed: {error}; \
-                 run as root, or `mount -t tracefs tracefs /sys/kernel/tracing`"
+                "tracefs is not mounted, and mounting it failed: {error}. In a pod, set the chart's \
+                 `tracefs: true`; elsewhere run as root, or `mount -t tracefs tracefs /sys/kernel/tracing`"
             ),
         })?;
         let root = format!("/proc/self/fd/{}", mount.as_raw_fd()).into();
