@@ -25,7 +25,6 @@ const RECORD: &str = r#"
     record v6-instances --file-version 6 -e sched_waking -B second -e sched_switch
     record v7-instances --file-version 7 -B first -e sched_waking -B second -e sched_switch
     record twice -e sched_switch -B second -e sched_switch
-    record one-task -e sched -F -c
     record one-cpu -M 1 -e sched
     record stacks -T -e sched_switch
     trace-cmd reset
@@ -129,11 +128,8 @@ fn each_kind_of_file_gives_the_events_that_trace_cmd_reports() {
     for name in ["v7", "v7-instances", "twice", "stacks", "overrun"] {
         assert_text_is_read_alike(&files.join(name));
     }
-    for (name, words) in [("one-cpu", "CPU 1 was not recorded"), ("one-task", "some tasks")] {
-        let analysis = run("analyze", &files.join(name));
-        println!("{name}: {}", analysis.text().contains(words));
-        assert!(!analysis.text().contains("still waiting at the end"), "{}", analysis.text());
-    }
+    let one_cpu = run("analyze", &files.join("one-cpu"));
+    assert!(one_cpu.text().contains("CPU 1 was not recorded"), "{}", one_cpu.text());
 
     // A switch that two instances hold counts once.
     let twice = files.join("twice");

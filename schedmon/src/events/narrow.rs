@@ -82,21 +82,30 @@ impl<S: Source> Source for Narrowed<S> {
             if !self.inner.advance()? {
                 return Ok(false);
             }
-            let Record::Event(event) = &self.inner.current() else { break };
-            self.delivering = self.next_delivery(event, 0);
+            let Some(index) = self.inner.event_index() else { break };
+            if let Some(Delivery { filter: None, .. }) = self.deliveries[index].first() {
+                self.delivering = Some((index, 0));
+            } else if let Record::Event(event) = &self.inner.current() {
+                self.delivering = self.next_delivery(event, 0);
+            }
         }
         Ok(true)
     }
 
     #[inline]
     fn current(&self) -> Record<'_> {
-        let mut record = self.inner.current();
-        if let (Record::Event(event), Some((index, at))) = (&mut record, self.delivering) {
-            let deliveries = &self.deliveries[index][at];
-            event.index = deliveries.index;
-            event.stack = event.stack.limited(deliveries.max_stack);
+        match (self.inner.current(), self.delivering) {
+            (Record::Event(event), Some((index, at))) => {
+                let Delivery { index, max_stack, .. } = self.deliveries[index][at];
+                Record::Event(Event { index, stack: event.stack.limited(max_stack), ..event })
+            }
+            (record, _) => record,
         }
-        record
+    }
+
+    #[inline]
+    fn event_index(&self) -> Option<usize> {
+        self.delivering.map(|(index, at)| self.deliveries[index][at].index)
     }
 
     fn finish(&mut self) -> bool {

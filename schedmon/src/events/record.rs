@@ -147,6 +147,7 @@ impl Stack<'_> {
     }
 
     /// At most `depth` frames, the innermost ones.
+    #[inline]
     pub fn limited(self, depth: usize) -> Self {
         let kernel = &self.kernel[..self.kernel.len().min(depth)];
         Self { kernel, user: &self.user[..self.user.len().min(depth - kernel.len())] }

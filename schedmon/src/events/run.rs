@@ -65,6 +65,14 @@ impl Run {
     /// Whether the source's current record is to be delivered.
     #[inline]
     fn admit(&mut self) -> bool {
+        let Limits { events, duration, keep, .. } = &self.limits;
+        if events.is_none()
+            && duration.is_none()
+            && keep.is_none()
+            && self.source.event_index().is_some()
+        {
+            return true;
+        }
         let record = self.source.current();
         if let Record::Lost { count, .. } = record {
             self.lost = self.lost.saturating_add(count);

@@ -31,6 +31,13 @@ pub trait Source {
     /// The record that the last successful `advance` stepped to.
     fn current(&self) -> Record<'_>;
 
+    /// The current record's [`Event::index`](super::Event::index), if it is an event. An adapter that
+    /// needs no more than this saves the building of a record.
+    #[inline]
+    fn event_index(&self) -> Option<usize> {
+        if let Record::Event(event) = &self.current() { Some(event.index) } else { None }
+    }
+
     /// Takes in nothing new from now on. Returns whether records that were already on their way
     /// may follow, so that the caller should go on to the end.
     fn finish(&mut self) -> bool {

@@ -185,47 +185,78 @@ impl Decoder {
     }
 
     /// Returns the running task and what happened, or `None` when the payload cannot be right.
-    #[inline]
+    #[expect(clippy::inline_always, reason = "copying the result costs more than making it")]
+    #[inline(always)]
     pub fn decode<'a>(&self, payload: &'a [u8]) -> Option<(Tid, Decoded<'a>)> {
-        let below = |field: &Field, limit| {
-            u32::try_from(field.integer(payload)?).ok().filter(|&value| value < limit)
-        };
-        let named_task = |named: &TaskFields| {
-            Some(EventTask { tid: below(&named.tid, TID_LIMIT)?, comm: named.name.bytes(payload)? })
-        };
         let decoded = match &self.kind {
-            Kind::Switch { prev, next, state, flags, priorities } => {
-                let (prev, next) = (named_task(prev)?, named_task(next)?);
+            Kind::Switch { prev, next, state, flags, priorities: [out, into] } => {
+                let (prev, next) = (prev.read(payload)?, next.read(payload)?);
                 let letter = letter(flags, state.integer(payload)? as u64);
-                let priorities = priorities
-                    .each_ref()
-                    .map(|field| Some(field.as_ref()?.integer(payload)? as i32));
+                let priorities =
+                    [priority(out.as_ref(), payload), priority(into.as_ref(), payload)];
                 return Some((prev.tid, Decoded::Switch { prev, next, letter, priorities }));
             }
             Kind::Wake { kind, task, target, flags } => Decoded::Wake {
                 kind: *kind,
-                task: named_task(task)?,
-                target: target.as_ref().and_then(|target| below(target, MAX_CPUS)),
+                task: task.read(payload)?,
+                target: target.as_ref().and_then(|target| below(target, payload, MAX_CPUS)),
                 interrupt: match flags.integer(payload)? {
                     flags if flags & IN_HARDIRQ != 0 => Some(Interrupt::Hard),
                     flags => (flags & IN_SOFTIRQ != 0).then_some(Interrupt::Soft),
                 },
             },
             Kind::Migrate { task, from, to } => Decoded::Migrate {
-                task: named_task(task)?,
-                from: below(from, MAX_CPUS)?,
-                to: below(to, MAX_CPUS)?,
+                task: task.read(payload)?,
+                from: below(from, payload, MAX_CPUS)?,
+                to: below(to, payload, MAX_CPUS)?,
             },
-            Kind::Fork { parent, child } => {
-                Decoded::Fork { parent: below(parent, TID_LIMIT)?, child: named_task(child)? }
-            }
+            Kind::Fork { parent, child } => Decoded::Fork {
+                parent: below(parent, payload, TID_LIMIT)?,
+                child: child.read(payload)?,
+            },
             Kind::IoWait { tid, io } => Decoded::IoWait {
-                tid: below(tid, TID_LIMIT)?,
+                tid: below(tid, payload, TID_LIMIT)?,
                 io: io.as_ref().is_none_or(|io| io.integer(payload) != Some(0)),
             },
         };
-        Some((below(&self.running, TID_LIMIT)?, decoded))
+        Some((below(&self.running, payload, TID_LIMIT)?, decoded))
     }
+}
+
+impl TaskFields {
+    #[expect(clippy::inline_always, reason = "copying the result costs more than making it")]
+    #[inline(always)]
+    fn read<'a>(&self, payload: &'a [u8]) -> Option<EventTask<'a>> {
+        Some(EventTask {
+            tid: below(&self.tid, payload, TID_LIMIT)?,
+            comm: self.name.bytes(payload)?,
+        })
+    }
+}
+
+/// Nearly every field has 32 bits, and those are read without asking for the size again.
+#[inline]
+fn word(field: &Field, payload: &[u8]) -> Option<u32> {
+    if field.size == 4 {
+        field.endian.u32(payload, field.offset)
+    } else {
+        other_size(field, payload)
+    }
+}
+
+#[cold]
+fn other_size(field: &Field, payload: &[u8]) -> Option<u32> {
+    i32::try_from(field.integer(payload)?).ok().map(i32::cast_unsigned)
+}
+
+#[inline]
+fn below(field: &Field, payload: &[u8], limit: u32) -> Option<u32> {
+    word(field, payload).filter(|&value| value < limit)
+}
+
+#[inline]
+fn priority(field: Option<&Field>, payload: &[u8]) -> Option<i32> {
+    word(field?, payload).map(u32::cast_signed)
 }
 
 /// The bits of `prev_state` have moved more than once, and `print fmt` says where they are.

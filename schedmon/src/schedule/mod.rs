@@ -71,7 +71,7 @@ pub fn follow(
             end => break end.err(),
         }
         match source.current() {
-            Record::Event(event) => {
+            Record::Event(ref event) => {
                 if std::mem::take(&mut is_first) {
                     schedule.cpus.learn(source.machine());
                 }
@@ -84,12 +84,12 @@ pub fn follow(
                 };
                 match decoder.decode(event.payload).filter(|_| event.cpu < MAX_CPUS) {
                     Some((running, decoded)) => {
-                        schedule.event(&event, Key::new(running, event.cpu), &decoded)?;
+                        schedule.event(event, Key::new(running, event.cpu), &decoded)?;
                     }
                     None => malformed += 1,
                 }
             }
-            record => schedule.other_record(&record)?,
+            ref record => schedule.other_record(record)?,
         }
     };
     if malformed > 0 {

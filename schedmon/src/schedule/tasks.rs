@@ -147,7 +147,7 @@ impl<TaskData: Default> TaskTracker<TaskData> {
     #[inline]
     pub fn get(&mut self, key: Key) -> &mut TrackedTask<TaskData> {
         if self.table.get(key).is_none() {
-            self.add(key, TaskFacts::default());
+            self.add_unknown(key);
         }
         self.table.get_mut(key).expect("it was just added")
     }
@@ -280,6 +280,12 @@ impl<TaskData: Default> TaskTracker<TaskData> {
         self.add(key, TaskFacts { pid: known(pid), sampled: None, ..inherited });
         self.get(key).parent = Some(parent);
         former
+    }
+
+    /// This is apart from `get`, so that `get` is small enough to be inlined.
+    #[cold]
+    fn add_unknown(&mut self, key: Key) {
+        self.add(key, TaskFacts::default());
     }
 
     #[cold]

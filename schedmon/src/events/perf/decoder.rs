@@ -202,6 +202,11 @@ impl Decoder {
         self.begun.is_some()
     }
 
+    #[inline]
+    pub fn event_index(&self) -> Option<usize> {
+        if let Current::Sample { index, .. } = self.current { Some(index) } else { None }
+    }
+
     /// Makes a tick the current record.
     pub fn tick(&mut self, time: u64) {
         self.current = Current::Other(Record::Tick { time: self.monotonic.pass(time) });

@@ -199,6 +199,11 @@ impl Source for PerfData {
         &self.header.machine
     }
 
+    #[inline]
+    fn event_index(&self) -> Option<usize> {
+        self.decoder.event_index()
+    }
+
     fn skip(&mut self, format: usize) {
         self.decoder.skip(format);
     }

@@ -14,6 +14,7 @@ use schedmon_common::{Nanos, Pid, Tid};
 /// The width of the column of names. A colon in a name stands before this, and that of the time
 /// after it, even in a line that has lost its padding.
 const NAME_WIDTH: usize = 16;
+const NAME_WIDTH_FOR_LATENCY: usize = 8;
 /// No event's time ends further to the right than this.
 const MAX_HEAD: usize = 256;
 
@@ -48,7 +49,9 @@ impl<'a> Line<'a> {
     #[inline]
     fn around(head: &'a [u8], tail: &'a [u8]) -> Option<Self> {
         let (head, time, is_in_ticks) = time(head)?;
-        let (head, cpu, flags) = cpu_and_flags(head.trim_ascii_end())?;
+        let columns = head.trim_ascii_end();
+        let (head, cpu, flags) = cpu_and_flags(columns)?;
+        let width = if columns[head.len()] == b'[' { NAME_WIDTH } else { NAME_WIDTH_FOR_LATENCY };
         let (mut head, mut pid) = (head.trim_ascii_end(), None);
         if let Some(rest) = head.strip_suffix(b")") {
             let open = memrchr(b'(', rest)?;
@@ -57,7 +60,7 @@ impl<'a> Line<'a> {
         }
         let (head, tid) = last_number(head)?;
         let head = head.strip_suffix(b"-")?;
-        let (prefix, padded) = head.split_at(head.len().saturating_sub(NAME_WIDTH));
+        let (prefix, padded) = head.split_at(head.len().saturating_sub(width));
         let (instance, name) = match prefix.trim_ascii().strip_suffix(b":") {
             Some(instance) => (instance, padded),
             None => (&b""[..], head),
@@ -161,6 +164,7 @@ mod tests {
             ("sh-7  (    5) [012] dNs3 2.000001: e: x", "|sh|7 Some(5) 12 Some(16) 2000001000 e x"),
             ("<idle>-0 (-------) [000] ..... 2.0: e: x", "|<idle>|0 None 0 Some(0) 2000000000 e x"),
             ("      sh-7    2d.H1.  1022us+: e: x", "|sh|7 None 2 Some(8) 1022000 e x"),
+            ("two:       sh-7    2d..1. 3.0: e: x", "two|sh|7 None 2 Some(0) 3000000000 e x"),
             ("      sh-7   12d..1.    22us : e: x", "|sh|7 None 12 Some(0) 22000 e x"),
             ("      sh-7  [002]-0x11  3.000000: e: x", "|sh|7 None 2 Some(16) 3000000000 e x"),
             ("      sh-7  [002] 3.000000: (+7)  e:  x", "|sh|7 None 2 None 3000000000 e x"),

@@ -251,6 +251,14 @@ impl Line {
     /// `number` with a point before its last `N` digits, right-aligned in `width`, and a space.
     #[inline]
     fn decimal<const N: usize>(&mut self, number: u64, width: usize) {
+        // Nearly every length is under ten milliseconds, and takes one copy of a fixed size.
+        if N == 3 && width == 10 && number < 10_000 {
+            let digit = |place: u64| b'0' + (number / place % 10) as u8;
+            let [a, b, c, d] = [digit(1000), digit(100), digit(10), digit(1)];
+            return self
+                .0
+                .extend_from_slice(&[b' ', b' ', b' ', b' ', b' ', a, b'.', b, c, d, b' ']);
+        }
         let mut buffer = itoa::Buffer::new();
         let whole = buffer.format(number / 10_u64.pow(N as u32));
         self.spaces(width.saturating_sub(whole.len() + 1 + N));
