@@ -15,10 +15,9 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    /// `counts` are the number of some bucket, and the counts from there on.
-    pub fn from_counts(sum: u128, longest: Nanos, counts: Option<(usize, &[u64])>) -> Self {
-        let (first, counts) = counts.unwrap_or_default();
-        Self { sum, longest, first, counts: counts.into() }
+    /// `counts` are those of the buckets from `first` on.
+    pub fn from_counts(sum: u128, longest: Nanos, first: usize, counts: Vec<u64>) -> Self {
+        Self { sum, longest, first, counts }
     }
 
     /// It is true when no earlier length was as long.

@@ -120,6 +120,10 @@ impl Reader<'_> {
     /// It reads at most 112 bits, so that sums of what it gives cannot overflow.
     #[inline]
     fn number(&mut self) -> u128 {
+        if let [byte @ ..0x80, rest @ ..] = self.bytes {
+            self.bytes = rest;
+            return (*byte).into();
+        }
         let (mut number, mut shift) = (0, 0);
         while let [byte, rest @ ..] = self.bytes {
             self.bytes = rest;
@@ -139,6 +143,10 @@ impl Reader<'_> {
         let (bytes, rest) = self.bytes.split_at(length);
         self.bytes = rest;
         Self { bytes, ..*self }
+    }
+
+    fn text(&mut self) -> &str {
+        str::from_utf8(self.sized().bytes).unwrap_or("\u{fffd}")
     }
 
     /// Each item of a list takes at least a byte.
@@ -243,7 +251,7 @@ impl Stored for String {
     }
 
     fn take(input: &mut Reader) -> Self {
-        Self::from_utf8_lossy(input.sized().bytes).into()
+        input.text().into()
     }
 }
 
@@ -253,7 +261,7 @@ impl Stored for Arc<str> {
     }
 
     fn take(input: &mut Reader) -> Self {
-        String::from_utf8_lossy(input.sized().bytes).into()
+        input.text().into()
     }
 }
 

@@ -171,6 +171,20 @@ impl Index {
         (RunId::MIN, 0)
     }
 
+    /// Whether the oldest step of a level can go at `expiry`: it has ended, or it has begun and
+    /// shorter steps hold the rest of it.
+    pub fn has_expired(&self, level: usize, expiry: (RunId, i64)) -> bool {
+        let Some(oldest) = self.levels[level].front() else { return false };
+        let holds_the_rest = |steps: &VecDeque<Entry>| {
+            let next = steps.get(steps.partition_point(|it| (it.run, it.end) < expiry));
+            next.is_some_and(|it| (it.run, it.start) <= expiry)
+        };
+        (oldest.run, oldest.end) < expiry
+            || (oldest.run, oldest.start) < expiry
+                && level != RECORDINGS
+                && self.levels[..level].iter().any(holds_the_rest)
+    }
+
     /// The level and the position of the step that goes when room is short. While there are steps
     /// that a longer one has summed up, only detail is lost, and the levels get equal room.
     pub fn least_needed(&self) -> Option<(usize, usize)> {

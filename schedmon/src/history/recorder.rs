@@ -74,7 +74,7 @@ impl Recorder {
             run: Run { start, end: start, wall_offset },
             suspended,
             thresholds,
-            longest: options.retention.as_nanos() as Nanos / 8,
+            longest: options.retention.as_nanos() as Nanos / 3,
             rate: if options.state_dir.is_some() { RATE_ON_DISK } else { RATE_IN_MEMORY },
             open: Step::default(),
             packed: None,

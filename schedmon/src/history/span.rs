@@ -15,13 +15,15 @@ use super::recordings;
 use super::step::{self, Part};
 use super::store::Damaged;
 use crate::explain::Window;
-use crate::groups::slow::{GroupWaits, KeptWaits};
+use crate::groups::slow::{GroupWaits, KeptWaits, Thresholds};
 use crate::groups::{GroupId, Labels};
-use crate::model::{Moment, Period, seconds};
+use crate::model::{Moment, Period, Wait, seconds};
 
 /// One question unpacks about this many bytes at most, and takes longer steps to keep to that.
 const MOST_WAIT_BYTES: u64 = 1 << 20;
 const MOST_SERIES_BYTES: u64 = 24 << 20;
+/// An answer holds about this many waits, at a kilobyte or two each.
+const MOST_WAITS: usize = 4096;
 /// A sum holds this many times `--max-groups`, and the rest goes to `(other)`.
 const GROUPS_FACTOR: usize = 4;
 
@@ -54,12 +56,12 @@ impl Span {
 }
 
 /// How many of the kept waits are wanted.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Detail {
+#[derive(Clone, Copy)]
+pub enum Detail<'a> {
     /// Each group's worst.
     Worst,
-    /// As many as can be read quickly.
-    All,
+    /// As many of those that pass this test as can be read quickly.
+    Matching(&'a dyn Fn(&Wait, &Labels) -> bool),
 }
 
 /// The time that an answer describes.
@@ -102,6 +104,7 @@ struct Question<'a> {
     /// Waits that have just ended are ahead of the last poll.
     waits_until: WallTime,
     edges: Edges,
+    thresholds: Thresholds,
     listing: Listing,
     open: Option<std::sync::Arc<step::Parts>>,
     warning: Option<String>,
@@ -139,7 +142,7 @@ impl History {
             let fits = |steps: &[&Placed]| bytes(steps, Part::Waits) <= MOST_WAIT_BYTES;
             let mut steps = match detail {
                 Detail::Worst => question.listing.cover(&question.time, LEVELS, Edges::Widen),
-                Detail::All => question.listing.finest(&question.time, Edges::Widen, fits),
+                Detail::Matching(_) => question.listing.finest(&question.time, Edges::Widen, fits),
             };
             let coverage = question.coverage(&steps);
             question.listing.add_reaching(&mut steps);
@@ -150,11 +153,13 @@ impl History {
                 })?;
                 let is_outside =
                     step.time.start >= question.time.end || step.time.end <= question.time.start;
-                waits.retain(!is_outside, |wait| {
+                waits.retain(!is_outside, |wait, labels| {
                     wall(wait.start) < question.waits_until
                         && wall(wait.end()) > question.time.start
+                        && !matches!(detail, Detail::Matching(test) if !test(wait, labels))
                 });
                 all.merge(waits);
+                all.keep_about(MOST_WAITS, &question.thresholds);
             }
             let mut groups = all.into_groups();
             recordings::attach(&mut groups, &question.listing.recordings);
@@ -217,7 +222,7 @@ impl History {
             // The step would go on growing, and the same question would get another answer.
             self.close_step(&mut recorder);
         }
-        let (run, open) = (recorder.run, recorder.pack_open());
+        let (run, thresholds, open) = (recorder.run, recorder.thresholds, recorder.pack_open());
         let now = run.end + run.wall_offset;
         let nanos = |time: Timestamp| time.as_nanosecond().clamp(0, i64::MAX.into()) as i64;
         let (time, waits_until, edges) = match span {
@@ -248,7 +253,7 @@ impl History {
             format!("Only the history in memory was read, as that on disk cannot be: {error}.")
         });
         let open = open.map(|(_, parts)| parts);
-        Question { history: self, time, waits_until, edges, listing, open, warning }
+        Question { history: self, time, waits_until, edges, thresholds, listing, open, warning }
     }
 }
 

@@ -213,7 +213,7 @@ impl Store {
     fn expire(&mut self) -> Result<()> {
         let expiry = self.index.expiry(self.bounds.retention);
         for level in 0..=RECORDINGS {
-            while self.index.level(level).front().is_some_and(|it| (it.run, it.end) < expiry) {
+            while self.index.has_expired(level, expiry) {
                 self.remove(level, 0)?;
             }
         }

@@ -165,13 +165,19 @@ impl Stored for Histogram {
     fn take(input: &mut Reader) -> Self {
         let input = &mut input.sized();
         let (sum, longest) = Stored::take(input);
-        let (mut counts, mut first, mut bucket) = ([0; buckets::COUNT], None, 0_usize);
-        for _ in 0..input.count() {
-            bucket = bucket.saturating_add(usize::take(input)).min(buckets::COUNT - 1);
-            counts[bucket] = u64::take(input);
-            first.get_or_insert(bucket);
+        let in_use = input.count().min(buckets::COUNT);
+        let (mut counts, mut first) = (Vec::with_capacity(in_use + in_use / 2), 0);
+        for _ in 0..in_use {
+            let distance = usize::take(input).min(buckets::COUNT - 1);
+            if counts.is_empty() {
+                first = distance;
+            } else if distance > 1 {
+                counts.resize((counts.len() + distance - 1).min(buckets::COUNT), 0);
+            }
+            counts.push(u64::take(input));
         }
-        Self::from_counts(sum, longest, first.map(|first| (first, &counts[first..=bucket])))
+        counts.truncate(buckets::COUNT - first);
+        Self::from_counts(sum, longest, first, counts)
     }
 }
 

@@ -178,7 +178,7 @@ fn a_restart_leaves_a_gap_and_a_group_is_the_same_after_it() {
 fn time_past_the_retention_goes() {
     let options = Options { retention: Duration::from_mins(10), ..Options::default() };
     let (from, to, _) = bounds(&Daemon::start(&options, 0).run(100).all());
-    assert!((330..=400).contains(&from) && to == 1000, "{from} to {to}");
+    assert!((390..=400).contains(&from) && to == 1000, "{from} to {to}");
 }
 
 #[test]
@@ -293,8 +293,11 @@ fn a_long_wait_is_found_from_a_span_in_its_middle() {
     });
     let daemon = daemon.run(4);
     let found = [(2, 8), (22, 24), (46, 90)].map(|(from, to)| {
-        let waits =
-            daemon.history.waits(Span::Between(at(from), at(to)), Detail::All, &|_, _| true);
+        let waits = daemon.history.waits(
+            Span::Between(at(from), at(to)),
+            Detail::Matching(&|_, _| true),
+            &|_, _| true,
+        );
         let groups = waits.unwrap().groups;
         groups.iter().flat_map(|it| &it.waits).filter(|it| it.state == State::Blocked).count()
     });

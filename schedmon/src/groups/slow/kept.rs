@@ -70,20 +70,41 @@ impl KeptWaits {
     }
 
     /// Forgets the waits that are not `wanted`, and the counts of dropped ones unless `with_counts`.
-    pub fn retain(&mut self, with_counts: bool, wanted: impl Fn(&Wait) -> bool) {
+    pub fn retain(&mut self, with_counts: bool, wanted: impl Fn(&Wait, &Labels) -> bool) {
         for group in self.0.values_mut() {
-            group.waits.retain(|wait| wanted(wait));
+            group.waits.retain(|wait| wanted(wait, &group.labels));
             group.dropped *= u64::from(with_counts);
         }
+    }
+
+    /// Past `most` waits, the groups that have the most give up their mildest.
+    pub fn keep_about(&mut self, most: usize, thresholds: &Thresholds) {
+        let mut counts: Vec<_> = self.0.values().map(|group| group.waits.len()).collect();
+        if counts.iter().sum::<usize>() <= most {
+            return;
+        }
+        counts.sort_unstable();
+        let (mut room, mut each) = (most * 3 / 4, 0);
+        for (left, count) in (1..=counts.len()).rev().zip(counts) {
+            each = count.min(room / left);
+            room -= each;
+        }
+        let large = self.0.values_mut().filter(|group| group.waits.len() > each);
+        large.for_each(|group| group.keep_longest(thresholds, each, |_, _| true));
+        self.keep_groups(most);
     }
 
     /// Cuts each group down to its share, and keeps the `most_groups` with the longest waits.
     pub fn trim(&mut self, thresholds: &Thresholds, most_groups: usize) {
         let each = (SHARED / self.0.len().max(1)).clamp(EACH.0, EACH.1);
         self.0.values_mut().for_each(|group| group.trim(thresholds, each));
+        self.keep_groups(most_groups);
+    }
+
+    fn keep_groups(&mut self, most_groups: usize) {
         if self.0.len() > most_groups {
             let mut all: Vec<_> = std::mem::take(&mut self.0).into_values().collect();
-            all.sort_by_key(|group| Reverse(group.waits.first().map(|wait| wait.length)));
+            all.sort_by_cached_key(|group| Reverse(group.waits.iter().map(|it| it.length).max()));
             *self = all.into_iter().take(most_groups).collect();
         }
     }
@@ -116,15 +137,24 @@ impl GroupWaits {
         self.waits.sort_by_key(|wait| Reverse(wait.length));
     }
 
-    /// The longest of each kind always stays.
     fn trim(&mut self, thresholds: &Thresholds, most: usize) {
+        let matters = |wait: &Wait, rank| rank < MOST_SHORT && wait.length >= NOTICEABLE;
+        self.keep_longest(thresholds, most, matters);
+    }
+
+    /// The longest of each kind always stays. A short one that is not must matter at its rank.
+    fn keep_longest(
+        &mut self,
+        thresholds: &Thresholds,
+        most: usize,
+        matters: impl Fn(&Wait, usize) -> bool,
+    ) {
         self.put_in_order();
         let (mut seen, mut kept) = ([0; KINDS], 0);
         self.waits.retain(|wait| {
             let (rank, is_slow) = (seen[kind(wait)], is_slow(wait, thresholds));
             seen[kind(wait)] += 1;
-            let matters = is_slow || rank < MOST_SHORT && wait.length >= NOTICEABLE;
-            let stays = rank == 0 || matters && kept < most;
+            let stays = rank == 0 || kept < most && (is_slow || matters(wait, rank));
             kept += usize::from(stays);
             self.dropped += u64::from(!stays && is_slow && !wait.open);
             stays
@@ -186,6 +216,17 @@ mod tests {
         assert_eq!((millis(quiet), quiet.dropped), (vec![60], 0));
         let expected: Vec<_> = (1000..1100).rev().chain([2]).collect();
         assert_eq!((millis(noisy), noisy.dropped), (expected, 900));
+    }
+
+    #[test]
+    fn an_answer_that_is_too_large_takes_from_the_groups_that_have_the_most() {
+        let mut all = KeptWaits::default();
+        for (group, count) in [(1, 5), (2, 150), (3, 90)] {
+            (0..count).for_each(|at| add(&mut all, group, State::Blocked, (at, 100 + at)));
+        }
+        all.keep_about(100, &THRESHOLDS);
+        let kept = all.groups().map(|group| (group.waits.len(), group.dropped));
+        assert!(kept.eq([(5, 0), (35, 115), (35, 55)]));
     }
 
     #[test]

@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::Api;
 use super::json::{self, ByState};
 use super::query::{Key, Page, Query};
-use crate::groups::Labels;
 use crate::groups::slow::is_slow;
+use crate::groups::{GroupId, Labels};
 use crate::history::{Coverage, Detail, Span};
 use crate::model::Wait;
 use crate::web::refusal::Refusal;
@@ -44,29 +44,27 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Waits, Refusal> {
     let with_idle = tasks.is_narrow() || !labels.is_empty();
     let snapshot = api.snapshot()?;
     let wanted = |id, own: &Labels| tasks.admits_group(id) && labels.admits(own);
+    let matches = |wait: &Wait, labels: &Labels| {
+        let (task, group) = (&wait.task, wait.group.map(GroupId));
+        tasks.admits(group, task.pid.unwrap_or(0), task.tid, wait.state)
+            && (with_idle || !wait.may_be_idle())
+            && (with_short || is_slow(wait, &api.slow.thresholds))
+            && tasks.search.finds_wait(wait, labels)
+    };
     let history = api.feed.up_to(snapshot.clone());
-    let kept = history.waits(span.unwrap_or(Span::ALL), Detail::All, &wanted)?;
+    let kept = history.waits(span.unwrap_or(Span::ALL), Detail::Matching(&matches), &wanted)?;
     let mut dropped = 0;
     for group in &kept.groups {
-        let mut is_found = tasks.search.finds_labels(&group.labels);
         for wait in &group.waits {
-            let task = &wait.task;
-            if !tasks.search.finds_wait(wait, &group.labels) {
-                continue;
-            }
-            is_found = true;
-            if tasks.admits(Some(group.id), task.pid.unwrap_or(0), task.tid, wait.state)
-                && (with_idle || !wait.may_be_idle())
-                && (with_short || is_slow(wait, &api.slow.thresholds))
-            {
-                let end = wait.end().wall().unwrap_or_default().as_microsecond() as f64;
-                let length = wait.length as f64;
-                let length = if wait.may_be_idle() { -length.recip() } else { length };
-                let key = if by_duration == Some(true) { length } else { end };
-                pager.offer(Key::Number(key), wait.start.monotonic, (wait, &group.labels));
-            }
+            let end = wait.end().wall().unwrap_or_default().as_microsecond() as f64;
+            let length = wait.length as f64;
+            let length = if wait.may_be_idle() { -length.recip() } else { length };
+            let key = if by_duration == Some(true) { length } else { end };
+            pager.offer(Key::Number(key), wait.start.monotonic, (wait, &group.labels));
         }
-        dropped += if is_found { group.dropped } else { 0 };
+        if !group.waits.is_empty() || tasks.search.finds_labels(&group.labels) {
+            dropped += group.dropped;
+        }
     }
     let page = pager.page(snapshot.at, |(wait, labels)| Item {
         id: format!("{}-{}-{}", wait.task.tid, wait.state.name(), wait.start.monotonic >> 16),
