@@ -223,3 +223,24 @@ fn a_pod_is_advised_a_request() {
         request(&pods[0], rest.split_once('m').unwrap().0.parse().unwrap());
     });
 }
+
+#[test]
+#[ignore = "slow: it needs the machine for 5 s"]
+fn a_light_workload_that_is_only_late_is_advised_the_weight_that_ends_most_of_its_wait() {
+    require!(Root);
+    let parent = arena("late");
+    let [light, heavy] = ["light", "heavy"].map(|name| parent.child(name));
+    light.set_weight(20);
+    let _hog = start(&heavy, "hog", &["spin"]);
+    let task = start(&light, "late", &["bursts", "1", "300", "40000"]);
+    let watch = Watch::start(&parent, &[]);
+    let waits = || [measure(&task)[1], measure(&task)[1]];
+    let before = waits().iter().sum::<f64>() / 2.0;
+    let group = watch.items("groups?process=late").remove(0);
+    println!("{}", group["finding"]);
+    set_weight(&light, &group);
+    // One wait behind the rest of the machine can outweigh all the others.
+    let after = waits().into_iter().fold(f64::MAX, f64::min);
+    println!("it waited {before:.4} of the time, and then {after:.4}");
+    assert!(after < before / 2.0);
+}

@@ -106,7 +106,8 @@ fn two_digits(number: f64) -> f64 {
 
 /// The CPUs that it ran on, and those that it would have, while it lost to its neighbors.
 fn got_and_wanted(contest: &Contest) -> [f64; 2] {
-    [contest.ran, contest.ran + contest.shortfall].map(|it| seconds(it) / seconds(contest.span))
+    let short = if contest.was_only_late { 0 } else { contest.shortfall };
+    [contest.ran, contest.ran + short].map(|it| seconds(it) / seconds(contest.span))
 }
 
 /// Adds the advice to a wait that the neighbors' weights caused.
@@ -140,31 +141,37 @@ fn advice(contest: &Contest, subject: &Subject, window: &Window) -> Option<(Stri
         return Some((note.into(), "Move it, or the real-time tasks, to other CPUs.".into()));
     }
     let ([got, wanted], factor) = (got_and_wanted(contest), factor(contest)?);
-    let short = format!("It got {} of the {wanted:.2} CPUs that it wanted", percent(got / wanted));
+    let (short, cured) = if contest.was_only_late {
+        (
+            "It got the CPU time that it wanted, but late".into(),
+            "would have ended most of that wait",
+        )
+    } else {
+        let got = percent(got / wanted);
+        (format!("It got {got} of the {wanted:.2} CPUs that it wanted"), "would have covered that")
+    };
     if let Weight::Cgroup { ref path, shares, is_v2 } = contest.weight
         && let Some(level) = KubernetesLevel::of(path)
     {
         let cpus = window.node.load.cpus.len().max(subject.usage.entitlement.cpus.count());
         let [now, enough] = [1.0, factor].map(|it| request(f64::from(shares) * it, is_v2));
-        let (note, remedy) = pod_advice(level, [now, enough, wanted], cpus as f64);
+        let (note, remedy) = pod_advice(level, [now, enough, wanted], cpus as f64, cured);
         return Some((format!("{short}. {note}"), remedy));
     }
     let now = Setting::of(&contest.weight);
     let (setting, value) = (now.setting, now.value?);
     let of = now.cgroup.as_ref().map_or_else(String::new, |path| format!(" on {path}"));
     let Some(enough) = Setting::enough(contest).and_then(|it| it.value) else {
-        let note = format!("{short}, and no value of {setting}{of} would have covered that.");
+        let note = format!("{short}, and no value of {setting}{of} {cured}.");
         return Some((note, "Lower its neighbors' weights, limit them, or move them.".into()));
     };
-    let note = format!(
-        "{short}. With {setting} at {enough} instead of {value}{of}, that would have been covered."
-    );
+    let note = format!("{short}. Setting {setting} from {value} to {enough}{of} {cured}.");
     let present = subject.usage.entitlement.weight.as_ref().map(Setting::of);
     let present = present.filter(|it| (it.setting, &it.cgroup) == (setting, &now.cgroup));
     let (sign, or) = if now.cgroup.is_some() { (1, "or more") } else { (-1, "or less") };
     let remedy = match present.and_then(|it| it.value) {
         Some(present) if sign * present >= sign * enough => {
-            format!("Keep {setting} at its present {present}, which covers that demand.")
+            format!("Keep {setting} at its present {present}, which is enough.")
         }
         _ => format!("Set {setting}{of} to {enough} {or}, or limit or move its neighbors."),
     };
@@ -183,6 +190,7 @@ fn pod_advice(
     level: KubernetesLevel,
     [now, enough, wanted]: [f64; 3],
     cpus: f64,
+    cured: &str,
 ) -> (String, String) {
     let millis = |cpus: f64| round_up((cpus * 1e3).ceil() as u32);
     if enough - now >= cpus {
@@ -207,7 +215,7 @@ fn pod_advice(
         }
     };
     (
-        format!("A CPU request of {request} for its pod would have covered that."),
+        format!("A CPU request of {request} for its pod {cured}."),
         format!("Raise its pod's CPU request {raise}, or limit or move its neighbors."),
     )
 }
@@ -229,7 +237,14 @@ mod tests {
         let mut subject = group("app", 12.0).behind("hog", 30.0);
         subject.usage.entitlement.cpus = (0..4).collect();
         subject.usage.entitlement.weight = present;
-        subject.usage.constraints.contests.push(Contest { weight, waited, ran, shortfall, span });
+        subject.usage.constraints.contests.push(Contest {
+            weight,
+            waited,
+            ran,
+            shortfall,
+            span,
+            was_only_late: false,
+        });
         let window = Window { subjects: vec![subject], ..Window::default() };
         let finding = super::super::findings(&window).remove(0);
         (finding.text.split_once("hog. ").unwrap().1.into(), finding.remedy.unwrap())
@@ -240,7 +255,7 @@ mod tests {
         assert_eq!(
             advised(cgroup("/app", 205, true), None).0,
             "It got 50 % of the 0.40 CPUs that it wanted. \
-             With cpu.weight at 250 instead of 20 on /app, that would have been covered."
+             Setting cpu.weight from 20 to 250 on /app would have covered that."
         );
         for (weight, remedy) in [
             (cgroup("/app", 100, false), "Set cpu.shares on /app to 1200 or more,"),
@@ -272,6 +287,6 @@ mod tests {
     #[test]
     fn a_weight_that_has_been_raised_is_left_alone() {
         let (_, remedy) = advised(cgroup("/app", 100, false), Some(cgroup("/app", 2000, false)));
-        assert_eq!(remedy, "Keep cpu.shares at its present 2000, which covers that demand.");
+        assert_eq!(remedy, "Keep cpu.shares at its present 2000, which is enough.");
     }
 }

@@ -93,7 +93,7 @@ stored!(Entitlement { cpus, weight });
 stored!(CpuList { ranges });
 stored!(Constraints { sampled, beside_idle_cpu, pinned, pinning, lead, contests });
 stored!(Pinning { cpus, by, free });
-stored!(Contest { weight, waited, ran, shortfall, span });
+stored!(Contest { weight, waited, ran, shortfall, span, was_only_late });
 stored!(Load { span, measured, low_priority, cpus, peak });
 stored!(OneCpu { number, measured, idle, waited, holders });
 stored!(Peak { start, length, idle_cpus });

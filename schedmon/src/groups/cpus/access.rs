@@ -8,6 +8,7 @@ use schedmon_common::culprit::Cause;
 use schedmon_common::{Nanos, State};
 
 use super::{CpuList, Weight};
+use crate::groups::contention::Circumstance;
 use crate::groups::counters::{Counters, Delta};
 use crate::groups::log::WaitSamples;
 
@@ -16,6 +17,8 @@ const MOST_CONTESTS: usize = 4;
 /// A poll counts towards a weight when the group was short of this share of what it ran. Quiet times
 /// would otherwise dilute the advice for the busy ones.
 const LEAST_SHORTFALL: f64 = 0.08;
+/// Failing that, it counts when the CPUs were full and neighbors held the group up for this share.
+const LEAST_DELAY: f64 = 0.25;
 
 /// A group's settings at one time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,10 +51,19 @@ pub struct Contest {
     pub weight: Weight,
     pub waited: u128,
     pub ran: u128,
-    /// How much more it would have run without those waits.
+    /// How much more it would have run without those waits, or if it was only late, for how long
+    /// they held it up.
     pub shortfall: u128,
     /// The length of those polls.
     pub span: u128,
+    /// It got nearly all the time that it wanted, as it sleeps so much.
+    pub was_only_late: bool,
+}
+
+impl Contest {
+    fn is_like(&self, other: &Self) -> bool {
+        self.weight == other.weight && self.was_only_late == other.was_only_late
+    }
 }
 
 /// Why a group waited for a CPU, as far as its own settings tell.
@@ -84,7 +96,7 @@ impl Constraints {
     }
 
     fn add(&mut self, contest: &Contest) {
-        if let Some(known) = self.contests.iter_mut().find(|it| it.weight == contest.weight) {
+        if let Some(known) = self.contests.iter_mut().find(|it| it.is_like(contest)) {
             known.waited += contest.waited;
             known.ran += contest.ran;
             known.shortfall += contest.shortfall;
@@ -101,14 +113,14 @@ impl Constraints {
         let Some(earlier) = earlier else { return self.clone() };
         let growth = |now: &Contest| {
             // One that lost its place and came back has started from zero.
-            let is_before = |it: &&Contest| it.weight == now.weight && it.waited <= now.waited;
+            let is_before = |it: &&Contest| it.is_like(now) && it.waited <= now.waited;
             let Some(before) = earlier.contests.iter().find(is_before) else { return now.clone() };
             Contest {
-                weight: now.weight.clone(),
                 waited: now.waited - before.waited,
                 ran: now.ran.saturating_sub(before.ran),
                 shortfall: now.shortfall.saturating_sub(before.shortfall),
                 span: now.span.saturating_sub(before.span),
+                ..now.clone()
             }
         };
         let mut contests: Vec<_> = self.contests.iter().map(growth).collect();
@@ -138,6 +150,7 @@ pub struct Round {
     waited: u128,
     /// The part of `waited` in which they would have run, and not slept, had nothing held them up.
     unmet: u128,
+    on_full_cpus: u128,
     /// The finished waits behind its own cgroup or pod, and behind anything else.
     behind_own: u128,
     behind_others: u128,
@@ -197,6 +210,7 @@ impl Round {
         self.ran += hash.ran;
         self.waited += hash.waited;
         self.unmet += hash.unmet;
+        self.on_full_cpus += counters.circumstances[Circumstance::CpusFull as usize];
         let own = counters.causes[Cause::Own as usize];
         self.behind_own += own;
         self.behind_others += counters.causes.iter().sum::<u128>() - own;
@@ -206,14 +220,15 @@ impl Round {
         }
     }
 
-    /// How much more the group would have run for each second less behind others. Threads that sleep
-    /// between their turns gain less than that second, and so do those that wait side by side.
-    fn gain_per_wait(&self) -> f64 {
+    /// For each second that its threads waited behind others: for how long that held the group up,
+    /// and how much more it would have run. The first is less where threads wait side by side, and
+    /// the second also where they sleep between their turns.
+    fn delay_and_shortfall(&self) -> [f64; 2] {
         let [ran, waited, unmet, own, others] =
             [self.ran, self.waited, self.unmet, self.behind_own, self.behind_others]
                 .map(|nanos| nanos as f64);
-        let after_sleeps = unmet / waited.max(1.0) * (own + others) / others.max(1.0);
-        after_sleeps.min((ran + 1.0) / (ran + own + 1.0))
+        let delay = (ran + 1.0) / (ran + own + 1.0);
+        [delay, delay.min(unmet / waited.max(1.0) * (own + others) / others.max(1.0))]
     }
 }
 
@@ -230,16 +245,19 @@ impl GroupAccess {
     /// `span` is the time since the last poll.
     pub(in crate::groups) fn end_poll(&mut self, online: &[usize], span: Nanos) {
         let round = std::mem::take(&mut self.round);
-        let (gain, ran) = (round.gain_per_wait(), round.ran);
+        let (per_wait, ran, span) = (round.delay_and_shortfall(), round.ran, span.into());
         self.constraints.merge(&round.constraints);
         if round.constraints.pinning.is_some() {
             self.constraints.pinning = round.constraints.pinning;
         }
         for (weight, waited) in round.behind_neighbors {
-            let shortfall = waited as f64 * gain;
-            if shortfall > LEAST_SHORTFALL * ran as f64 {
-                let (shortfall, span) = (shortfall as u128, span.into());
-                self.constraints.add(&Contest { weight, waited, ran, shortfall, span });
+            let [delay, shortfall] = per_wait.map(|it| it * waited as f64);
+            let was_only_late = shortfall <= LEAST_SHORTFALL * ran as f64;
+            let is_crowded = 2 * round.on_full_cpus > round.waited;
+            if !was_only_late || is_crowded && delay > LEAST_DELAY * ran as f64 {
+                let shortfall = if was_only_late { delay } else { shortfall } as u128;
+                let contest = Contest { weight, waited, ran, shortfall, span, was_only_late };
+                self.constraints.add(&contest);
             }
         }
         if let Some(allowed) = round.allowed {
