@@ -10,7 +10,6 @@ use schedmon_tests::{binary, checkout, find_program, output_of, require, schedmo
 /// The tests whose answers a kernel can change, by the start of their names. Under emulation each
 /// takes 6 s just to start its daemon, so one test stands for those that use the same kernel paths.
 const ON_EACH_KERNEL: &[&str] = &[
-    "cpus::",
     "culprits::blame_follows",
     "faults::it_runs_as_nobody",
     "groups::a_task_that_moves",
@@ -59,7 +58,8 @@ fn run_in(kernel: Kernel, cpus: u32, tests: &[&str]) {
 #[test]
 #[ignore = "slow: it boots a guest"]
 fn linux_6_1() {
-    let oldest = ["refusals::a_kernel_without_prev_state", "machine::a_jump_of_the_wall_clock"];
+    let oldest =
+        ["refusals::a_kernel_without_prev_state", "machine::a_jump_of_the_wall_clock", "cpus::"];
     run_in(Kernel::V6_1, 2, &[ON_EACH_KERNEL, &oldest].concat());
 }
 

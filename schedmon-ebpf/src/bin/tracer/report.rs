@@ -108,7 +108,11 @@ fn send_wait(
 }
 
 /// Fills in what finished and open waits have in common, and empties the rest.
-#[inline]
+#[expect(
+    clippy::inline_always,
+    reason = "older kernels allow eight frames, and this path has them"
+)]
+#[inline(always)]
 fn explain(task: Task, record: &Record, interval: &Interval, flags: u32, wait: &mut Wait) {
     describe(task, record, interval, flags, &mut wait.span);
     if interval.reason == Reason::Socket && sockets::is_serving(task) {
