@@ -40,11 +40,13 @@ await() {
     done
 }
 
-# Starts a program in the cgroup that systemd would give it.
+# Starts a program in the cgroups that systemd would give it. Left in its caller's cpu cgroup, it
+# would be named after that.
 service() {
-    local unit=/sys/fs/cgroup/pids/$cgroup/system.slice/$1.service
-    mkdir -p "$unit"
-    (echo 0 >"$unit/cgroup.procs" && exec "$@") >"$1.log" 2>&1 </dev/null &
+    local unit=$cgroup/system.slice/$1.service
+    mkdir -p /sys/fs/cgroup/{pids,cpu}/"$unit"
+    (echo 0 >"/sys/fs/cgroup/pids/$unit/cgroup.procs" &&
+        echo 0 >"/sys/fs/cgroup/cpu/$unit/cgroup.procs" && exec "$@") >"$1.log" 2>&1 </dev/null &
     disown
 }
 
