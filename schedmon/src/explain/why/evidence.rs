@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use schedmon_common::State;
 
 use crate::explain::words::{Clock, list};
-use crate::explain::{Subject, Window};
+use crate::explain::{Finding, Subject, Window};
 use crate::groups::{Dimension, GroupId, Named};
 use crate::identity::Selection;
 use crate::model::{Moment, Period, Wait};
@@ -101,6 +101,19 @@ impl<'a> Scope<'a> {
             self.groups = Some(self.subjects().filter(|it| wanted(it)).map(|it| it.id).collect());
         }
         self
+    }
+
+    /// Attaching and recording block, so schedmon's own commands would often be the machine's worst
+    /// victim. It is one only to someone who asks about it.
+    pub(super) fn is_observer(&self, subject: &Subject) -> bool {
+        self.is_machine() && subject.labels.get(Dimension::Process) == env!("CARGO_PKG_NAME")
+    }
+
+    /// Whether an answer lists this finding.
+    pub(super) fn reports(&self, subject: &Subject, finding: &Finding) -> bool {
+        self.has(subject)
+            && finding.rank.is_some()
+            && !(finding.is_of_victim() && self.is_observer(subject))
     }
 
     /// Whether the wait, which is of this subject, is of a selected thread.

@@ -114,7 +114,7 @@ impl Answer {
             let rank = |finding: &Finding| finding.rank.unwrap_or(u32::MAX);
             rank(a_finding).cmp(&rank(b_finding)).then(b.awake().total_cmp(&a.awake()))
         });
-        let ranked = judged.iter().filter(|(_, finding)| finding.rank.is_some());
+        let ranked = judged.iter().filter(|(it, finding)| scope.reports(it, finding));
         let mut troubles: Vec<_> = ranked
             .map(|(it, finding)| Trouble::new(it, finding.clone(), evidence.period))
             .collect();
@@ -162,7 +162,7 @@ fn add_episodes(
         let part = zoom(minute)?;
         let judged = part.window.subjects.iter().zip(findings(&part.window));
         let found: Vec<_> = judged
-            .filter(|(it, finding)| scope.has(it) && finding.rank.is_some() && !is_known(it.id))
+            .filter(|(it, finding)| scope.reports(it, finding) && !is_known(it.id))
             .map(|(it, finding)| Trouble {
                 episode: true,
                 ..Trouble::new(it, finding, part.period)

@@ -121,3 +121,14 @@ fn a_path_lists_each_process_once_under_its_main_name() {
         "The critical path of make took 1.0 s: 60 % on timers, 20 % running and 20 % waiting for a CPU."
     );
 }
+
+#[test]
+fn schedmon_is_a_victim_only_to_someone_who_asks_about_it() {
+    let own = group("schedmon", 1.0).spent(Throttled, 8.0, 0.08);
+    let evidence = evidence(60.0, vec![own], vec![wait(1, 1, Throttled, 1.0, 0.08)]);
+    let counts = [Selection::default(), named("schedmon")].map(|selection| {
+        let answer = Answer::new(&evidence.scope(&selection), None, None).unwrap();
+        (answer.findings.len(), answer.waits.len())
+    });
+    assert_eq!(counts, [(0, 0), (1, 1)]);
+}

@@ -22,7 +22,7 @@ impl<'a> WorstWaits<'a> {
         let waits = scope.evidence.waits.iter();
         let mut waits: Vec<_> = waits
             .filter_map(|wait| Some((*subjects.get(&wait.group?)?, wait)))
-            .filter(|(subject, wait)| scope.has_wait(subject, wait))
+            .filter(|(subject, wait)| scope.has_wait(subject, wait) && !scope.is_observer(subject))
             .filter(|(_, wait)| wait.state != State::Sleeping || wait.chain.is_some())
             .filter(|(_, wait)| !wait.may_be_idle() || !scope.is_machine() && wait.has_root())
             .collect();

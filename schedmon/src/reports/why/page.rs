@@ -49,13 +49,21 @@ impl Page {
         self.wrap(2, 4, text);
     }
 
+    /// Adds to the last line what is not worth a wrapped one.
+    pub fn extend_if_it_fits(&mut self, text: &str) {
+        let room = self.style.width.unwrap_or(usize::MAX);
+        if let Some(line) = self.lines.last_mut().filter(|it| it.width() + text.width() <= room) {
+            line.push_str(text);
+        }
+    }
+
     fn wrap(&mut self, indent: usize, hanging: usize, text: &str) {
         let mut words = Vec::<String>::new();
         for word in text.split_whitespace() {
             // A unit stays with its number.
-            let is_unit =
-                ["%", "s", "ms", "µs", "min"].contains(&word.trim_end_matches(['.', ',']));
-            match words.last_mut().filter(|_| is_unit) {
+            let is_unit = ["%", "s", "ms", "µs", "min", "CPU", "CPUs"]
+                .contains(&word.trim_end_matches(['.', ',', ';', ')']));
+            match words.last_mut().filter(|last| is_unit && last.ends_with(char::is_numeric)) {
                 Some(number) => *number = format!("{number} {word}"),
                 None => words.push(word.into()),
             }

@@ -174,11 +174,13 @@ impl Text<'_> {
     /// The node's CPUs, and what the selected workloads may have of them.
     fn write_room(&mut self) {
         let Answer { findings, workloads, summary, .. } = self.answer;
-        let sentences = workloads.iter().take(MOST_IN_FULL).filter_map(entitlement);
+        let contended = || findings.iter().filter(|it| it.finding.kind == Kind::Contended);
+        let matters =
+            |it: &&Workload| it.id == workloads[0].id || contended().any(|other| other.id == it.id);
+        let sentences = workloads.iter().filter(matters).take(MOST_IN_FULL).filter_map(entitlement);
         sentences.for_each(|sentence| self.page.paragraph(0, &sentence));
-        let is_contended = findings.iter().any(|it| it.finding.kind == Kind::Contended);
         if let Some(headroom) = &summary.headroom
-            && (workloads.is_empty() || is_contended)
+            && (workloads.is_empty() || contended().next().is_some())
         {
             self.page.paragraph(0, &headroom.text);
             let mut cpus: Vec<_> = summary.cpus.iter().collect();

@@ -31,11 +31,11 @@ pub fn when(wait: &Wait, clock: &Clock) -> String {
     }
 }
 
-/// The wait in a few words: its root, or else its own state.
+/// The wait in a few words: what its root was doing.
 pub fn cause(wait: &Wait) -> String {
     let chain = wait.chain();
     let Some(root) = chain.as_ref().and_then(|chain| chain.root()) else {
-        return doing(wait.state, wait.reason);
+        return "with no known root".into();
     };
     let mut text = doing(root.state, root.reason);
     if let Some(culprit) = root.culprits.first() {
@@ -54,15 +54,13 @@ pub fn write(page: &mut Page, indent: usize, title: &str, wait: &Wait, clock: &C
     let links = chain.as_ref().map_or(&itself[..], |chain| &chain.links);
     let mut rows: Vec<_> = links.iter().map(|link| row(link, page)).collect();
     let root = chain.as_ref().and_then(|chain| chain.root());
-    if let Some((root, row)) = root.filter(|root| root.depth > 0).zip(rows.last_mut()) {
-        let place = Named::new(&Labels::from_names(&root.labels).into()).place;
-        row.push(if place.is_empty() {
-            "← root".into()
-        } else {
-            format!("← root, in {place}")
-        });
-    }
+    let other_task = root.filter(|root| root.depth > 0);
+    rows.last_mut().into_iter().for_each(|row| row.extend(other_task.map(|_| "← root".into())));
     page.table(indent, &rows, |column| column == 2);
+    let place = other_task.map(|root| Named::new(&Labels::from_names(&root.labels).into()).place);
+    if let Some(place) = place.filter(|place| !place.is_empty()) {
+        page.extend_if_it_fits(&format!(", in {place}"));
+    }
 
     if let Some(root) = root.filter(|root| !root.culprits.is_empty()) {
         // A holder for under a twentieth of the wait is no reason for it.
@@ -95,7 +93,7 @@ fn row(link: &Link, page: &Page) -> Vec<String> {
     };
     let task = &link.task;
     let title = task.pid.and_then(|pid| page.titles.get(&pid)).map(|title| &**title);
-    let name = match link.labels.get("process").filter(|&process| *process != task.name) {
+    let name = match link.labels.get("process").filter(|&it| !task.name.starts_with(it)) {
         Some(process) => format!("{}/{}", title.unwrap_or(process), task.name),
         None => title.unwrap_or(&task.name).into(),
     };
