@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
-use schedmon_tests::{Cgroup, Daemon, assert_within, eventually};
+use schedmon_tests::{Cgroup, Daemon, assert_within, eventually, pin_to, require};
 use tempfile::TempDir;
 
 use crate::{Outcome, number, start, text, why};
@@ -25,24 +25,27 @@ fn mark(daemon: &Daemon) -> String {
 
 #[test]
 fn the_command_and_the_route_give_one_answer() {
+    require!(Root);
     let cgroup = Cgroup::new("why-one");
     cgroup.set_quota(1);
     let daemon = Daemon::with_api(&["--cgroups", &cgroup.path]);
     let spinner = start(&cgroup, "why-one", &["spin"]);
     let pid = spinner.pid().to_string();
-    let summary = eventually("a finding with its wait", || {
+    let summary = eventually("half a second of throttling", || {
         let run = ask(&daemon, &["--json", "-p", &pid]);
-        let is_there = !run.lines("finding").is_empty() && !run.lines("wait").is_empty();
-        is_there.then(|| run.lines("summary").remove(0))
+        let throttled = number(&run.lines("workload").first()?["time"]["throttled"]);
+        (throttled > 0.5 && !run.lines("wait").is_empty()).then(|| run.lines("summary").remove(0))
     });
     let [from, to] = ["from", "to"].map(|key| text(&summary[key]));
-    let run = ask(&daemon, &["--json", "-p", &pid, "--at", from, "--until", to]);
-    let route = daemon.api(&format!("why?pids={pid}&from={from}&to={to}"));
-    assert_eq!(route["findings"][0]["kind"], "throttled");
-    for (kind, list) in [("finding", "findings"), ("wait", "waits"), ("workload", "workloads")] {
-        let key = if kind == "wait" { "start_clock_seconds" } else { "text" };
-        assert_eq!(run.lines(kind)[0][key], route[list][0][key]);
-    }
+    // A wait that was going on at the span's end may arrive between the two questions.
+    eventually("one answer", || {
+        let run = ask(&daemon, &["--json", "-p", &pid, "--at", from, "--until", to]);
+        let route = daemon.api(&format!("why?pids={pid}&from={from}&to={to}"));
+        assert_eq!(route["findings"][0]["kind"], "throttled");
+        let keys = [("finding", "text"), ("wait", "start_clock_seconds"), ("workload", "time")];
+        let agree = |(kind, key)| run.lines(kind)[0][key] == route[format!("{kind}s")][0][key];
+        keys.into_iter().all(agree).then_some(())
+    });
 
     let page = ask(&daemon, &[]).stdout;
     assert!(page.starts_with(&format!("why-one in {}: Throttled ", cgroup.path)), "{page}");
@@ -54,6 +57,7 @@ fn the_command_and_the_route_give_one_answer() {
 #[test]
 #[ignore = "slow: it restarts a daemon"]
 fn an_incident_is_explained_after_its_tasks_and_the_daemon_have_gone() {
+    require!(Root);
     let (cgroup, state) = (Cgroup::new("why-night"), TempDir::new().unwrap());
     cgroup.set_quota(25);
     let flags = ["--cgroups", &cgroup.path, "--state-dir", state.path().to_str().unwrap()];
@@ -86,15 +90,19 @@ fn an_incident_is_explained_after_its_tasks_and_the_daemon_have_gone() {
 #[test]
 #[ignore = "slow: it compares three spans"]
 fn a_new_quota_is_the_change_and_a_canary_differs_from_its_sibling() {
+    require!(Root);
     let parent = Cgroup::new("why-change");
     let [canary, sibling] = ["canary", "sibling"].map(|name| parent.child(name));
     let daemon = Daemon::start(&["--cgroups", &parent.path]);
-    let _services = [&canary, &sibling].map(|cgroup| start(cgroup, "why-service", &SERVICE));
+    let services = [&canary, &sibling].map(|cgroup| start(cgroup, "why-service", &SERVICE));
     let span = |length: u64| {
         let from = mark(&daemon);
         sleep(Duration::from_secs(length));
         from
     };
+    for (cpu, service) in services.iter().enumerate() {
+        pin_to(service.pid(), cpu);
+    }
     sleep(Duration::from_secs(1));
     let [first, second] = [span(5), span(4)];
     let changed = mark(&daemon);

@@ -2,13 +2,14 @@
 
 use std::fs;
 
-use schedmon_tests::{Cgroup, assert_within, binary, workload};
+use schedmon_tests::{Cgroup, assert_within, binary, output_of, require, schedmon, workload};
 use tempfile::TempDir;
 
 use crate::{Outcome, number, start, text, why};
 
 #[test]
 fn a_command_is_told_from_its_namesakes_and_its_failure_is_passed_on() {
+    require!(Root);
     let _namesake = workload("sleep", &["spin"]);
     let script = "echo not JSON; sleep 0.2 & wait; exit 3";
     let run =
@@ -27,6 +28,7 @@ fn a_command_is_told_from_its_namesakes_and_its_failure_is_passed_on() {
 #[test]
 #[ignore = "slow: it measures throttling for seconds"]
 fn the_gate_fails_under_a_quota_and_passes_without() {
+    require!(Root);
     let cgroup = Cgroup::new("why-gate");
     cgroup.set_quota(25);
     let spinner = start(&cgroup, "why-gated", &["spin"]);
@@ -51,8 +53,27 @@ fn the_gate_fails_under_a_quota_and_passes_without() {
 }
 
 #[test]
+#[ignore = "slow: it makes a recording and a run of seconds"]
+fn a_run_is_compared_with_a_recording() {
+    require!(Root);
+    let (cgroup, folder) = (Cgroup::new("why-recorded"), TempDir::new().unwrap());
+    let _service = start(&cgroup, "why-recorded", &["duty", "20000", "30000"]);
+    let good = folder.path().join("good.data");
+    output_of(schedmon().args(["record", "--duration", "2", "-o"]).arg(&good));
+    let gate = || {
+        let flags = ["--json", "--duration", "2", "--fail-if", "throttled > baseline + 20%"];
+        Outcome::of(why(&flags).args(["--cgroups", &cgroup.path, "--baseline"]).arg(&good))
+    };
+    assert_eq!(gate().status, 0);
+    cgroup.set_quota(10);
+    let run = gate();
+    assert_eq!((run.status, text(&run.lines("change")[0]["state"])), (1, "throttled"));
+}
+
+#[test]
 #[ignore = "slow: it runs a build"]
 fn a_build_opens_with_its_critical_path() {
+    require!(Root, Program("make"));
     let folder = TempDir::new().unwrap();
     let job = |name: &str, micros: u32| {
         format!("\techo | {} {name} sleep 1 {micros} >/dev/null\n", binary("workload").display())

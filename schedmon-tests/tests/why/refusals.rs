@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use schedmon_tests::schedmon;
+use schedmon_tests::{require, schedmon};
 use tempfile::TempDir;
 
 use crate::{Outcome, why};
@@ -23,6 +23,7 @@ fn with_no_daemon_it_tells_how_to_start_one_or_do_without() {
 
 #[test]
 fn another_user_is_told_to_use_sudo() {
+    require!(Root);
     let folder = TempDir::new().unwrap();
     let [socket, copy] = ["socket", "schedmon"].map(|name| folder.path().join(name));
     let _listener = UnixListener::bind(&socket).unwrap();

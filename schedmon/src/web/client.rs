@@ -5,9 +5,8 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use crate::text::printable;
 
@@ -30,15 +29,7 @@ struct Refused {
 }
 
 impl Client {
-    /// The JSON of a route under `/api/v1/`.
-    pub fn get<T: DeserializeOwned>(&self, route: &str, query: &[(&str, String)]) -> Result<T> {
-        serde_json::from_slice(&self.get_bytes(route, query)?).with_context(|| {
-            let version = env!("CARGO_PKG_VERSION");
-            format!("cannot read the daemon's answer; check that it is version {version} too")
-        })
-    }
-
-    /// A refusal becomes an error with the daemon's reason.
+    /// The body of a route under `/api/v1/`. A refusal becomes an error with the daemon's reason.
     pub fn get_bytes(&self, route: &str, query: &[(&str, String)]) -> Result<Vec<u8>> {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
         let mut response =
