@@ -191,7 +191,7 @@ impl Measure {
                 Err("spans may differ in length, so compare a share, as in '> baseline + 5%'"
                     .into())
             }
-            (_, None, _) | (_, Some(Amount::Seconds(0.0)), _) => plus(0.0),
+            (_, None | Some(Amount::Seconds(0.0)), _) => plus(0.0),
             (Statistic::Share, Some(Amount::Share(1.000_001..)), _) => {
                 Err("no share is above 100%".into())
             }

@@ -115,7 +115,7 @@ fn a_path_lists_each_process_once_under_its_main_name() {
     ];
     let path = Path::new(1, &segments, true).unwrap();
     let rows = path.processes.iter().map(|it| format!("{} {:.1}", it.name, it.duration_seconds));
-    assert_eq!(Vec::from_iter(rows), ["make 0.2", "sleep 0.8"]);
+    assert_eq!(rows.collect::<Vec<_>>(), ["make 0.2", "sleep 0.8"]);
     assert_eq!(
         path.text,
         "The critical path of make took 1.0 s: 60 % on timers, 20 % running and 20 % waiting for a CPU."

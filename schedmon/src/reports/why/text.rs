@@ -187,7 +187,9 @@ impl Text<'_> {
             cpus.sort_by(|a, b| b.queue.total_cmp(&a.queue));
             cpus.truncate(MOST_CPUS);
             cpus.sort_by_key(|cpu| cpu.cpu);
-            cpus.iter().for_each(|cpu| self.page.item(&cpu.to_string()));
+            for cpu in cpus {
+                self.page.item(&cpu.to_string());
+            }
             self.write_rest(summary.cpus.len(), MOST_CPUS);
         }
         self.page.space();
