@@ -72,7 +72,7 @@ enum Benchmark {
     Push,
     /// timehist and why --input, beside perf sched timehist
     Timehist,
-    /// The page and the API with many threads
+    /// The page, with a day of history
     Page,
     /// A day of history: what it costs to write, and to ask
     History,

@@ -1,74 +1,64 @@
-//! What the page and its history cost with 10,000 threads in 500 groups.
+//! How soon the page's views are drawn with a day of 500 groups, and what an open page costs.
 
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
-use schedmon_tests::{Browser, Daemon, http};
-use serde_json::{Value, json};
+use schedmon_tests::{Browser, Daemon, output_of, schedmon};
+use serde_json::json;
+use tempfile::TempDir;
 
 use super::median;
 use super::per_switch::cpu_time;
-use super::scale::Crowd;
 
 const TOKEN: &str = "for-the-benchmark";
-const WATCH: Duration = Duration::from_secs(24);
+const WATCH: Duration = Duration::from_mins(1);
 
-/// Settles, with the milliseconds since the navigation began, once the table has been painted.
-const USABLE: &str = "window.usable = new Promise(resolve => new MutationObserver(() => {
-    if (document.querySelector('tbody tr'))
-        requestAnimationFrame(() => setTimeout(() => resolve(performance.now())));
-}).observe(document, { childList: true, subtree: true }))";
+/// `painted(selector)` settles, with the milliseconds since the navigation began, once that shows.
+const PAINTED: &str =
+    "const painted = selector => new Promise(resolve => new MutationObserver(() => {
+        if (document.querySelector(selector))
+            requestAnimationFrame(() => setTimeout(() => resolve(performance.now())));
+    }).observe(document, { childList: true, subtree: true }));
+    window.times = Promise.all([painted('tbody tr'), painted('#waits .actions')])";
 
 pub fn run() -> Result<()> {
-    let token = tempfile::NamedTempFile::new()?;
+    let folder = TempDir::new()?;
+    let (token, state) = (folder.path().join("token"), folder.path().join("state"));
     fs::write(&token, TOKEN)?;
-    let token = format!("--web.token-file={}", token.path().display());
-    let _crowd = Crowd::start(10_000, 500);
-    let daemon = Daemon::start(&[&token, "--max-groups=600"]);
-    let forgetful = Daemon::start(&[&token, "--max-groups=600", "--web.disable-history"]);
-    let started = Instant::now();
-    let browser = Browser::start();
-    browser.devtools("Page.addScriptToEvaluateOnNewDocument", &json!({ "source": USABLE }));
-    println!("10000 threads in 500 groups");
-
-    for (view, place) in
-        [("the machine", "#?window=15m"), ("a workload", "#workload?process=crowd")]
-    {
-        let mut loads = Vec::new();
-        for _ in 0..3 {
-            browser.open("about:blank");
-            // Each load has to wait for a poll of its own.
-            thread::sleep(Duration::from_secs(2));
-            browser.open(&format!("{}/?token={TOKEN}{place}", daemon.url));
-            loads.push(browser.evaluate("usable").as_f64().context("no time")?);
-        }
-        let (start, used) = (Instant::now(), cpu_time(daemon.process.pid())?);
-        // The other daemon answers as much, so that the two differ only in their history.
-        while start.elapsed() < WATCH {
-            ask(&forgetful, "groups?limit=25")?;
-            thread::sleep(Duration::from_secs(3));
-        }
-        let share = (cpu_time(daemon.process.pid())? - used) / start.elapsed().as_secs_f64();
-        let slowest = loads.iter().copied().fold(0.0, f64::max);
-        println!(
-            "  {view}: usable in {:.0} ms (at worst {slowest:.0}); while it is open the daemon takes {:.2} % of a CPU",
-            median(loads),
-            share * 100.0
-        );
-    }
-    let counted = ask(&daemon, "status")?["history"]["bytes"].as_f64().context("no history")?;
-    println!(
-        "  history after {} s: {:.1} MB of steps, and {:.1} MB more resident than without",
-        started.elapsed().as_secs(),
-        counted / 1e6,
-        (daemon.resident() as f64 - forgetful.resident() as f64) / 1e6
+    output_of(schedmon().args(["generate-history", "--groups", "500"]).arg(&state));
+    let daemon = Daemon::start_with(
+        schedmon().arg("--web.token-file").arg(token).arg("--state-dir").arg(state),
     );
-    Ok(())
-}
+    let browser = Browser::start();
+    browser.devtools("Page.addScriptToEvaluateOnNewDocument", &json!({ "source": PAINTED }));
 
-fn ask(daemon: &Daemon, route: &str) -> Result<Value> {
-    let request = http().get(format!("{}/api/v1/{route}", daemon.url));
-    let mut response = request.header("Authorization", format!("Bearer {TOKEN}")).call()?;
-    Ok(serde_json::from_str(&response.body_mut().read_to_string()?)?)
+    let time = |view: &str, place: &str| {
+        let (mut first, mut whole) = (Vec::new(), Vec::new());
+        for _ in 0..5 {
+            browser.open("about:blank");
+            browser.open(&format!("{}/?token={TOKEN}{place}", daemon.url));
+            let times = browser.evaluate("times");
+            first.push(times[0].as_f64().context("no time")?);
+            whole.push(times[1].as_f64().context("no time")?);
+            // The next load must not queue behind this one's last requests.
+            thread::sleep(Duration::from_secs(1));
+        }
+        println!(
+            "{view}: drawn in {:.0} ms, with its waits in {:.0}",
+            median(first),
+            median(whole)
+        );
+        anyhow::Ok(())
+    };
+    time("the machine, live", "")?;
+    time("the machine, a day", "#?window=24h&search=team")?;
+    let workload = browser.evaluate("document.querySelector('#workloads td a').hash");
+
+    let (start, used) = (Instant::now(), cpu_time(daemon.process.pid())?);
+    thread::sleep(WATCH);
+    let share = (cpu_time(daemon.process.pid())? - used) / start.elapsed().as_secs_f64();
+    println!("  while that is open, the daemon takes {:.1} % of a CPU", share * 100.0);
+
+    time("a workload, a day", workload.as_str().context("no link")?)
 }

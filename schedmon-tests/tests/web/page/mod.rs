@@ -1,5 +1,6 @@
 //! The page in Chromium, used by keyboard as a newcomer would.
 
+mod chain;
 mod getting_around;
 mod spans;
 mod truth;
@@ -18,7 +19,7 @@ fn visit(browser: &Browser, daemon: &Daemon, place: &str) {
 
 /// Waits until the page has asked for new numbers, and has shown them.
 fn await_refresh(browser: &Browser) {
-    let rounds = "performance.getEntriesByName(origin + '/api/v1/status').length";
+    let rounds = "performance.getEntriesByType('resource').filter(load => load.name.includes('/v1/groups')).length";
     browser.evaluate("performance.clearResourceTimings()");
     browser.await_true(&format!("{rounds} >= 2"));
 }

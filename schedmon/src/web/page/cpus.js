@@ -8,7 +8,7 @@ import { average, percent, when } from "./format.js";
 import { during, figure, panel } from "./parts.js";
 import { workloadLink } from "./place.js";
 import { axis } from "./plot.js";
-import { reach, reachQuery, spanOf } from "./span.js";
+import { isLive, reach, reachQuery, spanOf } from "./span.js";
 import { POINTS, TimePlot } from "./time-plot.js";
 
 /** Up to this many CPUs, each has a lane with bars. Past it, lanes are too thin and are shaded. */
@@ -150,14 +150,16 @@ export class CpuPanel {
     const selection = spanOf(covered);
     const near = reach(status, selection);
     const points = Math.min(POINTS, Math.ceil(POINTS_IN_ALL / (status.cpus ?? 1)));
-    const [{ headroom, items }, past] = await Promise.all([
-      get("cpus", { ...span, points: 1, limit: 1000 }),
-      status.history && get("cpus", { ...reachQuery(status, near), points, limit: 1000 }),
+    const isWider =
+      status.history && (!isLive() || near[1] - near[0] > selection[1] - selection[0]);
+    const [own, wider] = await Promise.all([
+      get("cpus", { ...span, points: isWider ? 1 : points, limit: 1000 }),
+      isWider && get("cpus", { ...reachQuery(status, near), points, limit: 1000 }),
     ]);
+    const [{ headroom, items }, past] = [own, wider || own];
     return () => {
       fill(this.#note, during(covered));
       fill(this.#headroom, h("p", {}, headroom?.text), ...fullest(items));
-      if (!past) return;
       const scene = { reach: near, selection, gaps: past.gaps };
       for (const lanes of this.#lanes) lanes.show(scene, past.items);
     };

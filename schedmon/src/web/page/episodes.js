@@ -14,16 +14,26 @@ const LEAST_SECONDS = 120;
 export class Episodes {
   /** @type {SlowAnswer<{findings: Episode[]} | null>} */
   #answer = new SlowAnswer();
+  /** @type {{key: string, episodes: Episode[]}} */
+  #last = { key: "", episodes: [] };
 
   /**
+   * Those that are known so far.
    * @param {Query} query The span, and a group if any.
+   */
+  of(query) {
+    return this.#last.key === JSON.stringify(query) ? this.#last.episodes : [];
+  }
+
+  /**
+   * @param {Query} query
    * @param {Covered} covered
    */
-  async fetch(query, covered) {
-    if (covered.seconds < LEAST_SECONDS) return [];
+  async load(query, covered) {
+    const key = JSON.stringify(query);
     const ask = () => unlessMissing(get("why", { ...query, worst: 0 }));
-    const answer = await this.#answer.get(JSON.stringify(query), ask);
-    return answer?.findings.filter(({ episode }) => episode) ?? [];
+    const answer = covered.seconds < LEAST_SECONDS ? null : await this.#answer.get(key, ask);
+    this.#last = { key, episodes: answer?.findings.filter(({ episode }) => episode) ?? [] };
   }
 }
 

@@ -50,8 +50,11 @@ export function cards(page, episodes) {
 /**
  * The links to the other findings, and those that filter the cards and the table by kind.
  * @param {Findings} page
+ * @param {Episode[]} episodes
  */
-export function findingLinks({ total, items, kinds }) {
+export function findingLinks({ total, items, kinds }, episodes) {
+  const counts = { ...kinds };
+  for (const { kind } of episodes) counts[kind] = (counts[kind] ?? 0) + 1;
   const more = (/** @type {string} */ text, /** @type {string | null} */ findings) =>
     h("a", { href: changed({ findings }), "data-key": findings ? "more" : "fewer" }, text);
   const rest = counted(total - items.length, "more finding");
@@ -61,7 +64,7 @@ export function findingLinks({ total, items, kinds }) {
     const href = changed({ finding, offset: null });
     return h("a", { ...attributes, href, "aria-current": String(finding === current) }, text);
   };
-  const filters = Object.entries(kinds).map(([kind, count]) => filter(kind, `${kind} ${count}`));
+  const filters = Object.entries(counts).map(([kind, count]) => filter(kind, `${kind} ${count}`));
   return [
     total > items.length && more(rest, String(items.length + CARDS.more)),
     items.length > CARDS.first && more("Only the worst", null),

@@ -11,6 +11,7 @@ import { Episodes } from "./episodes.js";
 import { cards, fetchFindings, findingLinks } from "./findings.js";
 import { NOTHING, average, duration, percent } from "./format.js";
 import {
+  AWAKE,
   WAITING,
   culpritName,
   during,
@@ -28,7 +29,7 @@ import { Timeline } from "./timeline.js";
 import { WaitList } from "./waits.js";
 
 /** @param {Group} group */
-const isIdle = ({ finding }) => ["idle", "ended"].includes(finding.kind);
+const isIdle = ({ finding, time }) => finding.kind === "idle" || !sum(time, AWAKE);
 
 /** @type {Column<Group>[]} */
 const COLUMNS = [
@@ -78,7 +79,7 @@ const COLUMNS = [
     title: "Longest wait",
     sort: "longest",
     kind: "number wide",
-    help: "For a CPU, throttled or blocked",
+    help: "For a CPU, throttled or blocked; sleeps are among the worst waits",
     cell: ({ longest_wait_seconds }) => duration(longest_wait_seconds),
   },
   {
@@ -130,30 +131,40 @@ export function machineView(status, refresh) {
     ],
     async load(status) {
       const [span, words, finding] = [spanQuery(status), chosen("search"), chosen("finding")];
-      const [troubled, page, showWaits] = await Promise.all([
+      const [troubled, page] = await Promise.all([
         fetchFindings(span),
         get("groups", { ...span, search: words, finding, ...tableQuery(COLUMNS) }),
-        waits.load({ ...span, search: words }),
       ]);
-      const [showTimeline, showCpus, changed, minutes] = await Promise.all([
+      const [showTimeline, changed] = await Promise.all([
         timeline.load(status, page, null),
-        cpus.load(status, span, page),
         status.history && fetchChanges(page),
-        status.history ? episodes.fetch(span, page) : [],
       ]);
+      const showFindings = () => {
+        fill(findings, ...cards(troubled, episodes.of(span)));
+        fill(more, ...findingLinks(troubled, episodes.of(span)));
+      };
       const show = () => {
         if (search.value !== (words ?? "")) search.value = words ?? "";
         fill(changes, changesPanel(changed));
-        fill(findings, ...cards(troubled, minutes));
-        fill(more, ...findingLinks(troubled));
+        showFindings();
         fill(note, during(page), finding && `, with the finding “${finding}”`);
         const describe = (/** @type {Group} */ it) => ({ key: keyOf(it), isQuiet: isIdle(it) });
         fill(rows, ...table(COLUMNS, page, "workload", describe));
         showTimeline();
-        showCpus();
-        showWaits(during(page) + (words ? `, of “${words}”` : ""));
       };
-      return { covered: page, show };
+      const loadRest = async () => {
+        const [showWaits, showCpus] = await Promise.all([
+          waits.load({ ...span, search: words }),
+          cpus.load(status, span, page),
+          status.history && episodes.load(span, page),
+        ]);
+        return () => {
+          showFindings();
+          showWaits(during(page) + (words ? `, of “${words}”` : ""));
+          showCpus();
+        };
+      };
+      return { covered: page, show, loadRest };
     },
   };
 }

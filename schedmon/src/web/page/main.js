@@ -7,7 +7,7 @@ import { clock, counted } from "./format.js";
 import { machineView } from "./machine.js";
 import { isAtWorkload, labels, machineLink, rememberMachine, workloadLink } from "./place.js";
 import { destroyPlots } from "./plot.js";
-import { liveLink } from "./span.js";
+import { liveLink, spanOf } from "./span.js";
 import { closeForm, showTimebar } from "./timebar.js";
 import { currentToken, forgetToken, offerToken, takeTokenFromAddress } from "./token.js";
 import { workloadView } from "./workload.js";
@@ -16,10 +16,18 @@ import { workloadView } from "./workload.js";
  * @typedef {object} View
  * @property {string} title
  * @property {HTMLElement[]} elements
- * @property {(status: Status) => Promise<{covered: Covered, show: () => void}>} load
+ * @property {(status: Status) => Promise<Loaded>} load
+ *
+ * @typedef {object} Loaded
+ * @property {Covered} covered
+ * @property {() => void} show
+ * @property {() => Promise<() => void>} loadRest Fetches what the first screen need not wait for.
  */
 
-const REFRESH_MILLIS = 3000;
+const TICK_MILLIS = 3000;
+/** A long span costs the daemon more and changes less. It is fetched this often in its length. */
+const RENEWALS = 120;
+const LONGEST_PAUSE_MILLIS = 60_000;
 /** Numbers are marked as old at this age, if a request has been under way for `PATIENCE_MILLIS`. */
 const OLD_MILLIS = 4600;
 const PATIENCE_MILLIS = 1500;
@@ -34,10 +42,13 @@ const SHORTCUTS = new Map([
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const tokenField = /** @type {HTMLInputElement} */ (byId("token"));
-/** `arrive` runs once the view has its first numbers. @type {{key: string, view: View, arrive?: () => void} | undefined} */
+/** `arrive` runs as the view gets its first numbers. @type {{key: string, view: View, arrive?: () => void} | undefined} */
 let shown;
 /** @type {number | undefined} */
 let shownAt;
+/** @type {number | undefined} */
+let heardAt;
+let dueAt = 0;
 /** How the reader left the machine's view: how far down, and through which link. */
 let departure = { top: 0, row: "" };
 /** @type {number | undefined} */
@@ -45,24 +56,20 @@ let timer;
 /** Only the answers to the latest round are shown. */
 let rounds = 0;
 
-async function refresh() {
+function refresh() {
+  dueAt = 0;
+  tick();
+}
+
+/** Asks whether the daemon is there, and for new numbers if they are due. */
+async function tick() {
   const [round, start] = [++rounds, Date.now()];
-  clearTimeout(timer);
-  const patience = Math.max(PATIENCE_MILLIS, (shownAt ?? start) + OLD_MILLIS - start);
-  timer = setTimeout(() => report(`Waiting for the daemon.${age()}`), patience);
+  expectAnswer();
   try {
     const status = await get("status");
+    if (round === rounds && (start >= dueAt || !byId("trouble").hidden)) await load(status, round);
     if (round !== rounds) return;
-    showSignedIn(true);
-    showHeader(status);
-    const entered = enter(status);
-    const { covered, show } = await entered.view.load(status);
-    if (round !== rounds) return;
-    showTimebar(status, covered);
-    show();
-    entered.arrive?.();
-    entered.arrive = undefined;
-    shownAt = Date.now();
+    heardAt = Date.now();
     report(null);
   } catch (error) {
     if (round !== rounds) return;
@@ -70,10 +77,43 @@ async function refresh() {
     explain(error);
   }
   clearTimeout(timer);
-  main.ariaBusy = null;
+  delete main.dataset.loading;
   // A slow daemon gets a rest, and a page that nobody sees costs it nothing.
-  const rest = Math.max(REFRESH_MILLIS / 3, start + REFRESH_MILLIS - Date.now());
-  if (!document.hidden) timer = setTimeout(refresh, rest);
+  const rest = Math.max(TICK_MILLIS / 3, start + TICK_MILLIS - Date.now());
+  if (!document.hidden) timer = setTimeout(tick, rest);
+}
+
+function expectAnswer() {
+  clearTimeout(timer);
+  const patience = Math.max(PATIENCE_MILLIS, (heardAt ?? Date.now()) + OLD_MILLIS - Date.now());
+  timer = setTimeout(() => report(`Waiting for the daemon.${age()}`), patience);
+}
+
+/**
+ * @param {Status} status
+ * @param {number} round
+ */
+async function load(status, round) {
+  const start = Date.now();
+  showSignedIn(true);
+  showHeader(status);
+  const entered = enter(status);
+  const { covered, show, loadRest } = await entered.view.load(status);
+  if (round !== rounds) return;
+  showTimebar(status, covered);
+  show();
+  entered.arrive?.();
+  shownAt = heardAt = Date.now();
+  if (main.dataset.loading) main.dataset.loading = "rest";
+  expectAnswer();
+
+  const showRest = await loadRest();
+  if (round !== rounds) return;
+  showRest();
+  entered.arrive?.();
+  entered.arrive = undefined;
+  const [from, to] = spanOf(covered);
+  dueAt = status.history ? start + Math.min((to - from) / RENEWALS, LONGEST_PAUSE_MILLIS) : 0;
 }
 
 /**
@@ -84,7 +124,7 @@ function showSignIn(wrongToken) {
   clearTimeout(timer);
   destroyPlots();
   main.replaceChildren();
-  shown = shownAt = undefined;
+  shown = shownAt = heardAt = undefined;
   report(null);
   document.title = "schedmon needs its token";
   showSignedIn(false);
@@ -186,7 +226,7 @@ addEventListener("keydown", (event) => {
 
 addEventListener("hashchange", () => {
   rememberMachine();
-  main.ariaBusy = "true";
+  main.dataset.loading = "all";
   refresh();
 });
 document.addEventListener("visibilitychange", () => {

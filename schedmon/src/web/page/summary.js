@@ -67,7 +67,7 @@ export function verdict(group, covered) {
       figure("Threads waiting", average(sum(time, WAITING) / seconds)),
       figure("Median wait for a CPU", duration(runqueue.p50)),
       figure("p99 wait for a CPU", duration(runqueue.p99)),
-      figure("Longest wait of any kind", duration(group.longest_wait_seconds)),
+      figure("Longest wait, apart from sleep", duration(group.longest_wait_seconds)),
     ),
   );
 }
@@ -85,7 +85,13 @@ export function timeByState({ time, reasons }) {
       .filter(([, seconds]) => seconds > WORTH_A_ROW * time[state])
       .sort(([, one], [, other]) => other - one)
       .map(([reason, seconds]) => [
-        h("span", { class: "name reason" }, reason, " ", h("small", {}, REASONS[reason])),
+        h(
+          "span",
+          { class: "name reason" },
+          reason,
+          " ",
+          h("small", {}, REASONS[reason] !== `a ${reason}` && REASONS[reason]),
+        ),
         duration(seconds),
         `${percent(seconds / time[state])} of ${state}`,
       ]),

@@ -101,7 +101,7 @@ export class TimePlot {
     fill(
       this.#overlay,
       ...scene.gaps.map(spanOf).map((gap) => {
-        const band = this.#band("gap", gap, h("span", {}, "not running"));
+        const band = this.#band("gap", gap, h("span", {}, "daemon down"));
         band?.setAttribute("title", `The daemon was not running, ${period(gap)}`);
         return band;
       }),
@@ -144,7 +144,7 @@ export class TimePlot {
       const length = atLeast(wait.duration_seconds, wait.open || wait.lower_bound);
       // The list of waits is the keyboard's way to them.
       return h("a", {
-        class: `mark ${wait.state}`,
+        class: `mark ${(wait.root ?? wait).state}`,
         style: `left: ${100 * place}%`,
         title: `${wait.name}: ${wait.state} for ${length} at ${when(wait.start)}`,
         href: waitLink(wait),

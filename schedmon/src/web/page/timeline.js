@@ -197,7 +197,7 @@ export class Timeline {
     const [near, whole] = [reach(status, selection), remembered(status)];
     const [stretch, everything] = await Promise.all([
       fetchStretch(status, group, near),
-      near[1] - near[0] < whole[1] - whole[0] &&
+      near[1] - near[0] < 0.98 * (whole[1] - whole[0]) &&
         this.#overview.get(`${status.started} ${group}`, () => fetchStretch(status, group, whole)),
     ]);
     return () => {

@@ -112,19 +112,22 @@ export function workloadView(status) {
         : covered;
       const known = matches.total === 1 ? matches.items[0] : undefined;
       const group = isAbsent ? undefined : known;
-      const [showTimeline, showWaits, tasks, changed, minutes] = await Promise.all([
+      const [showTimeline, showWaits, tasks, changed] = await Promise.all([
         known && timeline.load(status, covered, known.id),
         group && waits.load({ ...span, group: group.id }),
         group && fetchThreads(group.id),
         known && status.history && fetchChanges(covered, known.labels),
-        group && status.history ? episodes.fetch({ ...span, group: group.id }, covered) : [],
       ]);
+      const own = { ...span, group: known?.id ?? null };
+      const showOpening = () => {
+        if (group) fill(opening, verdict(group, covered), ...episodes.of(own).map(episodeCard));
+        else fill(opening, matches.total > 1 ? choice(matches) : absence(known, covered));
+      };
       const show = () => {
         back.href = machineLink();
         [timeline.element.hidden, details.hidden] = [!known, !group];
         fill(heading, known?.name ?? title);
-        if (group) fill(opening, verdict(group, covered), ...minutes.map(episodeCard));
-        else fill(opening, matches.total > 1 ? choice(matches) : absence(known, covered));
+        showOpening();
         fill(changes, changesPanel(changed ?? null));
         fill(
           numbers,
@@ -136,7 +139,11 @@ export function workloadView(status) {
         showTimeline?.();
         showWaits?.(during(covered));
       };
-      return { covered, show };
+      const loadRest = async () => {
+        if (group && status.history) await episodes.load(own, covered);
+        return showOpening;
+      };
+      return { covered, show, loadRest };
     },
   };
 }
