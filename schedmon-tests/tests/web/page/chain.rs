@@ -41,8 +41,7 @@ fn a_wait_opens_as_lanes_with_an_arrow_and_a_root_and_its_recording_is_saved() {
     let wait = "details:has(button)";
     let lanes = browser.texts(&format!("{wait} .lanes li"));
     assert!(lanes[0].starts_with(&format!("yes {} sleeping · pipe", writer.pid())), "{lanes:?}");
-    assert!(lanes[1].starts_with(&format!("sha512sum {}", reader.pid())), "{lanes:?}");
-    browser.await_text(&format!("{wait} li.root"), "root throttled");
+    browser.await_text(&format!("{wait} li.root"), &format!("root {} throttled", reader.pid()));
 
     // The arrow goes from the root's lane to the end of the waiter's sleep.
     let [sleep, root, arrow] = ["li i", ".root i", ".arrow"].map(|part| {

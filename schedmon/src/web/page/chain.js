@@ -49,9 +49,9 @@ export function chainFigure({ chain, root, chain_text, start, duration_seconds }
         "span",
         { class: "name" },
         hasLabels ? h("a", { href: workloadLink(labels) }, name) : name,
+        isRoot && h("span", { class: `badge ${state}` }, "root"),
         " ",
         h("small", {}, String(tid)),
-        isRoot && h("span", { class: `badge ${state}` }, "root"),
       ),
       h(
         "span",

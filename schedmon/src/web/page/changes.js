@@ -1,25 +1,22 @@
 // What changed between the baseline and the span that is shown.
 
-/** @import {Change, Changes, Covered, Labels} from "./shapes.js" */
+/** @import {Query} from "./api.js" */
+/** @import {Change, Changes} from "./shapes.js" */
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { period } from "./format.js";
 import { keyOf, panel, stateName, workloadName } from "./parts.js";
 import { chosenNumber } from "./place.js";
-import { baselineLink, baselineQuery, inside, isLive, liveWindow, spanOf } from "./span.js";
+import { baselineLink, baselineQuery, spanOf } from "./span.js";
 import { pager } from "./table.js";
 
 const CHANGES = 8;
 
-/**
- * @param {Covered} covered
- * @param {Labels} labels
- */
-export async function fetchChanges(covered, labels = {}) {
-  const span = isLive() ? { window: liveWindow() } : inside(spanOf(covered));
+/** @param {Query} query The span, and a workload's labels if any. */
+export async function fetchChanges(query) {
   const compared = baselineQuery();
   const page = { offset: chosenNumber("changes_offset"), limit: CHANGES };
-  return compared && get("changes", { ...labels, ...span, ...compared, ...page });
+  return compared && get("changes", { ...query, ...compared, ...page });
 }
 
 /** @param {Changes | null} page */

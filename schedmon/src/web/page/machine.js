@@ -23,7 +23,7 @@ import {
   workloadName,
 } from "./parts.js";
 import { amend, chosen } from "./place.js";
-import { spanQuery } from "./span.js";
+import { coveredQuery, spanQuery } from "./span.js";
 import { table, tableQuery } from "./table.js";
 import { Timeline } from "./timeline.js";
 import { WaitList } from "./waits.js";
@@ -135,9 +135,10 @@ export function machineView(status, refresh) {
         fetchFindings(span),
         get("groups", { ...span, search: words, finding, ...tableQuery(COLUMNS) }),
       ]);
+      const steps = coveredQuery(status, page);
       const [showTimeline, changed] = await Promise.all([
         timeline.load(status, page, null),
-        status.history && fetchChanges(page),
+        status.history && fetchChanges(steps),
       ]);
       const showFindings = () => {
         fill(findings, ...cards(troubled, episodes.of(span)));
@@ -154,7 +155,7 @@ export function machineView(status, refresh) {
       };
       const loadRest = async () => {
         const [showWaits, showCpus] = await Promise.all([
-          waits.load({ ...span, search: words }),
+          waits.load({ ...steps, search: words }),
           cpus.load(status, span, page),
           status.history && episodes.load(span, page),
         ]);

@@ -53,6 +53,15 @@ export function spanQuery({ history }) {
   return isLive() ? { window: liveWindow() } : { from: chosen("from"), to: chosen("to") };
 }
 
+/**
+ * The same for the whole steps that it came to, as some routes do not widen a span.
+ * @param {Status} status
+ * @param {Bounds} covered
+ */
+export function coveredQuery(status, covered) {
+  return status.history && !isLive() ? inside(spanOf(covered)) : spanQuery(status);
+}
+
 /** The same for the baseline, if there is one. */
 export function baselineQuery() {
   const [baseline_from, baseline_to] = [chosen("baseline_from"), chosen("baseline_to")];

@@ -13,6 +13,8 @@ import { waitLink } from "./waits.js";
 export const POINTS = 240;
 /** Of the waits within this share of the axis, only the longest is marked. */
 const MARK_WIDTH = 0.02;
+/** A wait that is shorter than this share of the longest is not marked. */
+const LEAST_MARKED = 0.02;
 
 /**
  * @typedef {object} Scene What the plots of a view share.
@@ -132,14 +134,11 @@ export class TimePlot {
   #marks(waits) {
     /** @type {number[]} */
     const taken = [];
-    return waits.map((wait) => {
+    const least = LEAST_MARKED * (waits[0]?.duration_seconds ?? 0);
+    const worst = waits.filter((wait) => !wait.may_be_idle && wait.duration_seconds >= least);
+    return worst.map((wait) => {
       const place = Math.max(0, this.#place(Date.parse(wait.start)));
-      if (
-        wait.may_be_idle ||
-        place > 1 ||
-        taken.some((other) => Math.abs(other - place) < MARK_WIDTH)
-      )
-        return null;
+      if (place > 1 || taken.some((other) => Math.abs(other - place) < MARK_WIDTH)) return null;
       taken.push(place);
       const length = atLeast(wait.duration_seconds, wait.open || wait.lower_bound);
       // The list of waits is the keyboard's way to them.

@@ -110,6 +110,7 @@ function entry(wait, isOpen) {
       h("span", {}, name, " ", h("small", {}, String(tid))),
       " ",
       h("small", {}, cause(wait)),
+      wait.recording !== undefined && h("span", { class: "badge idle" }, "recorded"),
     ),
     isOpen && explanation(wait),
   );

@@ -11,7 +11,7 @@ import { counted, when } from "./format.js";
 import { Histogram } from "./histogram.js";
 import { AWAKE, aside, badge, during, figure, keyOf, panel, workloadName } from "./parts.js";
 import { labels, machineLink } from "./place.js";
-import { reachQuery, remembered, spanQuery } from "./span.js";
+import { coveredQuery, reachQuery, remembered, spanQuery } from "./span.js";
 import { culprits, lastMinute, quota, timeByState, verdict } from "./summary.js";
 import { fetchThreads, threadTable } from "./threads.js";
 import { Timeline } from "./timeline.js";
@@ -112,11 +112,12 @@ export function workloadView(status) {
         : covered;
       const known = matches.total === 1 ? matches.items[0] : undefined;
       const group = isAbsent ? undefined : known;
+      const steps = coveredQuery(status, covered);
       const [showTimeline, showWaits, tasks, changed] = await Promise.all([
         known && timeline.load(status, covered, known.id),
-        group && waits.load({ ...span, group: group.id }),
+        group && waits.load({ ...steps, group: group.id }),
         group && fetchThreads(group.id),
-        known && status.history && fetchChanges(covered, known.labels),
+        known && status.history && fetchChanges({ ...steps, ...known.labels }),
       ]);
       const own = { ...span, group: known?.id ?? null };
       const showOpening = () => {
