@@ -76,8 +76,10 @@ impl Finding {
         } else if losses.is_harmed() {
             Self::of_victim(losses)
         } else if subject.ended.is_some() {
-            let past =
-                (losses.awake > IDLE * subject.span()).then(|| Self::of_healthy(losses).text);
+            // It may have ended before the window began, and so have no time in it.
+            let was_awake =
+                subject.usage.counters.awake() > 0 && losses.awake > IDLE * subject.span();
+            let past = was_awake.then(|| Self::of_healthy(losses).text);
             let text = format!("It has ended. {}", past.unwrap_or_default());
             Self::unranked(Kind::Ended, text.trim_end().into())
         } else if losses.awake <= IDLE * subject.span() {

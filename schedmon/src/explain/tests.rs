@@ -90,6 +90,13 @@ pub fn ranking(subjects: Vec<Subject>) -> String {
 }
 
 #[test]
+fn nothing_is_said_of_the_time_of_a_group_that_ended_before_the_window() {
+    let ended = Some(crate::model::Moment::default());
+    let gone = Subject { usage: Usage::default(), ended, ..group("gone", 0.0) };
+    assert_eq!(alone(gone), (Kind::Ended, "It has ended.".into()));
+}
+
+#[test]
 fn sleeping_threads_do_not_dilute_a_wait() {
     let capped = group("capped", 38.0).spent(Throttled, 62.0, 0.06).spent(Sleeping, 9000.0, 1.0);
     let text = "Throttled 62 % of the time awake by a CPU limit.";

@@ -118,9 +118,10 @@ fn a_span_can_be_typed_and_one_with_no_record_says_so() {
             .forEach((field, at) => field.value = `2020-03-07T03:1${at}:00`)",
     );
     browser.click("#times button");
-    browser.await_text("#span", "Mar 7 03:10:00");
+    browser.await_text("#span", "Mar 7 2020 03:10:00");
     browser.await_text("#span", "nothing recorded");
     assert_eq!(browser.texts(".findings"), ["The daemon has no record of this span."]);
+    browser.await_text("#waits .aside", "Nothing was recorded");
     browser.press(Browser::ESCAPE);
     browser.await_text("#span", "Live");
     assert_eq!(browser.errors(), json!([]));

@@ -42,6 +42,7 @@ fn a_long_wait_is_one_row_a_restart_is_a_gap_and_a_stopped_daemon_is_noticed() {
     first.process.stop();
     let stopped = browser.evaluate("Date.now()").as_f64().unwrap();
     let delay = browser.evaluate("marked").as_f64().unwrap() - stopped;
+    println!("marked as old after {delay} ms");
     assert!(delay < 7000.0, "marked as old after {delay} ms, where a request times out at 15 s");
     browser.await_text("#trouble", "These numbers are old");
     first.process.signal(Signal::SIGCONT);

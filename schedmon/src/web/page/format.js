@@ -68,11 +68,12 @@ export function clock(moment) {
 }
 
 /**
- * The local date, such as "Mar 7".
+ * The local date, such as "Mar 7", with its year unless that is this one.
  * @param {string | number} moment
  */
 export function day(moment) {
-  return DAY.format(new Date(moment));
+  const year = new Date(moment).getFullYear();
+  return DAY.format(new Date(moment)) + (year === new Date().getFullYear() ? "" : ` ${year}`);
 }
 
 /**

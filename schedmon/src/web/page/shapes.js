@@ -103,7 +103,7 @@
 
 /**
  * @typedef {Page<Troubled> & Covered & {kinds: Record<string, number>}} Findings
- * @typedef {Page<Wait> & {dropped: number, thresholds: Partial<Record<State, number | null>>}} Waits
+ * @typedef {Page<Wait> & Covered & {dropped: number, thresholds: Partial<Record<State, number | null>>}} Waits
  * @typedef {Page<Change> & {text: string, baseline: Covered}} Changes
  * @typedef {Page<Cpu> & Covered & {headroom: {text: string} | null}} Cpus
  *

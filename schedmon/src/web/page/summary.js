@@ -40,7 +40,12 @@ export function lastMinute(ended) {
 export function verdict(group, covered) {
   const { finding, time, seconds, threads, runqueue, ended } = group;
   const life = ended
-    ? h("span", { class: "badge ended" }, `ended ${when(ended)}`)
+    ? h(
+        "span",
+        {},
+        h("span", { class: "badge ended" }, `ended ${when(ended)}`),
+        h("small", {}, " Its numbers"),
+      )
     : h("small", {}, counted(sum(threads), "thread"), ",");
   return h(
     "article",

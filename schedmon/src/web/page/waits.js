@@ -133,13 +133,14 @@ function switcher(choice, options) {
  * Why a wait may be missing: there was none, it was dropped, or its state is not watched.
  * @param {Waits} page
  */
-function omissions({ total, dropped, thresholds }) {
+function omissions({ total, seconds, dropped, thresholds }) {
+  if (!total && !seconds) return aside("Nothing was recorded.");
   const asked = WAITING.filter((state) => state === (chosenState() ?? state));
   const off = asked.filter((state) => thresholds[state] === null);
   const sentences = [
     !total && !dropped && !off.length && "There was none.",
     dropped > 0 &&
-      `${counted(dropped, "more slow wait")} had to be dropped. The longest are kept, and a shorter span may have more.`,
+      `${counted(dropped, "slow wait")} of any state had to be dropped. The longest are kept, and a shorter span may have more.`,
     off.length > 0 &&
       `Slow waits are off for ${off.join(", ")}: only the longest few are kept, with no stacks.`,
   ];
