@@ -7,7 +7,7 @@ use schedmon_tests::{Browser, Cgroup, eventually, require};
 use tempfile::TempDir;
 
 use super::visit;
-use crate::{daemon, items, start_in};
+use crate::{ask, daemon, items, start_in};
 
 /// The seconds of a length such as "≥ 2.1 s" or "33 ms".
 fn seconds(text: &str) -> f64 {
@@ -24,6 +24,10 @@ fn a_long_wait_is_one_row_a_restart_is_a_gap_and_a_stopped_daemon_is_noticed() {
     let place = "#workload?process=stuck&waits_state=blocked";
     let browser = Browser::start();
     let mut first = daemon(&flags);
+    // A wait that begins within a poll's length of the start may count as older than the daemon.
+    eventually("3 s of history", || {
+        (ask(&first, "history").1["seconds"].as_f64()? > 3.0).then_some(())
+    });
     let _stuck = start_in(&cgroup, "stuck", &["vfork", "600000000"]);
     visit(&browser, &first, place);
     let early = seconds(&browser.await_text("summary b", "≥"));
