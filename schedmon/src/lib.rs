@@ -21,7 +21,6 @@
 //! - `duration`: durations as people type them
 //! - `text`: other people's bytes as text
 
-#[allow(dead_code, unused_imports)]
 mod chains;
 mod cli;
 mod duration;

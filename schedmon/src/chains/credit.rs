@@ -1,8 +1,9 @@
 //! Sums of waits by the waiter's group, the root's group and the root's state.
 
 use rustc_hash::FxHashMap;
-use schedmon_common::{GroupHash, Nanos, Reason, State};
+use schedmon_common::{GroupHash, Nanos, State};
 
+use super::direction::Direction;
 use super::walk::{Leaf, Tree};
 use crate::model::ChainEnd;
 
@@ -24,7 +25,11 @@ pub struct Credit {
 }
 
 #[derive(Default)]
-pub(super) struct Credits(FxHashMap<(GroupHash, GroupHash, State), Parts>);
+pub(super) struct Credits {
+    parts: FxHashMap<(GroupHash, GroupHash, State), Parts>,
+    /// Each group's waits for locks, and those of them whose waker had waited for one too.
+    queues: FxHashMap<GroupHash, (Nanos, Nanos)>,
+}
 
 #[derive(Default)]
 struct Parts {
@@ -38,20 +43,34 @@ impl Credits {
     pub fn add(&mut self, tree: &Tree, weight: Nanos) {
         let (wait, scale) = (&tree.wait, weight as f64 / tree.wait.length().max(1) as f64);
         let mut add = |root, state, start, end| {
-            let parts = self.0.entry((wait.group, root, state)).or_default();
+            let parts = self.parts.entry((wait.group, root, state)).or_default();
             parts.spans.push((start, end));
             parts.seen += end - start;
             parts.scaled += (end - start) as f64 * scale;
         };
         for leaf @ Leaf { span, .. } in &tree.leaves {
-            if let Some(state) = trouble(leaf) {
-                add(span.group, state, span.start, span.end);
+            let Some(state) = trouble(leaf) else { continue };
+            // A journal's thread waits for the disk on behalf of the task that waits for it.
+            let (mut root, mut parent) = (span.group, leaf.parent);
+            while let Some(at) =
+                parent.filter(|_| state == State::IoWait && root.is_kernel_thread())
+            {
+                (root, parent) = (tree.sleeps[at].0.group, tree.sleeps[at].1);
+            }
+            if parent.is_some() {
+                add(root, state, span.start, span.end);
             }
         }
-        // The detectors of D have the locks of the kernel.
-        if tree.is_queued && wait.state == State::Sleeping && wait.reason != Reason::Futex {
-            let waker = tree.sleeps.get(1).map_or(wait.group, |(sleep, _)| sleep.group);
-            add(waker, State::Sleeping, wait.start, wait.end);
+        if tree.direction == Direction::Lock {
+            let holder = tree.leaves.iter().find(|leaf| leaf.parent == Some(0));
+            add(
+                holder.map_or(wait.group, |it| it.span.group),
+                State::Sleeping,
+                wait.start,
+                wait.end,
+            );
+            let queue = self.queues.entry(wait.group).or_default();
+            *queue = (queue.0 + weight, queue.1 + weight * u64::from(tree.is_queued));
         }
     }
 
@@ -66,7 +85,11 @@ impl Credits {
             let wall = (covered as f64 * parts.scaled / parts.seen.max(1) as f64) as Nanos;
             Credit { waiter, root, state, waited: parts.scaled as Nanos, wall }
         };
-        self.0.into_iter().map(credit).collect()
+        // Many that one task signals, and that never wait for each other, are its listeners.
+        let is_queue =
+            |waiter| self.queues.get(&waiter).is_some_and(|&(all, queued)| 4 * queued >= all);
+        let all = self.parts.into_iter().map(credit);
+        all.filter(|it| it.state != State::Sleeping || is_queue(it.waiter)).collect()
     }
 }
 

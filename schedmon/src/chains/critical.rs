@@ -52,7 +52,7 @@ pub fn critical_path(timeline: &Timeline, pid: Pid) -> CriticalPath {
     let is_whole = last.is_some_and(|(turn, end)| {
         walk(&mut Turns::new(timeline), turn, end, &inside, &mut segments)
     });
-    segments.0.reverse();
+    segments.0.sort_by_key(|(span, _)| span.start);
     let name = |(span, length): &(Span, Nanos)| Link { length: *length, ..link(span, timeline) };
     CriticalPath { segments: segments.0.iter().map(name).collect(), is_whole }
 }

@@ -1,6 +1,7 @@
 //! Whether a sleep held its thread up, or was only for lack of work.
 
 use rustc_hash::FxHashMap;
+use schedmon_common::exchange::SHORTEST_WAIT;
 use schedmon_common::wakeup::WakeKind;
 use schedmon_common::{Reason, State, ThreadId};
 
@@ -9,7 +10,7 @@ use super::turns::{Span, Turn, Turns};
 /// A habit is judged over the thread's last sleeps: at least so many, and at most so many.
 const SLEEPS: (u32, u32) = (10, 20);
 /// A signal interrupts a job if a request came within so many sleeps before it.
-const SLEEPS_IN_A_JOB: u32 = 6;
+const SLEEPS_IN_A_JOB: usize = 6;
 const MOST_TURNS: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,9 +19,10 @@ pub enum Direction {
     Own,
     /// A request ended it.
     Idle,
-    /// It waited for a reply, for room to write, or for a task in the kernel.
+    /// It waited for a reply, for room to write, for a file's lock, or for a task in the kernel.
     Held,
-    /// It waited for a lock. A futex never counts as this, as it may be a pool's.
+    /// It waited for a signal in the middle of a job. Only that surely is a lock that the job needs:
+    /// idle workers also queue on a futex, or on a file's lock for their turn to accept.
     Lock,
     /// A task ended it, and it may have been idle or held up.
     Ambiguous,
@@ -40,7 +42,7 @@ pub fn of(sleep: &Span) -> Direction {
         // It may have brought a request.
         (State::Sleeping, WakeKind::Softirq) if is_on_descriptor => Direction::Idle,
         (_, WakeKind::Softirq) => Direction::Own,
-        _ if sleep.reason == Reason::Lock => Direction::Lock,
+        _ if sleep.reason == Reason::Lock => Direction::Held,
         (State::Blocked, _) => Direction::Held,
         (_, WakeKind::Request) if is_on_descriptor => Direction::Idle,
         (_, WakeKind::Reply) if is_on_descriptor => Direction::Held,
@@ -60,7 +62,7 @@ impl Habits {
     /// The direction of the sleep before `turn`.
     pub fn judge(&mut self, turns: &mut Turns, turn: &Turn, sleep: &Span) -> Direction {
         match of(sleep) {
-            Direction::Ambiguous if is_signalled(sleep) && has_a_job(turns, turn) => {
+            Direction::Ambiguous if is_signalled(sleep) && is_in_a_job(turns, turn, sleep) => {
                 Direction::Lock
             }
             Direction::Ambiguous if sleep.reason == Reason::Futex => {
@@ -77,6 +79,11 @@ pub fn is_signalled(sleep: &Span) -> bool {
     sleep.wakeup.is_some_and(|wakeup| wakeup.kind == WakeKind::Signal)
 }
 
+/// Whether the sleep is of a kind in which a thread waits for a lock.
+pub fn is_contention(sleep: &Span) -> bool {
+    matches!(sleep.reason, Reason::Futex | Reason::Lock) || is_signalled(sleep)
+}
+
 /// The thread's sleeps up to this turn, the latest first.
 fn sleeps(turns: &mut Turns, turn: &Turn) -> impl Iterator<Item = Span> {
     let (mut turn, mut count) = (*turn, 0);
@@ -90,11 +97,27 @@ fn sleeps(turns: &mut Turns, turn: &Turn) -> impl Iterator<Item = Span> {
     all.flatten()
 }
 
-/// PostgreSQL's back ends wait for a lock until a signal comes. Its background processes wait for
-/// work in the same way, but they serve no requests.
-fn has_a_job(turns: &mut Turns, turn: &Turn) -> bool {
-    let others = sleeps(turns, turn).filter(|sleep| !is_signalled(sleep));
-    others.take(SLEEPS_IN_A_JOB as usize).any(|sleep| of(&sleep) == Direction::Idle)
+/// PostgreSQL's back ends wait for a lock until one of them sends a signal. Its background processes
+/// wait for work in the same way, but they serve no requests.
+fn is_in_a_job(turns: &mut Turns, turn: &Turn, sleep: &Span) -> bool {
+    let waker = sleep.wakeup.and_then(|wakeup| turns.of_waker(&wakeup).ok());
+    let Some(waker) = waker.filter(|it| it.record.incoming_group().owner() == sleep.group.owner())
+    else {
+        return false;
+    };
+    let (mut count, mut is_retrying) = (0, true);
+    for earlier in sleeps(turns, turn).take(SLEEPS_IN_A_JOB) {
+        // The kernel side does not look for the direction of the briefest sleeps.
+        let is_brief = earlier.length() < SHORTEST_WAIT && !is_contention(&earlier);
+        if of(&earlier) == Direction::Idle || is_brief && of(&earlier) == Direction::Ambiguous {
+            return true;
+        }
+        (count, is_retrying) = (count + 1, is_retrying && is_contention(&earlier));
+    }
+    // In a convoy its request lies further back, and its waker has just left the same queue.
+    is_retrying
+        && count == SLEEPS_IN_A_JOB
+        && sleeps(turns, &waker).take(SLEEPS_IN_A_JOB).any(|it| is_signalled(&it))
 }
 
 /// A pool's thread rests on a futex until another task brings work. One that often rests in another

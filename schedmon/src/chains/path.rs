@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use schedmon_common::{GroupHash, Nanos, Reason, State, ThreadId};
 
+use super::direction;
 use super::turns::{Span, Turns};
 use super::walk::{Leaf, Tree};
 use crate::model::{Chain, ChainEnd, Culprit, Link, Task, Wait};
@@ -67,10 +68,15 @@ impl Path {
         let mut spans: Vec<_> =
             [last].into_iter().chain(parents.map(|at| tree.sleeps[at].0)).collect();
         spans.reverse();
-        // A runtime parks its spare threads on futexes, and they wake each other as work comes.
+        // A runtime parks its spare threads on futexes, a supervisor waits for signals, and idle
+        // workers queue for their turn to accept. Only the root tells those from waits for a lock.
         let is_trouble =
             main.end == ChainEnd::Root && !matches!(last.state, State::Running | State::Sleeping);
-        let may_be_idle = main.is_doubtful || tree.wait.reason == Reason::Futex && !is_trouble;
+        let is_lock = tree.is_queued
+            || tree.wait.state == State::Blocked
+            || tree.wait.reason == Reason::Lock && main.end != ChainEnd::Idle;
+        let may_be_idle =
+            main.is_doubtful || direction::is_contention(&tree.wait) && !is_lock && !is_trouble;
         Some(Self { spans, may_be_idle, end: main.end, length, holders })
     }
 

@@ -80,7 +80,7 @@ impl Picker {
         let Some(sleep) = turn.sleep() else { return };
         let is_softirq = || sleep.wakeup.is_some_and(|it| it.kind == WakeKind::Softirq);
         let class = match direction::of(&sleep) {
-            Direction::Held | Direction::Lock => Class::Held,
+            Direction::Held => Class::Held,
             Direction::Ambiguous if direction::is_signalled(&sleep) => Class::Held,
             Direction::Ambiguous if sleep.reason == Reason::Futex => Class::Futex,
             Direction::Ambiguous => Class::Ambiguous,

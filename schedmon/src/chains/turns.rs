@@ -13,6 +13,8 @@ use crate::schedule::timeline::Log;
 const DELIVERY: (Nanos, Nanos) = (500_000, 20_000);
 /// A blocked writer is woken within this time after its reader begins to make room.
 const DRAINING: Nanos = 5_000_000;
+/// A proxy passes a request or a reply on within this time, and a hundredth of the whole.
+const PASSING_ON: Nanos = 1_000_000;
 /// A wait's holders are taken from at most so many switches before its end.
 const MOST_HOLDERS: usize = 512;
 
@@ -216,6 +218,20 @@ impl<'a> Turns<'a> {
             }
         };
         recent.filter(|it| it.sender == wakeup.waker).find(|it| is_for_sleeper(it)).copied()
+    }
+
+    /// The request that `thread` passed on when it was asked at `from`, and whose reply it passed back
+    /// at `to`. A proxy does other things meanwhile, so only the fit of both ends shows which it is.
+    pub fn passed_on(&mut self, thread: ThreadId, from: Nanos, to: Nanos) -> Option<Exchange> {
+        let (all, slack) = (self.log.exchanges(), PASSING_ON + to.saturating_sub(from) / 100);
+        let before = &all[..all.partition_point(|it| it.end <= to)];
+        let recent = before.iter().rev().take_while(|it| it.end + slack >= to);
+        let fitting = recent.inspect(|_| self.reads += 1).filter(|it| {
+            (it.receiver, it.kind()) == (thread, WakeKind::Reply)
+                && (from..from + slack).contains(&it.start)
+                && it.end.saturating_sub(it.start) > 4 * slack
+        });
+        fitting.max_by_key(|it| it.end - it.start).copied()
     }
 
     /// Adds who held the CPU during a wait for it.

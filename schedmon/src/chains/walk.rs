@@ -44,7 +44,8 @@ struct Way {
     depth: usize,
     /// The direction of the last sleep, which this thread ended.
     through: Direction,
-    through_futex: bool,
+    /// That sleep may have been for a lock.
+    through_contention: bool,
     is_doubtful: bool,
 }
 
@@ -75,17 +76,7 @@ impl<'a> Walker<'a> {
 
     /// Explains the time from a request to its reply.
     pub fn reply(&mut self, reply: &Exchange, reads: u64) -> Tree {
-        let wait = Span {
-            thread: reply.receiver,
-            group: reply.receiver_group,
-            state: State::Sleeping,
-            reason: Reason::Socket,
-            start: reply.start,
-            end: reply.end,
-            cpu: reply.cpu as usize,
-            wakeup: Some(delivery(reply)),
-        };
-        self.explain(wait, Direction::Held, reads)
+        self.explain(awaiting(reply), Direction::Held, reads)
     }
 
     fn explain(&mut self, wait: Span, direction: Direction, reads: u64) -> Tree {
@@ -96,11 +87,25 @@ impl<'a> Walker<'a> {
             parent: None,
             depth: 0,
             through: direction,
-            through_futex: false,
+            through_contention: false,
             is_doubtful: direction == Direction::Ambiguous,
         };
         walk.follow(wait, direction, way);
         walk.tree
+    }
+}
+
+/// The time from a request to its reply, as if the thread had slept for it.
+fn awaiting(reply: &Exchange) -> Span {
+    Span {
+        thread: reply.receiver,
+        group: reply.receiver_group,
+        state: State::Sleeping,
+        reason: Reason::Socket,
+        start: reply.start,
+        end: reply.end,
+        cpu: reply.cpu as usize,
+        wakeup: Some(delivery(reply)),
     }
 }
 
@@ -132,12 +137,17 @@ impl Walk<'_, '_> {
             parent: Some(self.tree.sleeps.len()),
             depth: way.depth + 1,
             through,
-            through_futex: sleep.reason == Reason::Futex,
+            through_contention: direction::is_contention(&sleep),
             ..way
         };
         self.tree.sleeps.push((sleep, way.parent));
         // The time that the wakeup took is nobody's. Without that, two threads explain each other.
-        self.thread(waker, sleep.start, wakeup.time.min(sleep.end), onward);
+        let (from, to) = (sleep.start, wakeup.time.min(sleep.end));
+        let passed_on = self.walker.turns.passed_on(waker.record.incoming(), from, to);
+        match passed_on.filter(|_| wakeup.kind == WakeKind::Reply) {
+            Some(reply) => drop(self.follow(awaiting(&reply), Direction::Held, onward)),
+            None => self.thread(waker, from, to, onward),
+        }
         Some(waker.record.incoming_group())
     }
 
@@ -225,8 +235,8 @@ impl Walk<'_, '_> {
             return Some((sleep, direction, way));
         }
         let is_request = sleep.wakeup.is_some_and(|wakeup| wakeup.kind == WakeKind::Request);
-        if is_request && (way.through == Direction::Lock || way.through_futex) {
-            // A lock's holder keeps it while it waits for its client. A futex may be no lock.
+        if is_request && way.through_contention {
+            // A lock's holder keeps it while it waits for its client.
             way.is_doubtful |= way.through != Direction::Lock;
             return Some((sleep, Direction::Held, way));
         }

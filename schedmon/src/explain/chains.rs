@@ -82,6 +82,8 @@ fn behind(root: &Root, subject: &Subject, window: &Window) -> Option<Loss> {
         (None, Some(blamed)) => format!(", mostly {}", blamed.phrase),
         (None, None) => String::new(),
     };
+    let deed =
+        cause.verb.strip_prefix("Waited").map_or(deed.into(), |rest| format!("waited{rest}"));
     let mut notes = cause.notes.clone();
     if seconds(root.waited) > 1.5 * wall {
         let sum = duration(seconds(root.waited));

@@ -272,7 +272,11 @@ impl Replay {
             }
             self.keep(wait, worst.group);
         }
-        let explained = chains::explain(&self.timeline, picker, LEAST_READS + self.new.1 as u64);
+        let explained = chains::explain(
+            &self.timeline,
+            picker,
+            chains::Budget::in_all(LEAST_READS + self.new.1 as u64),
+        );
         for path in explained.paths {
             self.keep(path.wait(&self.timeline), path.spans[0].group);
         }

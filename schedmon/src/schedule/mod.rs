@@ -15,7 +15,6 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod tid_map;
-#[allow(dead_code)]
 pub mod timeline;
 
 use std::rc::Rc;

@@ -23,14 +23,20 @@ pub fn generate() -> Result<()> {
 /// Checks the Python, and the dependencies' licences.
 pub fn lint() -> Result<()> {
     install::python()?;
-    let tool = |name| {
+    let files = Command::new("git")
+        .args(["ls-files", "*.py"])
+        .current_dir(schedmon_tests::checkout())
+        .read()?;
+    let tool = |name, arguments: &[&str]| {
         let mut tool = Command::new(deploy::python().join("bin").join(name));
-        tool.current_dir(deploy::path("grafana"));
+        // That folder has the tools' settings.
+        tool.current_dir(deploy::path("grafana")).args(arguments);
+        tool.args(files.lines().map(|file| schedmon_tests::checkout().join(file)));
         tool
     };
-    tool("ruff").args(["format", "--check", "--no-cache"]).run()?;
-    tool("ruff").args(["check", "--no-cache"]).run()?;
-    tool("mypy").arg("--cache-dir").arg(target_folder()?.join("mypy")).arg(".").run()?;
+    tool("ruff", &["format", "--check", "--no-cache", "--config=pyproject.toml"]).run()?;
+    tool("ruff", &["check", "--no-cache", "--config=pyproject.toml"]).run()?;
+    tool("mypy", &[]).arg("--cache-dir").arg(target_folder()?.join("mypy")).run()?;
     dist::licenses::check()
 }
 

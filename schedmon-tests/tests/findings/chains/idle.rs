@@ -11,7 +11,7 @@ use crate::site::Site;
 /// The findings are the throttled tasks' own, and no sure wait of `spared` leads to them.
 #[track_caller]
 fn assert_only_throttled(watch: &Watch, throttled: &[&str], spared: &str) {
-    let mut findings = watch.findings();
+    let mut findings = watch.troubles();
     findings.sort();
     assert_eq!(findings, Vec::from_iter(throttled.iter().map(|name| format!("{name}:throttled"))));
     for wait in watch.sleeps(spared) {

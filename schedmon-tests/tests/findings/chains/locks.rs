@@ -3,7 +3,9 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use schedmon_tests::{FileSystem, LoopDevice, Process, output_of, pin_to, require, workload};
+use schedmon_tests::{
+    FileSystem, LoopDevice, Process, assert_within, output_of, pin_to, require, workload,
+};
 
 use super::{actor, assert_healthy, path, text, watch};
 use crate::site::Site;
@@ -101,7 +103,7 @@ fn postgresql_waits_for_a_row_s_throttled_holder_and_in_a_convoy_for_itself() {
     let holder = actor(&site, &slow, "holder transactions 8");
     slow.set_quota(10);
     let alone = watch(&site, &[]);
-    assert!(alone.finding_of("postgres")["rank"].is_null());
+    assert!(alone.finding_of("postgres")["waits_for"].is_null());
     drop(alone);
 
     slow.remove_quota();
@@ -123,4 +125,12 @@ fn postgresql_waits_for_a_row_s_throttled_holder_and_in_a_convoy_for_itself() {
     assert_eq!(finding["kind"], "lock", "{finding}");
     assert!(text(&finding["text"]).starts_with("Its processes wait for each other: "), "{finding}");
     assert_eq!(convoy.findings()[0], "postgres:lock");
+    let (_, count) = text(&finding["text"]).split_once("lock, with ").unwrap();
+    let waiting: f64 = count.split_once(' ').unwrap().0.parse().unwrap();
+    let query = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
+    let ask = |_| {
+        let mut psql = site.command(&site.client, "psql", "-AtXc");
+        output_of(psql.arg(query).stdout(Stdio::piped())).trim().parse::<f64>().unwrap()
+    };
+    assert_within("those that wait", waiting, (0..10).map(ask).sum::<f64>() / 10.0, 0.4);
 }

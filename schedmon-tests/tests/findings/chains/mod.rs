@@ -38,7 +38,7 @@ fn watch(site: &Site, flags: &[&str]) -> Watch {
 
 #[track_caller]
 fn assert_healthy(site: &Site, flags: &[&str]) {
-    assert_eq!(watch(site, flags).findings(), [""; 0]);
+    watch(site, flags).assert_healthy();
 }
 
 fn text(value: &Value) -> &str {
@@ -46,6 +46,20 @@ fn text(value: &Value) -> &str {
 }
 
 impl Watch {
+    /// On two CPUs, the actors do now and then wait some milliseconds for each other's turn to end.
+    /// That finding is true, and its limits have their own tests.
+    fn troubles(&self) -> Vec<String> {
+        let mut findings = self.findings();
+        findings.retain(|it| !it.ends_with(":contended") && !it.ends_with(":cause"));
+        findings
+    }
+
+    #[track_caller]
+    fn assert_healthy(&self) {
+        assert_eq!(self.troubles(), [""; 0]);
+        assert!(self.items("groups").iter().all(|group| group["finding"]["waits_for"].is_null()));
+    }
+
     /// The kept sleeps of the groups with these labels, the longest first.
     fn sleeps(&self, labels: &str) -> Vec<Value> {
         let waits = self.items(&format!("waits?short=true&sort=duration&state=sleeping&{labels}"));

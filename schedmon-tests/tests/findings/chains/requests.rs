@@ -69,7 +69,7 @@ fn nginx_waits_for_its_back_end_for_as_long_as_a_client_measures() {
         (watch, seconds)
     };
     let (watch, healthy) = measure();
-    assert_eq!(watch.findings(), [""; 0]);
+    watch.assert_healthy();
     drop(watch);
 
     site.server.set_quota(10);
@@ -78,6 +78,8 @@ fn nginx_waits_for_its_back_end_for_as_long_as_a_client_measures() {
     let stall = finding["waits_for"]["seconds"].as_f64().unwrap();
     assert_within("nginx's stall", stall, stalled - healthy, 0.2);
     assert_eq!(path(&watch.worst_sleep("process=nginx")), "nginx:sleeping back:throttled");
+    let through = path(&watch.worst_sleep("process=client"));
+    assert_eq!(through, "client:sleeping nginx:sleeping back:throttled");
     assert_ne!(watch.finding_of("browser")["kind"], "chain");
 }
 

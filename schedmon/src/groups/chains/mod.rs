@@ -19,7 +19,7 @@ use super::accounts::Accounts;
 use super::aggregator::Aggregator;
 use super::labels::Labels;
 use super::log::LogReader;
-use crate::chains::{self, Path};
+use crate::chains::{self, Budget, Path};
 use crate::model::{Chain, Moment, Task, Wait, task_name};
 use crate::os::clock;
 use crate::probe::{CpuLog, ExchangeProbe};
@@ -27,6 +27,8 @@ use crate::schedule::timeline::{Names, ThreadName};
 
 /// Walks read at most so many records a second for every 8 CPUs, and can save up for so many seconds.
 const BUDGET: (u64, u64) = (40_000, 3);
+/// Of that, one sample gets so many a second, which take about 0.02 % of a CPU.
+const BUDGET_OF_A_SAMPLE: u64 = 2000;
 /// They take 48 bytes each.
 const MOST_EXCHANGES: usize = 32_768;
 /// So many sleeps, and so many credits, can wait for a poll.
@@ -94,12 +96,16 @@ impl Chains {
         self.exchanges();
         self.unoffered.drain(..).for_each(|exchange| picker.offer_exchange(&exchange, self.tick));
         let online = self.logs.iter().filter(|log| !log.retained().is_empty()).count();
-        let rate = BUDGET.0 * online.div_ceil(8) as u64;
-        let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_round, now));
-        self.budget = (self.budget + elapsed / 1_000_000 * rate / 1000).min(BUDGET.1 * rate);
+        let millis = now.saturating_sub(std::mem::replace(&mut self.last_round, now)) / 1_000_000;
+        let earned = |rate, millis: u64| rate * online.div_ceil(8) as u64 * millis / 1000;
+        self.budget =
+            (self.budget + earned(BUDGET.0, millis)).min(earned(BUDGET.0, BUDGET.1 * 1000));
+        let for_each_sample =
+            earned(BUDGET_OF_A_SAMPLE, millis.clamp(ROUND_EVERY_MILLIS.0, BUDGET.1 * 1000));
+        let budget = Budget { in_all: self.budget, for_each_sample };
 
         let explained =
-            chains::explain(&Retained::new(&self.logs, &self.exchanges), picker, self.budget);
+            chains::explain(&Retained::new(&self.logs, &self.exchanges), picker, budget);
         self.budget = self.budget.saturating_sub(explained.reads);
         self.skipped += explained.skipped;
         for path in explained.paths {

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use schedmon_common::exchange::SHORTEST_WAIT;
 use schedmon_common::waits::slow::SlowWait;
 use schedmon_common::wakeup::{WakeKind, Wakeup};
 use schedmon_common::{GroupHash, Nanos, Reason, State};
@@ -15,6 +14,9 @@ use crate::groups::log::{SlowDetails, WorstWait};
 use crate::model::{Culprit, Moment, Stacks, Task, Wait, Waker, WakerContext, Workload, task_name};
 use crate::probe::waits::KernelFrames;
 use crate::schedule::timeline::Names;
+
+/// A busy machine has many shorter waits in D, and each takes a search of the log.
+const SHORTEST_FOLLOWED: Nanos = 5_000_000;
 
 pub(super) struct RawWait {
     pub record: SlowWait,
@@ -62,7 +64,7 @@ impl RawWait {
         let task = Task::new(identity.tid, identity.pid, &identity.thread);
         let is_followed = self.state() == State::Blocked
             && flags & SlowWait::OPEN == 0
-            && *length >= SHORTEST_WAIT;
+            && *length >= SHORTEST_FOLLOWED;
         let mut wait = Wait {
             chain: is_followed.then(|| aggregator.chain_of(identity.id, self.end())).flatten(),
             process: Some(task_name(&identity.process)),
