@@ -15,7 +15,9 @@ fn noisy_workloads_leave_a_quiet_one_its_wait_and_their_own_dropped_ones_are_cou
     assert_eq!(quiet.read_line(), "done");
     for _ in 0..150 {
         let mut noisy = [(); 4].map(|()| start_in(&cgroup, "noisy", &["vfork", "20000"]));
-        noisy.iter_mut().for_each(|process| assert_eq!(process.read_line(), "done"));
+        for process in &mut noisy {
+            assert_eq!(process.read_line(), "done");
+        }
     }
     end_of_step(&daemon);
     let [quiet, noisy] =

@@ -112,7 +112,9 @@ impl Writer {
 
     pub fn list<T: Stored>(&mut self, items: &[T]) {
         items.len().put(self);
-        items.iter().for_each(|item| item.put(self));
+        for item in items {
+            item.put(self);
+        }
     }
 }
 
@@ -301,7 +303,9 @@ impl<T: Stored> Stored for Box<T> {
 impl<T: Stored> Stored for Option<T> {
     fn put(&self, out: &mut Writer) {
         self.is_some().put(out);
-        self.iter().for_each(|value| value.put(out));
+        if let Some(value) = self {
+            value.put(out);
+        }
     }
 
     fn take(input: &mut Reader) -> Self {

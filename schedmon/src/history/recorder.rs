@@ -41,7 +41,7 @@ pub struct Clocks {
 impl Clocks {
     /// A thread can be preempted between two readings, so it takes the closest of a few.
     pub fn read() -> Self {
-        let read = |_| {
+        let read = |()| {
             let (before, boot) = (clock::monotonic(), clock::since_boot() as i64);
             let wall_offset = Timestamp::now().as_nanosecond() as i64 - boot;
             (clock::monotonic() - before, Self { suspended: boot - before as i64, wall_offset })

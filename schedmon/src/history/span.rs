@@ -1,6 +1,8 @@
 //! Questions about a span of time, and what their answers cover.
 
+use std::iter;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -106,7 +108,7 @@ struct Question<'a> {
     edges: Edges,
     thresholds: Thresholds,
     listing: Listing,
-    open: Option<std::sync::Arc<step::Parts>>,
+    open: Option<Arc<step::Parts>>,
     warning: Option<String>,
 }
 
@@ -303,7 +305,9 @@ impl Question<'_> {
         let known = self.time.start.max(oldest.unwrap_or(newest))..self.time.end.min(newest);
         let mut gaps = Vec::new();
         let mut reached = known.start;
-        for time in steps.iter().map(|step| step.time.clone()).chain([known.end..known.end]) {
+        for time in
+            steps.iter().map(|step| step.time.clone()).chain(iter::once(known.end..known.end))
+        {
             // A step that an edge of the span left out is no gap either.
             if time.start > reached && !self.is_recorded(reached.midpoint(time.start)) {
                 gaps.push(Gap { from: moment(reached), to: moment(time.start) });

@@ -83,13 +83,6 @@ impl Profile {
         Self { seconds: window.seconds(), groups: groups.collect() }
     }
 
-    /// The part of the selected groups' time awake that went to these states.
-    pub fn share(&self, states: &[State]) -> Option<f64> {
-        let sums = self.sum(self.groups.iter().filter(|group| group.is_selected));
-        let time: f64 = states.iter().map(|&state| sums.time[state as usize]).sum();
-        (sums.awake() > 0.0).then(|| time / sums.awake())
-    }
-
     /// Each pod, unit or cgroup adds the time for which it lived, so rates are those of one of them.
     pub(super) fn sum<'a>(&self, groups: impl Iterator<Item = &'a GroupProfile>) -> Sums {
         let (mut sums, mut lives) = (Sums::default(), BTreeMap::new());
