@@ -97,7 +97,9 @@ fn a_spike_is_selected_explained_compared_and_shared() {
     browser.evaluate(&format!("document.querySelector({CHART:?}).focus()"));
     browser.press(Browser::HOME);
     browser.press(Browser::ENTER);
-    browser.await_text("#finding", "Ran ");
+    eventually("a time before the hog", || {
+        (!browser.await_text("#finding", "").contains(&heavy.path)).then_some(())
+    });
     browser.press(Browser::HOME);
     browser.with_shift(|| browser.press(Browser::END));
     browser.press(Browser::ENTER);
