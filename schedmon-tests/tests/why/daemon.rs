@@ -4,10 +4,10 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
-use schedmon_tests::{Cgroup, Daemon, assert_within, eventually, pin_to, require};
+use schedmon_tests::{Daemon, assert_within, eventually, pin_to, require};
 use tempfile::TempDir;
 
-use crate::{Outcome, number, start, text, why};
+use crate::{Outcome, favored, number, start, text, why};
 
 /// It asks for a fifth of a CPU, in bursts.
 const SERVICE: [&str; 3] = ["duty", "20000", "80000"];
@@ -26,7 +26,7 @@ fn mark(daemon: &Daemon) -> String {
 #[test]
 fn the_command_and_the_route_give_one_answer() {
     require!(Root);
-    let cgroup = Cgroup::new("why-one");
+    let cgroup = favored("why-one");
     cgroup.set_quota(1);
     let daemon = Daemon::with_api(&["--cgroups", &cgroup.path]);
     let spinner = start(&cgroup, "why-one", &["spin"]);
@@ -58,7 +58,7 @@ fn the_command_and_the_route_give_one_answer() {
 #[ignore = "slow: it restarts a daemon"]
 fn an_incident_is_explained_after_its_tasks_and_the_daemon_have_gone() {
     require!(Root);
-    let (cgroup, state) = (Cgroup::new("why-night"), TempDir::new().unwrap());
+    let (cgroup, state) = (favored("why-night"), TempDir::new().unwrap());
     cgroup.set_quota(25);
     let flags = ["--cgroups", &cgroup.path, "--state-dir", state.path().to_str().unwrap()];
     let mut first = Daemon::start(&flags);
@@ -91,7 +91,7 @@ fn an_incident_is_explained_after_its_tasks_and_the_daemon_have_gone() {
 #[ignore = "slow: it compares three spans"]
 fn a_new_quota_is_the_change_and_a_canary_differs_from_its_sibling() {
     require!(Root);
-    let parent = Cgroup::new("why-change");
+    let parent = favored("why-change");
     let [canary, sibling] = ["canary", "sibling"].map(|name| parent.child(name));
     let daemon = Daemon::start(&["--cgroups", &parent.path]);
     let services = [&canary, &sibling].map(|cgroup| start(cgroup, "why-service", &SERVICE));

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use schedmon_tests::{Cgroup, assert_within, binary, output_of, require, schedmon, workload};
+use schedmon_tests::{assert_within, binary, output_of, require, schedmon, workload};
 use tempfile::TempDir;
 
-use crate::{Outcome, number, start, text, why};
+use crate::{Outcome, favored, number, start, text, why};
 
 #[test]
 fn a_command_is_told_from_its_namesakes_and_its_failure_is_passed_on() {
@@ -29,7 +29,7 @@ fn a_command_is_told_from_its_namesakes_and_its_failure_is_passed_on() {
 #[ignore = "slow: it measures throttling for seconds"]
 fn the_gate_fails_under_a_quota_and_passes_without() {
     require!(Root);
-    let cgroup = Cgroup::new("why-gate");
+    let cgroup = favored("why-gate");
     cgroup.set_quota(25);
     let spinner = start(&cgroup, "why-gated", &["spin"]);
     let pid = spinner.pid().to_string();
@@ -56,7 +56,7 @@ fn the_gate_fails_under_a_quota_and_passes_without() {
 #[ignore = "slow: it makes a recording and a run of seconds"]
 fn a_run_is_compared_with_a_recording() {
     require!(Root);
-    let (cgroup, folder) = (Cgroup::new("why-recorded"), TempDir::new().unwrap());
+    let (cgroup, folder) = (favored("why-recorded"), TempDir::new().unwrap());
     let _service = start(&cgroup, "why-recorded", &["duty", "20000", "30000"]);
     let good = folder.path().join("good.data");
     output_of(schedmon().args(["record", "--duration", "2", "-o"]).arg(&good));

@@ -46,6 +46,13 @@ fn why(flags: &[&str]) -> Command {
     command
 }
 
+/// A cgroup that outweighs whatever else the machine does, so that only its quota holds it back.
+fn favored(name: &str) -> Cgroup {
+    let cgroup = Cgroup::new(name);
+    cgroup.set_weight(10_000);
+    cgroup
+}
+
 /// A running workload in `cgroup`.
 fn start(cgroup: &Cgroup, name: &str, arguments: &[&str]) -> Process {
     let mut process = workload(name, arguments);
