@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use schedmon_tests::{Process, eventually, output_of, require, schedmon};
 
-use crate::programs::{Project, assert_seen, count, stacks_in};
+use crate::programs::{Project, assert_seen, stacks_in};
 use crate::support::{Tracer, ready};
 
 /// It says `ready`, and naps until its input ends. With an argument, its main thread exits first.
@@ -168,6 +168,7 @@ fn files_that_shrink_under_a_report_neither_kill_it_nor_change_its_names() {
 #[cfg(target_arch = "x86_64")]
 #[ignore = "slow: it naps for a second"]
 fn generated_code_has_the_name_that_it_had_at_the_time() {
+    use crate::programs::count;
     require!(Root, Program("gcc"));
     // After each name it waits for its input, so that the report has caught up before the next.
     let source = r#"

@@ -1,12 +1,12 @@
 //! A compiled eBPF object in the kernel. Dropping it, or dying, detaches and frees all of it.
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapError};
-use aya::programs::{BtfTracePoint, FExit, Iter, ProgramError, RawTracePoint};
+use aya::programs::{BtfTracePoint, FExit, Iter, KProbe, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use schedmon_common::layout::Layout;
@@ -102,6 +102,19 @@ impl Object {
         let btf = self.btf.as_ref().context("loading is over")?;
         let program: &mut FExit = program(&mut self.ebpf, name)?;
         let attached = program.load(name, btf).and_then(|()| program.attach());
+        attached.map(drop).map_err(|error| explain(name, error))
+    }
+
+    /// The same for a `kretprobe`. The compiler may have added to the function's name, as in `.isra.0`.
+    pub fn attach_return_probe(&mut self, name: &str) -> Result<()> {
+        let symbols = File::open("/proc/kallsyms").context("cannot read /proc/kallsyms")?;
+        let lines = BufReader::new(symbols).lines().map_while(Result::ok);
+        let function = lines
+            .filter_map(|line| Some(line.rsplit_once(' ')?.1.to_owned()))
+            .find(|symbol| symbol.split('.').next() == Some(name) && !symbol.contains(".cold"))
+            .with_context(|| format!("the kernel has no function {name}"))?;
+        let program: &mut KProbe = program(&mut self.ebpf, name)?;
+        let attached = program.load().and_then(|()| program.attach(function, 0));
         attached.map(drop).map_err(|error| explain(name, error))
     }
 

@@ -14,6 +14,7 @@ use super::debuginfod::Debuginfod;
 use super::files::{Root, Stamp};
 use super::go::GoTable;
 use super::image::Image;
+use super::registers::IS_ARM64;
 use super::rule::Rule;
 use crate::model::Symbol;
 use crate::text::printable;
@@ -102,6 +103,9 @@ impl Binary {
         let rule = match self.go.as_ref().and_then(|go| go.function(&elf, address)) {
             Some(function) if function.is_frameless() => Some(Rule::frameless()),
             Some(_) => Some(Rule::frame_pointer()),
+            None if IS_ARM64 && self.path.as_os_str() == "[vdso]" => {
+                Rule::from_vdso(&elf, address).or_else(|| Rule::from_eh_frame(&elf, address))
+            }
             None => Rule::from_eh_frame(&elf, address),
         };
         remember(&mut self.rules, offset, rule.map(Rc::new))

@@ -9,7 +9,7 @@ use gimli::{
     EvaluationResult, Format, Location, NativeEndian, Register, RegisterRule, UnwindContext,
     UnwindExpression, UnwindSection, Vendor,
 };
-use object::{Architecture, Object, ObjectSection};
+use object::{Architecture, Object, ObjectSection, ObjectSymbol};
 
 use super::registers::{FP, FrameRegisters, IP, IS_ARM64, RETURN_ADDRESS, SP};
 
@@ -61,6 +61,22 @@ impl Rule {
         } else {
             Self::new(Value::Register(SP, 8), vec![(RETURN_ADDRESS, Value::at_cfa(-8))])
         }
+    }
+
+    /// For arm64's return from a signal handler, which is in the vDSO and has no table.
+    pub fn from_vdso(elf: &object::File, address: u64) -> Option<Self> {
+        /// Where the kernel's `rt_sigframe` has the interrupted registers, in DWARF's order.
+        const REGISTERS: i64 = 312;
+        let mut symbols = elf.dynamic_symbols();
+        let start = symbols.find(|it| it.name() == Ok("__kernel_rt_sigreturn"))?.address();
+        let saved =
+            (0..=IP.0).map(|it| (Register(it), Value::at_cfa(REGISTERS + 8 * i64::from(it))));
+        // A handler returns to its start, so the walk asks about the byte before.
+        (start.wrapping_sub(1)..start.wrapping_add(8)).contains(&address).then(|| Self {
+            return_address: IP,
+            is_signal_frame: true,
+            ..Self::new(Value::Register(SP, 0), saved.collect())
+        })
     }
 
     fn new(cfa: Value, saved: Vec<(Register, Value)>) -> Self {

@@ -9,8 +9,8 @@ use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 use aya_ebpf::helpers::{
     bpf_probe_read_kernel, bpf_probe_read_kernel_buf, bpf_probe_read_user_buf,
 };
-use aya_ebpf::macros::{btf_tracepoint, fexit};
-use aya_ebpf::programs::{BtfTracePointContext, FExitContext};
+use aya_ebpf::macros::{btf_tracepoint, fexit, kretprobe};
+use aya_ebpf::programs::{BtfTracePointContext, FExitContext, RetProbeContext};
 use schedmon_common::waits::Registers;
 use schedmon_common::waits::traced::UserStack;
 use schedmon_common::{Nanos, State, ThreadId};
@@ -31,6 +31,13 @@ fn sched_exit_tp(context: BtfTracePointContext) {
 #[fexit(function = "schedule")]
 fn schedule(context: FExitContext) {
     resume(&context);
+}
+
+/// For kernels that have neither, as on arm64 before Linux 6.4. It costs two traps a switch.
+#[kretprobe]
+fn finish_task_switch(context: RetProbeContext) -> u32 {
+    resume(&context);
+    0
 }
 
 /// It looks at the record each time, as the kernel may not have reported the switch to this thread.
@@ -69,7 +76,7 @@ pub fn send_waker_s(context: &impl EbpfContext, wakee: ThreadId, now: Nanos) {
     // A context on another stack than the task's is in an interrupt, which may have hit the holder
     // of a lock that reading user memory takes on some kernels.
     let depth = saved_registers(current()).wrapping_sub(context.as_ptr() as u64);
-    if depth < KERNEL_STACK_BYTES && !current().is_kernel_thread() {
+    if depth < KERNEL_STACK_BYTES && !current().is_kernel_thread() && !current().is_outside() {
         send(wakee, now, true, |stack| capture(context, stack));
     }
 }

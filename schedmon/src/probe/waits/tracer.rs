@@ -105,11 +105,10 @@ impl Plan {
     }
 }
 
-/// Attaches to a thread's return from `schedule`. A kernel has the tracepoint or allows `fexit`.
+/// Attaches to a thread's return from the scheduler, in the cheapest way that the kernel allows.
 fn attach_resume(object: &mut Object) {
-    if let Err(error) =
-        object.attach(&["sched_exit_tp"]).or_else(|_| object.attach_exit("schedule"))
-    {
+    let attached = object.attach(&["sched_exit_tp"]).or_else(|_| object.attach_exit("schedule"));
+    if let Err(error) = attached.or_else(|_| object.attach_return_probe("finish_task_switch")) {
         tracing::warn!("waits will have no user stacks: {error:#}");
     }
 }
