@@ -44,6 +44,9 @@ impl GroupHash {
     /// A thread that has no slot, or a time for which the log has no record.
     pub const UNKNOWN: Self = Self(0);
     pub const IDLE: Self = Self(1 << OWNER_SHIFT);
+    /// The kernel's threads, and all other tasks, when schedmon's pid namespace hides them.
+    pub const KERNEL_OUTSIDE: Self = Self(KERNEL_OWNER << OWNER_SHIFT);
+    pub const OUTSIDE: Self = Self(3 << OWNER_SHIFT);
 
     /// It is the same for all threads of one pod, or of one cgroup outside a pod.
     #[inline]

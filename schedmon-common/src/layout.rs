@@ -103,6 +103,13 @@ pub struct Layout {
 
     pub signal_thread_count: u32,
 
+    /// The inode number of schedmon's pid namespace, or `ABSENT` for the host's.
+    pub pid_namespace: u32,
+    pub task_thread_pid: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub namespace_inode: u32,
+
     pub calls: CallLayout,
     pub block: BlockLayout,
     pub sockets: SocketLayout,

@@ -12,6 +12,8 @@ use schedmon_common::hint::end_of_rare_code;
 use schedmon_common::layout::{ABSENT, CAST_PLACEHOLDER, DISTANCE_PLACEHOLDER, FIELD_PLACEHOLDER};
 use schedmon_common::{Comm, Nanos, Pid, State, Tid, unlikely};
 
+use crate::pids;
+
 pub use schedmon_common::layout::Layout;
 
 /// A field of the [`Layout`].
@@ -206,15 +208,38 @@ impl Task {
         unlikely!(self.field::<u8>(bit_offset / 8) >> (bit_offset % 8) & 1, !=, 0)
     }
 
-    /// In the host's pid namespace. Every CPU's idle task has 0.
+    /// In schedmon's pid namespace. It is 0 for a thread outside that, and for an idle task.
     #[inline]
     pub fn tid(self) -> Tid {
-        self.field(offset!(task_pid))
+        if pids::are_namespaced() {
+            pids::tid_in_namespace(self.address())
+        } else {
+            self.host_tid()
+        }
     }
 
     #[inline]
     pub fn pid(self) -> Pid {
-        self.field(offset!(task_tgid))
+        if pids::are_namespaced() { self.leader().tid() } else { self.field(offset!(task_tgid)) }
+    }
+
+    #[inline]
+    pub fn host_tid(self) -> Tid {
+        self.field(offset!(task_pid))
+    }
+
+    #[inline]
+    pub fn is_leader(self) -> bool {
+        self.host_tid() == self.field::<Pid>(offset!(task_tgid))
+    }
+
+    /// Whether schedmon's pid namespace hides it. That is not known of a thread that has been reaped.
+    #[inline]
+    pub fn is_outside(self) -> bool {
+        pids::are_namespaced()
+            && self.host_tid() != 0
+            && self.tid() == 0
+            && Address(self.address()).field::<u64>(layout!(task_thread_pid)) != 0
     }
 
     /// The address of its kernel stack, which it keeps from its fork to its last switch. Some time
@@ -251,7 +276,7 @@ impl Task {
     pub fn is_idle(self) -> bool {
         const PF_IDLE: u32 = 0x2;
         if unlikely!(self.field::<u32>(offset!(task_flags)) & PF_IDLE, !=, 0) {
-            if self.tid() == 0 {
+            if self.host_tid() == 0 {
                 return true;
             }
             end_of_rare_code();

@@ -13,6 +13,7 @@ pub mod direction;
 pub mod global;
 pub mod iter;
 pub mod kernel;
+pub mod pids;
 pub mod reason;
 pub mod storage;
 pub mod sync;

@@ -266,3 +266,11 @@ pub fn note_run_queue(task: Task) {
         *address = run_queue.address();
     }
 }
+
+/// That walk sees only schedmon's pid namespace, which may have no thread on some CPU.
+#[inline]
+pub fn note_run_queue_at_switch(task: Task) {
+    if crate::pids::are_namespaced() && RUN_QUEUES.get(task.cpu()) == Some(&0) {
+        note_run_queue(task);
+    }
+}

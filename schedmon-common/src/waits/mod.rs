@@ -39,6 +39,7 @@ pub struct Task {
 pub struct Waking {
     /// Zero when the waker is not known.
     pub time: Nanos,
+    /// In the host's pid namespace.
     pub wakee: Tid,
     pub cpu: u32,
     /// Or the task that an interrupt hit.

@@ -28,14 +28,17 @@ static FRAME_TEXT: Array<FrameText, 1> = Array::new();
 
 #[inline]
 pub fn describe(task: Task) -> waits::Task {
+    if task.is_outside() {
+        return waits::Task { tid: 0, pid: 0, name: *b"(outside)\0\0\0\0\0\0\0" };
+    }
     waits::Task { tid: task.tid(), pid: task.pid(), name: task.name() }
 }
 
 /// At `sched_waking`, where the waker is running.
 #[inline]
 pub fn note_waking(context: &impl EbpfContext, wakee: Task, now: Nanos, direction: u8) {
-    let Some(waking) = slot(wakee.tid()) else { return };
-    (waking.time, waking.wakee, waking.cpu) = (now, wakee.tid(), kernel::this_cpu());
+    let Some(waking) = slot(wakee.host_tid()) else { return };
+    (waking.time, waking.wakee, waking.cpu) = (now, wakee.host_tid(), kernel::this_cpu());
     (waking.waker, waking.kind) = (describe(current()), wakeup::kind(current()) as u32);
     waking.direction = direction.into();
     own_stack(context, &mut waking.stack, 0);
@@ -45,9 +48,9 @@ pub fn note_waking(context: &impl EbpfContext, wakee: Task, now: Nanos, directio
 #[inline]
 pub fn recall_waking(wakee: Task, not_before: Nanos, waking: &mut Waking) {
     waking.time = 0;
-    let Some(noted) = slot(wakee.tid()) else { return };
+    let Some(noted) = slot(wakee.host_tid()) else { return };
     copy(waking, noted);
-    if kernel::read_once(&noted.wakee) != wakee.tid()
+    if kernel::read_once(&noted.wakee) != wakee.host_tid()
         || kernel::read_once(&noted.time) != waking.time
         || waking.time < not_before
     {

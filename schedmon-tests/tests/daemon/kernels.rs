@@ -47,7 +47,8 @@ fn run_in(kernel: Kernel, cpus: u32, tests: &[&str]) {
         .cpus(cpus)
         .qemu_flags(&["-drive", &drive])
         .modules(&["virtio_pci", "virtio_blk"]);
-    let tools = ["unshare", "setpriv", "bpftool", "chrt"].map(|tool| find_program(tool).unwrap());
+    let tools = ["unshare", "nsenter", "setpriv", "bpftool", "chrt"]
+        .map(|tool| find_program(tool).unwrap());
     for program in [binary("schedmon"), binary("workload"), binary("sleeper")].iter().chain(&tools)
     {
         vm = vm.program(program);
@@ -58,8 +59,12 @@ fn run_in(kernel: Kernel, cpus: u32, tests: &[&str]) {
 #[test]
 #[ignore = "slow: it boots a guest"]
 fn linux_6_1() {
-    let oldest =
-        ["refusals::a_kernel_without_prev_state", "machine::a_jump_of_the_wall_clock", "cpus::"];
+    let oldest = [
+        "refusals::a_kernel_without_prev_state",
+        "machine::a_jump_of_the_wall_clock",
+        "cpus::",
+        "pid_namespace::",
+    ];
     run_in(Kernel::V6_1, 2, &[ON_EACH_KERNEL, &oldest].concat());
 }
 

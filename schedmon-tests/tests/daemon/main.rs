@@ -16,6 +16,7 @@ mod lifetimes;
 mod log;
 mod machine;
 mod memory;
+mod pid_namespace;
 mod prometheus;
 mod quotas;
 mod realtime;

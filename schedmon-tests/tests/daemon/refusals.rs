@@ -139,7 +139,7 @@ fn lockdown() {
 }
 
 #[test]
-fn another_pid_namespace() {
+fn another_pid_namespace_with_nothing_else_in_it() {
     require!(Root, Program("unshare"));
     let contained = || {
         let mut command = Command::new("unshare");

@@ -83,6 +83,10 @@ fn attach() -> Option<LiveRun> {
     let warn = |error: &anyhow::Error| {
         tracing::warn!("the recording will have no throttling, reasons or labels: {error:#}");
     };
+    if !crate::os::namespace::has_host_pids() {
+        warn(&anyhow::anyhow!("the events have the host's ids, and this is another pid namespace"));
+        return None;
+    }
     LiveRun::start(&Selection::default()).inspect_err(warn).ok()
 }
 

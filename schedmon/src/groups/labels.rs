@@ -72,6 +72,8 @@ impl Dimension {
 pub struct Labels(Vec<(Dimension, String)>);
 
 impl Labels {
+    pub(super) const OTHER: &str = "(other)";
+    pub(super) const OUTSIDE: &str = "(outside)";
     /// What tells the groups of a recording apart.
     pub const OF_RECORDINGS: [Dimension; 2] = [Dimension::Cgroup, Dimension::Process];
 
@@ -113,7 +115,16 @@ impl Labels {
 
     /// For all that got no group, or no pair, of its own.
     pub(super) fn other(group_by: &[Dimension]) -> Self {
-        Self::from_fn(|dimension| if group_by.contains(&dimension) { "(other)" } else { "" }.into())
+        Self::all(group_by, Self::OTHER)
+    }
+
+    /// For the tasks outside schedmon's pid namespace.
+    pub(super) fn outside(group_by: &[Dimension]) -> Self {
+        Self::all(group_by, Self::OUTSIDE)
+    }
+
+    fn all(group_by: &[Dimension], value: &str) -> Self {
+        Self::from_fn(|dimension| if group_by.contains(&dimension) { value } else { "" }.into())
     }
 
     pub fn from_fn(value: impl Fn(Dimension) -> String) -> Self {

@@ -23,7 +23,7 @@ impl Named {
         let joined = |dimensions: &[Dimension], separator| {
             let values = labels.iter().filter(|(dimension, _)| dimensions.contains(dimension));
             let mut values: Vec<_> = values.map(|(_, value)| value).collect();
-            values.dedup_by(|a, b| a == b && *a == "(other)");
+            values.dedup_by(|a, b| a == b && [Labels::OTHER, Labels::OUTSIDE].contains(a));
             values.join(separator)
         };
         let places =

@@ -57,6 +57,8 @@ pub struct Placements {
     names: Names,
     hashes: LruCache<GroupHash, Placement, FxBuildHasher>,
     cgroups: LruCache<CgroupId, Cgroup, FxBuildHasher>,
+    /// The tasks outside schedmon's pid namespace never report, but they can be culprits.
+    outside: Placement,
     /// Cgroups whose path the kernel side no longer had.
     pub unknown_cgroups: u64,
 }
@@ -76,7 +78,16 @@ impl Placements {
         );
         hashes.resize(HASHES);
         cgroups.resize(CGROUPS);
+        let outside = Placement {
+            labels: Labels::outside(&group_by).into(),
+            cgroup: CgroupId::NONE,
+            workload: Arc::default(),
+            selected: false,
+            runs_softirqs: false,
+            provisional: None,
+        };
         Self {
+            outside,
             group_by,
             selection,
             keeps_unselected,
@@ -133,7 +144,10 @@ impl Placements {
 
     /// The placement of a hash that some recent thread had.
     pub fn of_hash(&self, hash: GroupHash) -> Option<&Placement> {
-        self.hashes.peek(&hash)
+        match hash {
+            GroupHash::OUTSIDE | GroupHash::KERNEL_OUTSIDE => Some(&self.outside),
+            _ => self.hashes.peek(&hash),
+        }
     }
 
     /// Makes sure that this many hashes are remembered together.

@@ -5,13 +5,19 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 pub fn has_host_pids() -> bool {
-    is_in("pid", 0xefff_fffc)
+    own_pids().is_none()
+}
+
+/// The inode number of its pid namespace, unless that is the host's.
+pub fn own_pids() -> Option<u32> {
+    inode_other_than("pid", 0xefff_fffc)
 }
 
 pub fn has_host_users() -> bool {
-    is_in("user", 0xefff_fffd)
+    inode_other_than("user", 0xefff_fffd).is_none()
 }
 
-fn is_in(kind: &str, inode: u64) -> bool {
-    !fs::metadata(format!("/proc/self/ns/{kind}")).is_ok_and(|namespace| namespace.ino() != inode)
+fn inode_other_than(kind: &str, first: u32) -> Option<u32> {
+    let inode = fs::metadata(format!("/proc/self/ns/{kind}")).ok()?.ino() as u32;
+    (inode != first).then_some(inode)
 }

@@ -164,10 +164,26 @@ fn pid_namespace() -> Finding {
     if namespace::has_host_pids() {
         return Finding::ok("pid namespace", "the host's");
     }
-    Finding::failure(
+    let me = std::process::id();
+    if fs::read_link("/proc/self").is_ok_and(|seen| *seen != *me.to_string()) {
+        let detail = "not that of /proc, so a pid there is some other process";
+        return Finding::warning(
+            "pid namespace",
+            detail,
+            "Mount /proc again, as `unshare --mount-proc` does.",
+        );
+    }
+    if procfs::process::all_processes().is_ok_and(|all| all.count() == 1) && me == 1 {
+        return Finding::failure(
+            "pid namespace",
+            "it has no other process, and schedmon cannot see the threads outside this container",
+            "Set `hostPID: true` in Kubernetes, or pass `--pid=host` to Docker or Podman.",
+        );
+    }
+    Finding::warning(
         "pid namespace",
-        "not the host's, so schedmon cannot see the threads outside this container, and its pids are not the kernel's",
-        "Set `hostPID: true` in Kubernetes, or pass `--pid=host` to Docker or Podman.",
+        "not the host's, so all tasks outside it are one neighbor, `(outside)`",
+        "That is as it should be on a node of kind or minikube. Elsewhere, set `hostPID: true` or pass `--pid=host`.",
     )
 }
 

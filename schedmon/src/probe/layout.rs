@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 use schedmon_common::layout::{ABSENT, Layout};
 
 use super::btf::{Btf, Member, Type};
+use crate::os::namespace;
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -74,6 +75,12 @@ pub fn read(btf: &Btf) -> Result<Layout> {
 
         cast_function: btf.function_id("bpf_rdonly_cast").unwrap_or(ABSENT),
         word_type: btf.structure_id("timespec64").context("it has no struct timespec64")?,
+
+        pid_namespace: namespace::own_pids().unwrap_or(ABSENT),
+        task_thread_pid: task.offset("thread_pid")?,
+        pid_level: structure("pid").offset("level")?,
+        pid_numbers: structure("pid").offset("numbers")?,
+        namespace_inode: structure("pid_namespace").offset("ns.inum")?,
 
         task_stack: task.offset("stack")?,
         task_cpu: task.required(&["thread_info.cpu", "cpu"])?.byte_offset(),

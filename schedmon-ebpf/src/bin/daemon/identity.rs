@@ -45,7 +45,7 @@ fn task_rename(context: BtfTracePointContext) {
         slot.renamed_at = now;
         update_as(task, slot, &bytemuck::cast(name), Cgroup::of(task).publish(), now);
     }
-    if task.tid() == task.pid() {
+    if task.is_leader() {
         tell_siblings(task);
     }
 }

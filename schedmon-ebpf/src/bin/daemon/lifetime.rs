@@ -19,9 +19,12 @@ use crate::{entitlement, identity, log, losses, report, slots, wakers};
 #[btf_tracepoint(function = "task_newtask")]
 fn task_newtask(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
+    if task.is_outside() {
+        return;
+    }
     let Some(slot) = slots::claim_for_new(task) else {
         losses::count(Loss::Allocation);
-        debug!(&context, "no memory for the slot of thread {}", task.tid());
+        debug!(&context, "no memory for the slot of thread {}", task.host_tid());
         return;
     };
     identity::inherit(slot);

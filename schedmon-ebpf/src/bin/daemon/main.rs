@@ -35,7 +35,7 @@ use schedmon_common::slot::Slot;
 use schedmon_common::{GroupHash, Nanos, State, ThreadId, unlikely};
 use schedmon_ebpf::kernel::{self, Object, Switch, Task};
 use schedmon_ebpf::sync::reload;
-use schedmon_ebpf::{global, offset, reason, throttle};
+use schedmon_ebpf::{global, offset, pids, reason, throttle};
 
 /// In the waker, or in an interrupt. The wakee may still be leaving another CPU.
 #[btf_tracepoint(function = "sched_waking")]
@@ -80,6 +80,7 @@ fn sched_switch(context: BtfTracePointContext) {
     let (switch, number) = (Switch(&context), kernel::this_cpu());
     let (outgoing, incoming) = (switch.outgoing(), switch.incoming());
     let Some(cpu) = log::cpu(number) else { return };
+    throttle::note_run_queue_at_switch(incoming);
     let run_queue = incoming.run_queue();
     let now = now_on(cpu, run_queue);
     // What is rare comes first, where the verifier reaches it on only a few paths.
@@ -222,7 +223,15 @@ fn catch_up(task: Task, slot: &mut Slot, now: Nanos) {
 
 #[inline(always)]
 fn group_without_slot(task: Task) -> GroupHash {
-    if task.is_idle() { GroupHash::IDLE } else { GroupHash::UNKNOWN }
+    if task.is_idle() {
+        GroupHash::IDLE
+    } else if !pids::are_namespaced() {
+        GroupHash::UNKNOWN
+    } else if task.is_kernel_thread() {
+        GroupHash::KERNEL_OUTSIDE
+    } else {
+        GroupHash::OUTSIDE
+    }
 }
 
 /// The time by the clock of a CPU whose run-queue lock the caller holds.

@@ -94,7 +94,8 @@ pub fn on_poll(task: Task, slot: &Slot) {
     if polls.current == 0 {
         polls.current = kernel::now();
     }
-    if core::mem::replace(&mut polls.last_tid, task.tid()) != task.tid() && is_in_d(task) {
+    if core::mem::replace(&mut polls.last_tid, task.host_tid()) != task.host_tid() && is_in_d(task)
+    {
         let ledger = slot.present_ledger();
         let (earlier, wait) = (ledger.open(polls.previous), ledger.open(polls.current));
         if wait.state.is_uninterruptible()

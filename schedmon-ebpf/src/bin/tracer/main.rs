@@ -38,6 +38,7 @@ fn is_reported(state: State) -> bool {
 fn sched_switch(context: BtfTracePointContext) {
     let switch = Switch(&context);
     let (outgoing, incoming) = (switch.outgoing(), switch.incoming());
+    throttle::note_run_queue_at_switch(incoming);
     // The clock costs as much as the rest, so it is not read for threads that are not traced.
     let mut now = 0;
     if let Some(record) = RECORDS.get(outgoing) {

@@ -38,6 +38,8 @@ pub struct Record {
     pub throttled: Nanos,
     /// By a thread's last switch its leader and its cgroup may be gone.
     pub last_identity: Identity,
+    /// So may its tid and pid in a pid namespace.
+    pub last_ids: [u32; 2],
 }
 
 #[btf_map]

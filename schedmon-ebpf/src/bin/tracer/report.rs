@@ -71,8 +71,9 @@ fn publish_cgroup(task: Task, record: &Record) {
 
 #[inline(never)]
 fn describe(task: Task, record: &Record, interval: &Interval, flags: u32, span: &mut Span) {
-    (span.identity, span.tid, span.pid) =
-        (selection::identity(task, record), task.tid(), task.pid());
+    span.identity = selection::identity(task, record);
+    [span.tid, span.pid] =
+        if record.exiting == 0 { [task.tid(), task.pid()] } else { record.last_ids };
     (span.length, span.throttled) = (interval.length, throttled(record, interval));
     (span.state, span.reason) = (interval.state as u16, interval.reason as u16);
     span.flags = flags | if task.is_kernel_thread() { Span::KERNEL_THREAD } else { 0 };

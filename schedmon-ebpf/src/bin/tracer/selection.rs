@@ -75,7 +75,7 @@ fn sched_process_exit(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
     if let Some(record) = RECORDS.get(task) {
         record.last_identity = identity(task, record);
-        record.exiting = 1;
+        (record.last_ids, record.exiting) = ([task.tid(), task.pid()], 1);
         if setting!(by_identity) != 0 {
             Cgroup::of(task).publish();
         }
@@ -85,8 +85,8 @@ fn sched_process_exit(context: BtfTracePointContext) {
 #[inline]
 fn is_chosen(task: Task, parent_is_traced: bool) -> bool {
     let (tid, pid) = (task.tid(), task.pid());
-    // Printing its own waits would make more of them.
-    if pid == setting!(own_pid) {
+    // Printing its own waits would make more of them. Outside the pid namespace, a tid is 0.
+    if pid == setting!(own_pid) || tid == 0 {
         return false;
     }
     setting!(by_id) == 0

@@ -33,7 +33,7 @@ static DISK_WAITS: HashMap<WaitKey, Nanos, MOST_WAITS> = HashMap::new();
 #[btf_tracepoint(function = "block_bio_queue")]
 fn block_bio_queue(context: BtfTracePointContext) {
     let (bio, task) = (Bio::argument(&context), kernel::current());
-    let Some(slot) = slots::find(task) else { return };
+    let Some(slot) = slots::find(task) else { return owners::note_outside(bio, task) };
     memory::on_bio(task, slot, Object::argument(&context, 0));
     (slot.disks.disk, slot.has_submitted) = (bio.disk().number(), 1);
     owners::note(bio, slot);

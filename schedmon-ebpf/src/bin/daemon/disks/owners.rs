@@ -70,6 +70,15 @@ pub fn note(bio: Bio, slot: &Slot) {
     remember(&BIO_OWNERS, bio.key(), owner);
 }
 
+/// When a thread without a slot submits the bio. A kernel thread may do so for anyone.
+#[inline(always)]
+pub fn note_outside(bio: Bio, task: kernel::Task) {
+    if schedmon_ebpf::pids::are_namespaced() {
+        let owner = if task.is_kernel_thread() { GroupHash::UNKNOWN } else { GroupHash::OUTSIDE };
+        remember(&BIO_OWNERS, bio.key(), owner);
+    }
+}
+
 #[inline(always)]
 pub fn of(bio: Bio) -> GroupHash {
     recall(&BIO_OWNERS, bio.key())
