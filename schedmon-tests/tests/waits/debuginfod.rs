@@ -21,8 +21,12 @@ struct Server {
 }
 
 impl Server {
-    /// It has `body` at [`PATH`], and nothing else.
-    fn start(body: Option<Vec<u8>>) -> Self {
+    fn start(debug_file: Option<Vec<u8>>) -> Self {
+        Self::with(PATH, debug_file)
+    }
+
+    /// It has `body` at `place`, and nothing else.
+    fn with(place: &'static str, body: Option<Vec<u8>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let requests = Arc::<Mutex<Vec<String>>>::default();
@@ -33,7 +37,7 @@ impl Server {
                 let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
                 let path = head[0].split(' ').nth(1).unwrap();
                 seen.lock().unwrap().push(path.into());
-                let body = body.as_deref().filter(|_| path == PATH);
+                let body = body.as_deref().filter(|_| path == place);
                 let (status, body) =
                     body.map_or(("404 Not Found", &[][..]), |body| ("200 OK", body));
                 let head = format!(
@@ -104,6 +108,40 @@ fn a_command_gets_names_from_the_first_server_that_has_them_and_keeps_them() {
         fs::read(project.folder.path().join("cache/0123456789abcdef/debuginfo")).unwrap() == names
     );
     assert_seen(&trace(&project, &urls, "app/no folder").0, NAMED);
+}
+
+#[test]
+#[ignore = "slow: it runs perf"]
+fn a_recording_of_perf_s_is_named_by_the_build_that_it_was_made_of() {
+    require!(Root, Program("gcc"), Program("perf"), Program("unshare"));
+    let project = Project::new("app.c", NAPPER);
+    project.build(
+        "gcc -O0 -Wl,--build-id=0x0123456789abcdef -o app app.c
+        HOME=$PWD unshare --mount sh -c 'mount -t tracefs none /sys/kernel/tracing
+        perf record -q --no-bpf-event --buildid-all -o perf.data -g -e sched:sched_switch -- ./app </dev/null'",
+    );
+    let folder = project.folder.path();
+    let server =
+        Server::with("/buildid/0123456789abcdef/executable", fs::read(folder.join("app")).ok());
+    // Whether it has the old names, has the new ones, and warns.
+    let report = |urls: &str| {
+        let mut trace = schedmon();
+        trace.args(["trace", "-g", "--input", "perf.data"]).current_dir(folder).env("HOME", folder);
+        trace
+            .env("DEBUGINFOD_URLS", urls)
+            .env("DEBUGINFOD_CACHE_PATH", "cache")
+            .env("NO_PROXY", "*");
+        let output = trace.output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.success(), "{text}");
+        [" main+", " other+", "not the build that was recorded"].map(|part| text.contains(part))
+    };
+    assert_eq!(report(""), [true, false, false]);
+    project.build("gcc -O0 -o app app.c; objcopy --redefine-sym main=other app");
+    assert_eq!(report(""), [true, false, false], "from perf's cache");
+    project.build("rm -r .debug");
+    assert_eq!(report(""), [false, false, true]);
+    assert_eq!(report(&server.url), [true, false, false]);
 }
 
 #[test]

@@ -125,6 +125,8 @@ pub struct Machine {
     pub strings: FxHashMap<u64, String>,
     /// A copy of `/proc/kallsyms`, which a `trace.dat` carries.
     pub kallsyms: Vec<u8>,
+    /// The binaries whose build ids `perf record` has kept.
+    pub builds: Vec<crate::symbols::Build>,
     /// A recording may say this only with its first event.
     pub extent: Extent,
 }

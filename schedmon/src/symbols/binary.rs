@@ -144,7 +144,7 @@ impl Binary {
             DebugSource::Server => {
                 let is_stripped = self.image.elf()?.symbol_table().is_none();
                 (is_stripped && self.debug_images.is_empty())
-                    .then(|| servers.find(&self.image, &self.path))?
+                    .then(|| servers.find("debuginfo", self.image.build_id()?, &self.path))?
             }
         }
     }

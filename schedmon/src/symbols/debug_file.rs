@@ -18,12 +18,8 @@ const DEBUG_FOLDER: &str = "/usr/lib/debug";
 pub fn find(binary: &Image, path: &Path, roots: &[Root]) -> Option<Image> {
     let build_id = binary.build_id().map(<[u8]>::to_vec);
     let mut places = Vec::new();
-    if let Some((first, rest)) = build_id.as_deref().and_then(|id| id.split_at_checked(1)) {
-        places.push(PathBuf::from(format!(
-            "{DEBUG_FOLDER}/.build-id/{}/{}.debug",
-            hex(first),
-            hex(rest)
-        )));
+    if let Some(place) = build_id.as_deref().and_then(by_build_id) {
+        places.push(PathBuf::from(format!("{DEBUG_FOLDER}/{place}.debug")));
     }
     if let (Ok(Some((name, _))), Some(folder)) = (binary.elf()?.gnu_debuglink(), path.parent()) {
         let shadow = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").ok()?);
@@ -40,6 +36,12 @@ pub fn find(binary: &Image, path: &Path, roots: &[Root]) -> Option<Image> {
         tracing::warn!("the search for the debug file of {path:?} hangs, and is given up");
         None
     })
+}
+
+/// Where folders of debug files, and perf's cache, have a build.
+pub fn by_build_id(id: &[u8]) -> Option<String> {
+    let (first, rest) = id.split_at_checked(1)?;
+    Some(format!(".build-id/{}/{}", hex(first), hex(rest)))
 }
 
 pub fn hex(build_id: &[u8]) -> String {

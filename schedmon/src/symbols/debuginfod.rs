@@ -45,18 +45,19 @@ impl Debuginfod {
         Self { servers, cache, agent: None }
     }
 
-    /// The debug file of `binary`, which is at `path`.
-    pub fn find(&mut self, binary: &Image, path: &Path) -> Option<Image> {
-        let is_usable = |id: &&[u8]| (1..=MAX_BUILD_ID_BYTES).contains(&id.len());
-        let build_id = binary.build_id().filter(is_usable).filter(|_| !self.servers.is_empty())?;
-        let read = |file: &File| Image::copy(file).filter(|it| it.build_id() == Some(build_id));
+    /// The `debuginfo` or the `executable` of a build, which was found at `path`.
+    pub fn find(&mut self, kind: &str, build_id: &[u8], path: &Path) -> Option<Image> {
+        if self.servers.is_empty() || !(1..=MAX_BUILD_ID_BYTES).contains(&build_id.len()) {
+            return None;
+        }
+        let read = |file: &File| Image::copy(file).filter(|image| image.is_build(build_id));
         let id = hex(build_id);
-        let cached = self.cache.as_ref().map(|cache| cache.join(&id).join("debuginfo"));
+        let cached = self.cache.as_ref().map(|cache| cache.join(&id).join(kind));
         if let Some(image) = cached.as_ref().and_then(|path| read(&File::open(path).ok()?)) {
             return Some(image);
         }
         for server in self.servers.clone() {
-            let url = format!("{server}/buildid/{id}/debuginfo");
+            let url = format!("{server}/buildid/{id}/{kind}");
             let fetched = self.download(&url, path).and_then(|file| {
                 let Some(file) = file else { return Ok(None) };
                 let image = read(file.as_file()).context("it sent some other file")?;

@@ -77,6 +77,12 @@ impl Image {
         self.elf()?.build_id().ok()?
     }
 
+    /// perf keeps 20 bytes of an id, and its older versions pad a shorter one with zeroes.
+    pub fn is_build(&self, id: &[u8]) -> bool {
+        let padded = |id: &[u8]| std::array::from_fn::<_, 20, _>(|at| *id.get(at).unwrap_or(&0));
+        self.build_id().is_some_and(|own| padded(own) == padded(id))
+    }
+
     /// The symbols that Fedora and RHEL leave in a stripped binary.
     pub fn mini_debug_info(&self) -> Option<Self> {
         let packed = self.elf()?.section_by_name(HIDDEN_MINI_DEBUG_INFO)?.data().ok()?;

@@ -17,12 +17,14 @@ mod kernel;
 mod mapping;
 mod perf_map;
 mod process;
+mod recorded;
 mod registers;
 mod rule;
 mod space;
 mod table;
 mod unwind;
 
+use std::fs::File;
 use std::io::Cursor;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -41,6 +43,8 @@ use self::image::Image;
 pub use self::kernel::Kernel;
 pub use self::mapping::{FileId, Mapping};
 pub use self::process::code_of;
+pub use self::recorded::Build;
+use self::recorded::RecordedBuilds;
 use self::registers::{FrameRegisters, SP};
 use self::space::Space;
 use self::unwind::{Code, Position, Snapshot};
@@ -84,6 +88,7 @@ pub struct Symbolizer {
     /// An error is the process in which the file could not be found. Another may have it.
     binaries: LruCache<(PathBuf, FileId), Result<Binary, Pid>>,
     debuginfod: Debuginfod,
+    builds: RecordedBuilds,
     /// The sizes of those that the spaces hold.
     perf_maps: LruCache<Pid, u64>,
 }
@@ -98,6 +103,7 @@ impl Symbolizer {
             spaces: LruCache::new(MAX_PROCESSES),
             binaries: LruCache::new(MAX_BINARIES),
             debuginfod: Debuginfod::from_environment(),
+            builds: RecordedBuilds::default(),
             perf_maps: LruCache::new(MAX_PROCESSES),
         }
     }
@@ -113,6 +119,11 @@ impl Symbolizer {
             (None, None) => Kernel::running(),
         };
         Ok(Self { kernel, live, symfs: sources.symfs.clone(), ..Self::live() })
+    }
+
+    /// A recording says that its binaries were these.
+    pub fn expect_builds(&mut self, builds: &[Build]) {
+        self.builds = RecordedBuilds::new(builds);
     }
 
     /// `pid` mapped code, over whatever was there.
@@ -235,10 +246,15 @@ impl Symbolizer {
             } else {
                 places.iter().find_map(|root| root.open(&wanted.path))
             }
-        })?;
-        let copy = move || Some((Stamp::of(&file)?, Image::copy(&file)?, file));
-        let (stamp, image, file) = space.unless_hung(timeout::LONG, copy)?;
-        Some(Binary::new(image, live.then_some((file, stamp)), &mapping.path, roots))
+        });
+        let copy = |file: File| move || Some((Stamp::of(&file)?, (Image::copy(&file)?, file)));
+        let (stamp, copied) =
+            file.and_then(|it| space.unless_hung(timeout::LONG, copy(it))).unzip();
+        let (image, file) = copied.unzip();
+        let has_same_inode = stamp.is_some_and(|stamp| stamp.inode == mapping.file.inode);
+        let image =
+            self.builds.choose(&mapping.path, image, has_same_inode, &mut self.debuginfod)?;
+        Some(Binary::new(image, file.zip(stamp).filter(|_| live), &mapping.path, roots))
     }
 
     /// The name that a JIT compiler gave to the code at `address`.

@@ -1,7 +1,9 @@
 //! What precedes the events: a file's sections, or a pipe's first records.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -19,6 +21,7 @@ use crate::events::endian::Cursor;
 use crate::events::input::{Input, Origin};
 use crate::events::source::MAX_CPUS;
 use crate::events::{Endian, Format, Machine, text};
+use crate::symbols::Build;
 use crate::text::{printable, until_nul};
 
 /// All of a kernel's formats take about 2 MiB, and old versions of perf added kallsyms.
@@ -229,6 +232,7 @@ impl Header {
         let text = || printable(until_nul(contents.get(4..).unwrap_or_default())).into_owned();
         match id {
             feature::TRACING_DATA => self.formats = tracing_data::read(contents, &mut self.machine),
+            feature::BUILD_ID => self.machine.builds = builds(self.endian, contents),
             feature::OSRELEASE => self.machine.release = text(),
             feature::VERSION => self.pushed = text().starts_with(wire::OUR_NAME),
             feature::NRCPUS => {
@@ -244,6 +248,18 @@ impl Header {
             _ => {}
         }
     }
+}
+
+/// Each record has a pid, 20 bytes of build id, four that begin with its length, and a path.
+fn builds(endian: Endian, mut records: &[u8]) -> Vec<Build> {
+    let next = || {
+        let record = records.split_off(..usize::from(endian.u16(records, 6)?))?;
+        let (id, path) = record.get(RECORD_HEADER_SIZE + 4..)?.split_at_checked(24)?;
+        let has_length = endian.u16(record, 4)? & wire::misc::BUILD_ID_SIZE != 0;
+        let length = if has_length { id[20].min(20) } else { 20 };
+        Some((OsStr::from_bytes(until_nul(path)).into(), id[..length.into()].to_vec()))
+    };
+    std::iter::from_fn(next).collect()
 }
 
 /// One instant on the wall clock and on the events' clock.

@@ -55,6 +55,7 @@ pub mod misc {
     pub const USER: u16 = 2;
     pub const COMM_EXEC: u16 = 1 << 13;
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
+    pub const BUILD_ID_SIZE: u16 = 1 << 15;
 }
 
 /// The parts that a sample can have.
@@ -92,6 +93,7 @@ pub mod context {
 /// The optional parts of a header.
 pub mod feature {
     pub const TRACING_DATA: u64 = 1;
+    pub const BUILD_ID: u64 = 2;
     pub const HOSTNAME: u64 = 3;
     pub const OSRELEASE: u64 = 4;
     pub const VERSION: u64 = 5;

@@ -18,6 +18,7 @@ pub struct StackNamer {
 impl StackNamer {
     pub fn new(sources: &Sources, machine: &Machine) -> Result<Self> {
         let mut symbolizer = Symbolizer::new(sources, machine.live)?;
+        symbolizer.expect_builds(&machine.builds);
         let release = &machine.release;
         let foreign = !release.is_empty() && nix::sys::utsname::uname()?.release() != &**release;
         let mut unnamed_kernel = None;
