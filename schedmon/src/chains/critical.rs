@@ -84,7 +84,9 @@ fn walk(
                 if previous.is_err() && sleep.is_some_and(|it| it.reason == Reason::Pipe) {
                     return true;
                 }
-                sleep.into_iter().for_each(|sleep| segments.add(sleep));
+                if let Some(sleep) = sleep {
+                    segments.add(sleep);
+                }
                 previous.map(|next| (next, turn.start()))
             }
         };

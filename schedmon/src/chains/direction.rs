@@ -34,11 +34,10 @@ pub fn of(sleep: &Span) -> Direction {
     let is_on_descriptor = matches!(sleep.reason, Reason::Socket | Reason::Poll | Reason::Pipe);
     let kind = sleep.wakeup.map_or(WakeKind::Unknown, |wakeup| wakeup.kind);
     match (sleep.state, kind) {
-        // A worker that completes I/O only passes on what the disk did.
-        (State::IoWait, _) => Direction::Own,
         (State::Other, _) => Direction::Idle,
+        // A worker that completes I/O only passes on what the disk did.
+        (State::IoWait, _) | (_, WakeKind::Interrupt) => Direction::Own,
         (_, WakeKind::Unknown) => Direction::Unknown,
-        (_, WakeKind::Interrupt) => Direction::Own,
         // It may have brought a request.
         (State::Sleeping, WakeKind::Softirq) if is_on_descriptor => Direction::Idle,
         (_, WakeKind::Softirq) => Direction::Own,

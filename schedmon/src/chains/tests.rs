@@ -74,7 +74,9 @@ impl Schedule {
     fn explain(&self, budget: u64) -> Explained {
         let mut picker = Picker::default();
         for (cpu, records) in self.0.cpus.iter().enumerate() {
-            records.iter().for_each(|record| picker.offer(cpu, record));
+            for record in records {
+                picker.offer(cpu, record);
+            }
         }
         self.0.exchanges.iter().for_each(|exchange| picker.offer_exchange(exchange, 0));
         explain(&self.0, picker, Budget::in_all(budget))
@@ -183,7 +185,9 @@ fn a_sample_of_many_short_waits_adds_up_to_about_all_of_them() {
     }
     let mut picker = Picker::default();
     let credits = schedule.0.cpus[1].chunks(1000).flat_map(|round| {
-        round.iter().for_each(|record| picker.offer(1, record));
+        for record in round {
+            picker.offer(1, record);
+        }
         explain(&schedule.0, picker.take(), Budget::in_all(u64::MAX)).credits
     });
     let ratio = credits.map(|it| it.waited).sum::<Nanos>() as f64 / (throttled * MILLI) as f64;

@@ -29,7 +29,7 @@ mod threads;
 mod usage;
 
 pub use aggregator::{Options, Snapshot};
-pub use chains::{Follower, Root, Roots};
+pub use chains::{Root, Roots};
 pub use contention::Circumstance;
 pub use counters::Counters;
 pub use disks::{DISK_CAUSES, DeviceWaits, DiskWaits};

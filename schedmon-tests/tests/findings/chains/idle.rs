@@ -13,7 +13,8 @@ use crate::site::Site;
 fn assert_only_throttled(watch: &Watch, throttled: &[&str], spared: &str) {
     let mut findings = watch.troubles();
     findings.sort();
-    assert_eq!(findings, Vec::from_iter(throttled.iter().map(|name| format!("{name}:throttled"))));
+    let expected: Vec<_> = throttled.iter().map(|name| format!("{name}:throttled")).collect();
+    assert_eq!(findings, expected);
     for wait in watch.sleeps(spared) {
         assert!(wait["may_be_idle"] == true || wait["root"]["state"] != "throttled", "{wait}");
     }

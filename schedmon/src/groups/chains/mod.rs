@@ -12,7 +12,6 @@ use rustc_hash::FxHashMap;
 use schedmon_common::exchange::Exchange;
 use schedmon_common::{GroupHash, Nanos, State, ThreadId};
 
-pub use self::copy::Follower;
 use self::retained::Retained;
 pub use self::roots::{Root, Roots};
 use super::accounts::Accounts;
@@ -142,7 +141,9 @@ impl Chains {
         for group in accounts.table.iter_mut() {
             let mut roots = roots.remove(&group.id).unwrap_or_default();
             roots.sort_by_key(|root| root.wall);
-            roots.iter().for_each(|root| group.roots.add(root));
+            for root in &roots {
+                group.roots.add(root);
+            }
         }
     }
 }
