@@ -20,7 +20,7 @@ pub fn open_file(path: &Path, instance: Option<&str>, rows_follow: bool) -> Resu
     let start = input.peek()?;
     let (is_trace_dat, is_text) = (start.starts_with(TRACE_DAT_MAGIC), text::begins_as(start));
     if is_trace_dat && let Origin::File { file, size, progress } = input.origin {
-        return trace_dat::open(input.name, file, size, progress, instance).map(OpenFile::Other);
+        return trace_dat::open(&input.name, file, size, progress, instance).map(OpenFile::Other);
     }
     ensure!(instance.is_none(), NoInstances);
     if is_text {

@@ -120,7 +120,7 @@ impl FieldParser {
         let mut keep = |found: &[Value<'a>]| values[..found.len()].copy_from_slice(found);
         match event {
             b"sched_switch" if !text.0.starts_with(b"prev_comm=") => {
-                keep(&plugin_switch(text.0, line.tid)?)
+                keep(&plugin_switch(text.0, line.tid)?);
             }
             b"sched_switch" => keep(&[
                 text.name(b"prev_comm=", b" prev_pid=")?,
@@ -157,7 +157,7 @@ impl FieldParser {
                         keep(&[name, tid, priority, from, to]);
                     }
                     _ => {
-                        keep(&[name, tid, priority, text.number(b"target_cpu=").unwrap_or(ABSENT)])
+                        keep(&[name, tid, priority, text.number(b"target_cpu=").unwrap_or(ABSENT)]);
                     }
                 }
             }

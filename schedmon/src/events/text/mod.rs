@@ -16,6 +16,7 @@ use memchr::{memchr, memmem};
 use self::fields::{DEFINITIONS, FieldParser};
 use self::line::{IN_HARDIRQ, Line, last_number, number};
 use super::input::Input;
+use super::own::Definition;
 use super::queue::{Entry, Queue};
 use super::source::MonotonicTime;
 use super::{Endian, Event, Format, MAX_CPUS, Machine, Record, Source, Stack, TaskNames, UNKNOWN};
@@ -101,7 +102,7 @@ impl Trace {
             is_overlong: false,
             has_ended: false,
             parser: Parser::default(),
-            formats: DEFINITIONS.iter().map(|definition| definition.format()).collect(),
+            formats: DEFINITIONS.iter().map(Definition::format).collect(),
             machine: Machine::default(),
             names: TaskNames::default(),
             monotonic: MonotonicTime::default(),

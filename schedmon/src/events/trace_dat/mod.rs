@@ -80,7 +80,7 @@ enum Current {
 
 /// Opens one instance, or all of them merged.
 pub fn open(
-    file_name: String,
+    file_name: &str,
     file: File,
     length: u64,
     progress: ProgressBar,
