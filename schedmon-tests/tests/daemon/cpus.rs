@@ -12,7 +12,9 @@ fn a_cpuset_and_a_weight_are_read_from_the_kernel() {
     cgroup.set_weight(2500);
     let cpuset = Cpuset::new(&cgroup, "1");
     let mut tasks = [(); 2].map(|()| workload("confined", &["spin"]));
-    tasks.iter().for_each(|task| cpuset.add(task.pid()));
+    for task in &tasks {
+        cpuset.add(task.pid());
+    }
     let daemon = Daemon::with_api(&["--cgroups", &cgroup.path]);
     tasks.iter_mut().for_each(Process::go);
     let group = eventually("the pinning", || {

@@ -63,6 +63,7 @@ fn of_load(load: &Load) -> Option<Headroom> {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[expect(clippy::struct_field_names, reason = "these are its names in JSON")]
 pub struct Cpu {
     pub cpu: u32,
     pub busy: Option<f64>,

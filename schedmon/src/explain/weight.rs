@@ -41,6 +41,7 @@ pub struct Entitlement {
 
 /// A weight as its owner would write it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[expect(clippy::struct_field_names, reason = "these are its names in JSON")]
 pub struct Setting {
     /// `cpu.weight`, `cpu.shares`, `nice` or `real_time`.
     pub setting: &'static str,
