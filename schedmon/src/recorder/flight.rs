@@ -10,10 +10,11 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use schedmon_common::Nanos;
+use rustc_hash::FxHashMap;
 use schedmon_common::log::Record;
+use schedmon_common::{Nanos, Tid};
 
-use super::budget::{Budget, Kind, SHORTEST, Verdict};
+use super::budget::{Budget, Kind, Verdict};
 use super::tracepoints::Excerpt;
 use super::{annotations, write_evidence};
 use crate::events::{Extent, Input, Machine, PerfData, Source, Writer, host};
@@ -24,14 +25,20 @@ use crate::history::{Feed, History, Span};
 use crate::model::{Period, Wait};
 use crate::os::clock;
 
+/// A shorter stall is never recorded.
+const SHORTEST: Nanos = 10_000_000;
 /// A recording has this much on each side of its stall, as far as its size allows.
-const MARGIN: Nanos = 50_000_000;
+const MARGIN: Nanos = 20_000_000;
 /// These make a file of about 9 MB, which is kept in under one.
 const MOST_SWITCHES: usize = 32_768;
+/// Any recording costs as much as so many switches, besides its own.
+const FIXED_COST: usize = 100;
 /// The log is read this far past the end, for the throttled waits that were open then.
 const LOOK_AHEAD: Nanos = 200_000_000;
 /// Waits come in bursts, and the worst of a burst should go first.
 const GATHER: Duration = Duration::from_millis(20);
+/// The log keeps a stall for a while, so it can wait this long for budget, with a try this often.
+const PATIENCE: (Nanos, Duration) = (30_000_000_000, Duration::from_millis(250));
 const MOST_QUEUED: usize = 1024;
 
 #[derive(Default)]
@@ -42,6 +49,7 @@ pub struct FlightRecorder {
 
 struct Stall {
     kind: Kind,
+    tid: Tid,
     time: Range<Nanos>,
     /// For how much of that something was wrong.
     severity: Nanos,
@@ -58,7 +66,7 @@ impl Stall {
             WAITING.contains(&root.state).then_some(root.length)?
         };
         let time = wait.start.monotonic..wait.end().monotonic;
-        let stall = Self { kind: (wait.group?, is_direct), time, severity };
+        let stall = Self { kind: (wait.group?, is_direct), tid: wait.task.tid, time, severity };
         (severity >= SHORTEST && !wait.open).then_some(stall)
     }
 }
@@ -68,8 +76,7 @@ impl FlightRecorder {
     pub fn start(monitor: Arc<Monitor>, slow: &SlowWaits, feed: &Arc<Feed>) -> Result<Arc<Self>> {
         let (recorder, (sender, stalls)) = (Arc::new(Self::default()), sync_channel(MOST_QUEUED));
         let (mine, feed) = (recorder.clone(), Arc::downgrade(feed));
-        let online = host::online_cpus()?;
-        let machine = Machine { extent: Extent::whole(online.clone()), ..host::machine(&online)? };
+        let machine = host::machine(&host::online_cpus()?)?;
         let record = move || mine.keep_up(&stalls, &monitor, &feed, &machine);
         thread::Builder::new().name("flight".into()).spawn(record)?;
         let mine = recorder.clone();
@@ -93,75 +100,120 @@ impl FlightRecorder {
         machine: &Machine,
     ) {
         let mut budget = Budget::new(clock::monotonic());
-        while let Ok(first) = stalls.recv() {
-            thread::sleep(GATHER);
+        // Each kind's worst that has no recording yet.
+        let mut waiting = FxHashMap::<Kind, Stall>::default();
+        loop {
+            let first = if waiting.is_empty() { stalls.recv().ok() } else { None };
+            thread::sleep(if first.is_some() { GATHER } else { PATIENCE.1 });
             let Some(feed) = feed.upgrade() else { return };
-            let mut burst: Vec<_> = stalls.try_iter().take(MOST_QUEUED).chain([first]).collect();
-            burst.sort_by_key(|stall| Reverse(stall.severity));
-            let mut recorded: Vec<Range<Nanos>> = Vec::new();
-            for stall @ Stall { kind, severity, .. } in burst {
-                let Range { start, end } = stall.time;
-                let verdict = budget.judge(kind, severity, clock::monotonic());
-                let mut is_covered = recorded.iter().any(|it| it.start <= start && end <= it.end);
-                if !is_covered && verdict == Verdict::Record {
-                    let before = clock::thread_cpu_time();
-                    let kept =
-                        record(&stall, monitor, &feed.history, machine).unwrap_or_else(|error| {
-                            tracing::error!("a recording is lost: {error:#}");
-                            None
-                        });
-                    let (time, size) = kept.unzip();
-                    budget.spend(clock::thread_cpu_time() - before, size.unwrap_or(0));
-                    is_covered = time.is_some();
-                    recorded.extend(time);
+            for stall in stalls.try_iter().take(MOST_QUEUED).chain(first) {
+                if waiting.get(&stall.kind).is_none_or(|known| stall.severity > known.severity) {
+                    waiting.insert(stall.kind, stall);
                 }
-                if is_covered {
-                    budget.cover(kind, severity);
-                } else if verdict != Verdict::Repeated {
-                    self.missed.fetch_add(1, Relaxed);
+            }
+            let mut round = Round { monitor, history: &feed.history, machine, kept: Vec::new() };
+            let mut all: Vec<_> = waiting.drain().map(|(_, stall)| stall).collect();
+            all.sort_by_key(|stall| Reverse(stall.severity));
+            let now = clock::monotonic();
+            budget.pass_time(now);
+            for stall in all {
+                let verdict = budget.judge(stall.kind, stall.severity);
+                match verdict {
+                    Verdict::Never => {}
+                    _ if round.covers(&stall) => budget.cover(stall.kind, stall.severity),
+                    Verdict::Record if round.record(&stall, &mut budget) => {
+                        budget.cover(stall.kind, stall.severity);
+                    }
+                    Verdict::Later { .. } if now < stall.time.end + PATIENCE.0 => {
+                        waiting.insert(stall.kind, stall);
+                    }
+                    Verdict::Later { is_repeat: true } => {}
+                    _ => _ = self.missed.fetch_add(1, Relaxed),
                 }
             }
         }
     }
 }
 
-/// Gives the time that the recording covers and its size, if one is kept.
-fn record(
-    stall: &Stall,
-    monitor: &Monitor,
-    history: &History,
-    machine: &Machine,
-) -> Result<Option<(Range<Nanos>, usize)>> {
-    let Some(excerpt) = cut(&stall.time, monitor)? else { return Ok(None) };
-    let machine = Machine {
-        wall_clock_offset: excerpt.timeline.clock.wall_offset,
-        cpus: machine.cpus.max(excerpt.busy_cpus()),
-        ..machine.clone()
-    };
-    let (time, mut bytes) = (excerpt.from..excerpt.to, Cursor::new(Vec::new()));
-    excerpt.write(machine, &mut bytes)?;
-    let size = history.keep_recording(time.clone(), stall.severity, bytes.get_ref())?;
-    Ok(size.map(|size| (time, size)))
+/// One look at the stalls that wait.
+struct Round<'a> {
+    monitor: &'a Monitor,
+    history: &'a History,
+    machine: &'a Machine,
+    /// The times of the recordings that it has made.
+    kept: Vec<Range<Nanos>>,
 }
 
-/// It is `None` when the log no longer has the end of the stall.
-fn cut(stall: &Range<Nanos>, monitor: &Monitor) -> Result<Option<Excerpt>> {
-    let (from, to) =
-        (stall.start.saturating_sub(MARGIN), clock::monotonic().min(stall.end + MARGIN));
-    let still_throttled = annotations::throttled_now(monitor, to)?;
-    let mut timeline = monitor.timeline(from, clock::monotonic().min(to + LOOK_AHEAD));
-    // It begins where every CPU's log does.
-    let firsts = timeline.cpus.iter().filter_map(|records| records.first().map(Record::time));
-    let from = firsts.filter(|&first| first <= to).fold(from, Nanos::max);
-    let mut times: Vec<_> = timeline.cpus.iter().flatten().map(Record::time).collect();
-    times.retain(|time| (from..=to).contains(time));
-    times.sort();
-    let (from, to) = shorten(&times, from..to, stall.end);
-    timeline.forget_before(from);
-    let workloads = timeline.groups.keys();
-    let workloads =
-        workloads.filter_map(|&group| Some((group, monitor.workload(group, 0)?))).collect();
-    Ok((from < stall.end).then_some(Excerpt { from, to, timeline, workloads, still_throttled }))
+impl Round<'_> {
+    fn covers(&self, Stall { time, .. }: &Stall) -> bool {
+        self.kept.iter().any(|kept| kept.start <= time.start && time.end <= kept.end)
+    }
+
+    /// Whether the stall now has a recording.
+    fn record(&mut self, stall: &Stall, budget: &mut Budget) -> bool {
+        let mut work = FIXED_COST;
+        let size = self.cut(stall, &mut work).and_then(|excerpt| match excerpt {
+            Some(excerpt) => self.keep(&excerpt, stall.severity),
+            None => Ok(None),
+        });
+        let size = size.inspect_err(|error| tracing::error!("a recording is lost: {error:#}"));
+        let size = size.ok().flatten();
+        budget.spend(work, size.unwrap_or(0));
+        size.is_some()
+    }
+
+    /// It is `None` when the log no longer has the stall's end. It adds what it does to `work`.
+    fn cut(&self, stall: &Stall, work: &mut usize) -> Result<Option<Excerpt>> {
+        let Range { start, end } = stall.time;
+        let (from, to) = (start.saturating_sub(MARGIN), clock::monotonic().min(end + MARGIN));
+        let (mut until, mut still_throttled) = (to, Vec::new());
+        let groups = &self.monitor.latest().groups;
+        if groups.iter().any(|group| !group.quotas.limits.is_empty()) {
+            *work += groups.iter().flat_map(|group| group.threads).sum::<u32>() as usize;
+            still_throttled = annotations::throttled_now(self.monitor, to)?;
+            until = clock::monotonic().min(to + LOOK_AHEAD);
+        }
+        let mut timeline = self.monitor.timeline(from, until);
+        // A busy CPU's log may have gone past the stall. It is left out, and the others begin where
+        // the shortest of them does.
+        for records in &mut timeline.cpus {
+            if records.first().is_some_and(|first| first.time() >= end) {
+                records.clear();
+            }
+        }
+        let firsts = timeline.cpus.iter().filter_map(|records| records.first().map(Record::time));
+        let from = firsts.fold(from, Nanos::max);
+        let mut times: Vec<_> = timeline.cpus.iter().flatten().map(Record::time).collect();
+        // Copying a switch costs a fraction of writing it.
+        *work += times.len() / 8;
+        times.retain(|time| (from..=to).contains(time));
+        times.sort();
+        *work += times.len().min(MOST_SWITCHES);
+        let (from, to) = shorten(&times, from..to, end);
+        timeline.forget_before(from);
+        let workloads = timeline.groups.keys();
+        let workloads = workloads
+            .filter_map(|&group| Some((group, self.monitor.workload(group, 0)?)))
+            .collect();
+        let excerpt = Excerpt { from, to, timeline, workloads, still_throttled };
+        Ok(excerpt.has_thread(stall.tid).then_some(excerpt))
+    }
+
+    /// Gives the size of the recording, if it is kept.
+    fn keep(&mut self, excerpt: &Excerpt, severity: Nanos) -> Result<Option<usize>> {
+        let cpus = excerpt.cpus();
+        let machine = Machine {
+            wall_clock_offset: excerpt.timeline.clock.wall_offset,
+            cpus: self.machine.cpus.max(cpus.last().map_or(0, |last| last + 1)),
+            extent: Extent::whole(cpus),
+            ..self.machine.clone()
+        };
+        let (time, mut bytes) = (excerpt.from..excerpt.to, Cursor::new(Vec::new()));
+        excerpt.write(machine, &mut bytes)?;
+        let size = self.history.keep_recording(time.clone(), severity, bytes.get_ref())?;
+        self.kept.extend(size.map(|_| time));
+        Ok(size)
+    }
 }
 
 /// The part of `span` that has at most [`MOST_SWITCHES`] of `times`, and keeps the stall's end.

@@ -133,9 +133,14 @@ impl Excerpt {
         Ok(())
     }
 
-    /// One more than the highest CPU that has records.
-    pub fn busy_cpus(&self) -> u32 {
-        self.timeline.cpus.iter().rposition(|all| !all.is_empty()).map_or(0, |last| last as u32 + 1)
+    /// The CPUs whose log it has.
+    pub fn cpus(&self) -> Vec<u32> {
+        (0..).zip(&self.timeline.cpus).filter(|(_, all)| !all.is_empty()).map(|it| it.0).collect()
+    }
+
+    /// Whether the thread gets a CPU in it.
+    pub fn has_thread(&self, tid: Tid) -> bool {
+        self.timeline.cpus.iter().flatten().any(|record| self.ids(record.incoming()).tid == tid)
     }
 
     fn ids(&self, thread: ThreadId) -> Ids<'_> {
@@ -193,7 +198,12 @@ impl Excerpt {
             running: ThreadId::NONE,
             what: What::Throttled { tid, length },
         }));
-        plan.retain(|planned| (self.from..=self.to).contains(&planned.time));
+        // A wakeup on a CPU whose switches are missing would make that CPU look recorded.
+        plan.retain(|Planned { time, cpu, what, .. }| {
+            let has_cpu = self.timeline.cpus.get(*cpu as usize).is_some_and(|all| !all.is_empty());
+            (self.from..=self.to).contains(time)
+                && (has_cpu || matches!(what, What::Throttled { .. }))
+        });
         plan.sort_by_key(|planned| planned.time);
         plan
     }

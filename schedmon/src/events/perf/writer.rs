@@ -51,7 +51,7 @@ impl<W: Write + Seek> Writer<W> {
         } else {
             writer.start_file();
         }
-        if let Extent { cpus, tasks: Tasks::All, lacks_cpus: false } = &writer.machine.extent {
+        if let Extent { cpus, tasks: Tasks::All, .. } = &writer.machine.extent {
             writer.encoder.whole_cpus(cpus);
         }
         writer.write_out()?;
