@@ -1,7 +1,7 @@
 //! Turns a stretch of the log into the scheduler's events, as the kernel would have sent them.
 //!
-//! The log has no priorities, so these formats have none. Where it cannot say who left a CPU, the
-//! file gets a record of lost events, and nothing is guessed.
+//! The log has no priorities, so these formats have none. Where it cannot say who left a CPU, that
+//! switch is missing from the file, and nothing is guessed.
 
 use std::borrow::Cow;
 use std::io::{self, Seek, Write};
@@ -179,9 +179,10 @@ impl Excerpt {
                 whereabouts.entry(incoming).or_default().arrive(cpu, record, &mut add);
             }
             if time <= self.to {
-                match outgoing(before, record) {
-                    Some(thread) => add(time, cpu, thread, What::Switch(record)),
-                    None => add(time, cpu, ThreadId::NONE, What::Lost),
+                if record.has(Flag::AfterGap) {
+                    add(time, cpu, ThreadId::NONE, What::Lost);
+                } else if let Some(thread) = outgoing(before, record) {
+                    add(time, cpu, thread, What::Switch(record));
                 }
             } else if let Some(length) = annotations::throttled_by(record, self.to) {
                 add(
@@ -212,10 +213,11 @@ impl Excerpt {
 /// A record names only the incoming thread. The outgoing one came in with the record `before`.
 fn outgoing(before: Option<(ThreadId, GroupHash)>, record: &LogRecord) -> Option<ThreadId> {
     let was_idle = before.is_some_and(|(_, group)| group == GroupHash::IDLE);
-    if record.has(Flag::AfterGap) || record.incoming_group() == GroupHash::UNKNOWN {
+    if record.incoming_group() == GroupHash::UNKNOWN {
         None
-    } else if record.run().is_some() {
-        before.map(|(thread, _)| thread).filter(|&thread| thread != ThreadId::NONE)
+    } else if let Some((state, _)) = record.run() {
+        let thread = before.map(|(thread, _)| thread);
+        thread.filter(|&thread| thread != ThreadId::NONE && state == State::Running)
     } else if record.outgoing_group() == GroupHash::IDLE {
         (was_idle || before.is_none()).then_some(ThreadId::NONE)
     } else {
@@ -375,5 +377,111 @@ fn reported_state(record: &LogRecord) -> u64 {
         Some(State::Other) => 4,
         None if record.run().is_some() => 16,
         _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Cursor;
+
+    use schedmon_common::ledger::Interval;
+    use schedmon_common::log::Length;
+
+    use super::*;
+    use crate::events::{Extent, Input, PerfData};
+    use crate::schedule::{self, Migration, Observer, Switch, TaskScope, TrackedTask};
+
+    const MILLI: Nanos = 1_000_000;
+
+    /// The intervals of thread 1, in milliseconds.
+    struct States(Vec<String>);
+
+    impl Observer for States {
+        type TaskData = ();
+
+        fn interval(&mut self, it: Interval, _: bool, task: &mut TrackedTask<()>) -> Result<()> {
+            if task.identity.tid == 1 && it.length > 0 {
+                self.0.push(format!("{} {}", it.state.name(), it.length / MILLI));
+            }
+            Ok(())
+        }
+
+        fn switch(&mut self, _: &Switch, _: &mut TrackedTask<()>) -> Result<()> {
+            Ok(())
+        }
+
+        fn migration(&mut self, _: &Migration, _: &mut TrackedTask<()>) -> Result<()> {
+            Ok(())
+        }
+
+        fn other_record(&mut self, _: &Record) -> Result<()> {
+            Ok(())
+        }
+
+        fn task_ended(&mut self, _: TrackedTask<()>) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    fn switch(millis: Nanos, leaves: Option<State>, tid: Tid) -> LogRecord {
+        let mut record = LogRecord::at(millis * MILLI);
+        record.set_outgoing(leaves.map_or(GroupHash::IDLE, |_| GroupHash(1 << 50)));
+        leaves.inspect(|&into| record.set_run(State::Running, Length::new(1), Some(into)));
+        let group = if tid == 0 { GroupHash::IDLE } else { GroupHash(1 << 50) };
+        record.set_incoming(ThreadId(tid.into()), group);
+        record
+    }
+
+    fn after(mut record: LogRecord, throttled: Nanos, state: State, wait: Nanos) -> LogRecord {
+        record.set_throttled(Length::new(throttled * MILLI));
+        record.set_wait(state, Length::new(wait * MILLI));
+        record
+    }
+
+    /// Thread 1 is throttled twice, the second time past the end. Meanwhile the other CPU misses a
+    /// switch.
+    #[test]
+    fn the_file_gives_back_the_intervals_of_the_log() {
+        let mut woken = after(switch(20, None, 1), 0, State::Woken, 2);
+        woken.set_waker(
+            LogRecord::pack_waker(ThreadId(2), 1),
+            WakeKind::Task as u8,
+            Length::new(0),
+        );
+        let mut recovered = LogRecord::at(50 * MILLI);
+        recovered.set_incoming(ThreadId(3), GroupHash(1 << 50));
+        let cpus = vec![
+            vec![
+                switch(5, None, 1),
+                switch(12, Some(State::Sleeping), 0),
+                woken,
+                switch(30, Some(State::Preempted), 0),
+                after(switch(80, None, 1), 45, State::Preempted, 5),
+                switch(90, Some(State::Preempted), 0),
+                after(switch(150, None, 1), 59, State::Preempted, 1),
+            ],
+            vec![
+                switch(1, None, 2),
+                recovered,
+                switch(60, Some(State::Sleeping), 4),
+                switch(100, Some(State::Sleeping), 0),
+            ],
+        ];
+        let excerpt = Excerpt {
+            from: 10 * MILLI,
+            to: 100 * MILLI,
+            timeline: Timeline { cpus, ..Timeline::default() },
+            workloads: FxHashMap::default(),
+            still_throttled: Vec::new(),
+        };
+        let machine = Machine { cpus: 2, extent: Extent::whole(vec![0, 1]), ..Machine::default() };
+        let (mut bytes, mut states) = (Cursor::new(Vec::new()), States(Vec::new()));
+        excerpt.write(machine, &mut bytes).unwrap();
+        bytes.set_position(0);
+        let mut file = PerfData::open(Input::stream("it".into(), bytes, None).unwrap()).unwrap();
+        schedule::follow(&mut file, TaskScope::everybody(), &mut states).unwrap();
+        let expected = "sleeping 6, woken 2, running 10, throttled 45, preempted 5, running 10, \
+                        throttled 10";
+        assert_eq!(states.0.join(", "), expected);
     }
 }
