@@ -263,7 +263,9 @@ impl Replay {
         if self.step_start < self.from {
             return;
         }
-        sums.into_iter().for_each(|sums| self.add_sums(sums));
+        for sums in sums {
+            self.add_sums(sums);
+        }
         for worst in worst {
             let Some(mut wait) = self.describe(&worst) else { continue };
             if worst.state == State::Blocked {

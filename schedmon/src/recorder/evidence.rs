@@ -66,7 +66,7 @@ pub fn read_evidence(
         .iter()
         .map(|format| AnnotationReader::new(format).filter(|_| format.is("schedmon", "evidence")));
     let mut source = Collector { readers: readers.collect(), source, bytes: Vec::new(), size: 0 };
-    let Replayed { mut evidence, is_whole } = replay(&mut source, scope, span)?;
+    let Replayed { mut evidence, is_whole, coverage } = replay(&mut source, scope, span)?;
     evidence.window.hides_throttling = !is_ours;
     if source.size > 0 && is_whole {
         match Evidence::from_bytes(&source.bytes) {
@@ -78,6 +78,7 @@ pub fn read_evidence(
             Err(error) => tracing::warn!("cannot read the file's saved answer: {error:#}"),
         }
     }
+    coverage.warn_of_gaps("the intervals around them are left out")?;
     evidence.notes.push(if is_ours { ONLY_REPLAYED } else { NO_ANNOTATIONS }.into());
     Ok(evidence)
 }
@@ -96,7 +97,9 @@ fn selected_groups(replayed: &Evidence, saved: &Evidence) -> Option<Vec<(GroupId
         let others = find(saved, id)?.saturating_sub(subject.thread_count());
         Some((id, others.max(find(replayed, id).map_or(0, |count| count.max(1)))))
     };
-    selected.map(whole_group).collect()
+    // A new task is briefly in the group of the name that it inherited.
+    let most = selected.clone().map(Subject::awake).fold(0.0, f64::max);
+    selected.filter(|it| it.awake() >= most / 100.0).map(whole_group).collect()
 }
 
 /// Passes every record on, and puts the pieces of the evidence together.

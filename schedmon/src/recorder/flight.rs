@@ -187,7 +187,7 @@ impl Round<'_> {
         // Copying a switch costs a fraction of writing it.
         *work += times.len() / 8;
         times.retain(|time| (from..=to).contains(time));
-        times.sort();
+        times.sort_unstable();
         *work += times.len().min(MOST_SWITCHES);
         let (from, to) = shorten(&times, from..to, end);
         timeline.forget_before(from);

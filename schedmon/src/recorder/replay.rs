@@ -21,7 +21,7 @@ use crate::identity::Selection;
 use crate::model::{Moment, Period};
 use crate::schedule::timeline::ThreadName;
 use crate::schedule::{
-    self, Interrupt, Migration, Observer, Switch, TaskIdentity, TaskScope, TrackedTask,
+    self, Coverage, Interrupt, Migration, Observer, Switch, TaskIdentity, TaskScope, TrackedTask,
 };
 
 const PRIO_OF_NICE_19: i32 = 139;
@@ -76,6 +76,7 @@ pub struct Replayed {
     pub evidence: Evidence,
     /// The span left nothing of the recording out.
     pub is_whole: bool,
+    pub coverage: Coverage,
 }
 
 /// What all tasks did in the part of the recording that `span` gives for its first instant.
@@ -125,10 +126,10 @@ pub fn replay(source: &mut dyn Source, scope: TaskScope, span: Option<SpanOf>) -
     let waits = replay.waits.into_groups().into_iter().flat_map(|group| group.waits).collect();
     let is_whole = (start, end) == (coverage.start, coverage.end);
     let notes = Vec::from_iter(coverage.note());
-    coverage.warn_of_gaps("the intervals around them are left out")?;
     Ok(Replayed {
         evidence: Evidence { period, window, waits, notes, ..Evidence::default() },
         is_whole,
+        coverage,
     })
 }
 
