@@ -7,6 +7,10 @@ use anyhow::{Context, Result, ensure};
 use super::Endian;
 use crate::text::{printable, until_nul};
 
+/// These bits of `common_flags` mark an event in a hard and in a soft interrupt.
+pub const IN_HARDIRQ: u8 = 0x08;
+pub const IN_SOFTIRQ: u8 = 0x10;
+
 /// What a format's text leaves unsaid about the kernel that it came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Abi {

@@ -30,7 +30,7 @@ mod trace_dat;
 pub use copies::Copies;
 pub use endian::Endian;
 pub use file::{NoInstances, OpenFile, open_file};
-pub use format::{Abi, Field, Format, Shape};
+pub use format::{Abi, Field, Format, IN_HARDIRQ, IN_SOFTIRQ, Shape};
 pub use input::Input;
 pub use live::{CgroupFollower, Live, Options, Target, Tracefs, host};
 pub use names::TaskNames;

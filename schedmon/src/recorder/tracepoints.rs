@@ -16,7 +16,7 @@ use schedmon_common::{GroupHash, Nanos, State, ThreadId, Tid};
 
 use super::annotations;
 use crate::events::own::{Annotation, DEFINITIONS, Definition, Origin, Value};
-use crate::events::{Format, Machine, Record, Writer};
+use crate::events::{Format, IN_HARDIRQ, IN_SOFTIRQ, Machine, Record, Writer};
 use crate::model::{Task, Workload};
 use crate::schedule::timeline::{ThreadName, Timeline};
 
@@ -74,9 +74,6 @@ const SCHEDULER: [Definition; 4] = [
                 REC->comm, REC->pid, REC->orig_cpu, REC->dest_cpu",
     },
 ];
-/// These bits of `common_flags` mark an event in a hard and in a soft interrupt.
-const IN_HARDIRQ: u8 = 0x08;
-const IN_SOFTIRQ: u8 = 0x10;
 
 /// A stretch of the log, with the names that it needs.
 pub struct Excerpt {

@@ -5,14 +5,11 @@ use regex_lite::Regex;
 use schedmon_common::{State, Tid};
 
 use crate::events::own::Annotation;
-use crate::events::{Field, Format, MAX_CPUS, Request};
+use crate::events::{Field, Format, IN_HARDIRQ, IN_SOFTIRQ, MAX_CPUS, Request};
 use crate::text::until_nul;
 
 /// The kernel's `PID_MAX_LIMIT`.
 pub const TID_LIMIT: Tid = 1 << 22;
-/// These bits of `common_flags` mark an event in a hard and in a soft interrupt.
-const IN_HARDIRQ: i64 = 0x08;
-const IN_SOFTIRQ: i64 = 0x10;
 /// Since Linux 4.14, each bit of `prev_state` stands for one of these.
 const LETTERS: &[u8] = b"SDTtXZPI";
 
@@ -200,7 +197,7 @@ impl Decoder {
                 kind: *kind,
                 task: task.read(payload)?,
                 target: target.as_ref().and_then(|target| below(target, payload, MAX_CPUS)),
-                interrupt: match flags.integer(payload)? {
+                interrupt: match flags.integer(payload)? as u8 {
                     flags if flags & IN_HARDIRQ != 0 => Some(Interrupt::Hard),
                     flags => (flags & IN_SOFTIRQ != 0).then_some(Interrupt::Soft),
                 },

@@ -11,6 +11,8 @@
 use memchr::{memchr, memchr_iter, memrchr};
 use schedmon_common::{Nanos, Pid, Tid};
 
+use crate::events::{IN_HARDIRQ, IN_SOFTIRQ};
+
 /// The width of the column of names. A colon in a name stands before this, and that of the time
 /// after it, even in a line that has lost its padding.
 const NAME_WIDTH: usize = 16;
@@ -34,9 +36,6 @@ pub struct Line<'a> {
     pub event: &'a [u8],
     pub fields: &'a [u8],
 }
-
-pub const IN_HARDIRQ: u8 = 0x08;
-const IN_SOFTIRQ: u8 = 0x10;
 
 impl<'a> Line<'a> {
     #[inline]

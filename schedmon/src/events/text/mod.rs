@@ -14,12 +14,14 @@ use anyhow::{Context, Result, ensure};
 use memchr::{memchr, memmem};
 
 use self::fields::{DEFINITIONS, FieldParser};
-use self::line::{IN_HARDIRQ, Line, last_number, number};
+use self::line::{Line, last_number, number};
 use super::input::Input;
 use super::own::Definition;
 use super::queue::{Entry, Queue};
 use super::source::MonotonicTime;
-use super::{Endian, Event, Format, MAX_CPUS, Machine, Record, Source, Stack, TaskNames, UNKNOWN};
+use super::{
+    Endian, Event, Format, IN_HARDIRQ, MAX_CPUS, Machine, Record, Source, Stack, TaskNames, UNKNOWN,
+};
 use crate::text::printable;
 
 /// This much is read at a time, and a longer line is passed over.
