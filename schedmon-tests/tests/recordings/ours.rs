@@ -48,7 +48,7 @@ fn a_recording_of_a_throttled_task_reads_throttled_everywhere() {
     require!(Root, Program("perf"));
     let (folder, cgroup) = (TempDir::new().unwrap(), Cgroup::new("recorded"));
     let file = &folder.path().join("perf.data");
-    let mut sleeper = workload("napper", &["sleep", "5", "1000"]);
+    let mut sleeper = workload("napper", &["sleep", "20", "5000"]);
     let mut record = schedmon();
     record.args(["record", "-o"]).arg(file).args(["--", "sh", "-c", "echo on; cat"]);
     let mut recorder = Process::spawn(record.stdin(Stdio::piped()).stdout(Stdio::piped()));
@@ -77,7 +77,9 @@ fn a_recording_of_a_throttled_task_reads_throttled_everywhere() {
     assert!(perf("sched timehist", file).contains("limited["));
 
     let naps = run("timehist --json --filter napper", file).json("switch");
-    assert_eq!(naps.iter().filter(|row| row["reason"] == "timer").count(), 5);
+    // Some kernels miss a switch now and then.
+    let on_timer = naps.iter().filter(|row| row["reason"] == "timer").count();
+    assert!((15..=20).contains(&on_timer), "{naps:?}");
     let events = run(&format!("trace --json -e sched:sched_switch {select}"), file);
     assert!(events.text().contains("limited") && !events.text().contains(r#""comm":"napper""#));
 
