@@ -192,7 +192,8 @@ fn the_unit_runs_under_systemd_as_a_user_with_two_capabilities() {
          systemctl reload schedmon
          until grep -q reloaded /log; do systemctl --quiet is-active schedmon; sleep 1; done
          grep -E '^(Uid|CapBnd|Seccomp):' /proc/$(systemctl show --value -p MainPID schedmon)/status | sed 's/^/# /'
-         schedmon status | sed 's/^/# /'
+         for try in $(seq 20); do /usr/bin/schedmon status >/dev/null 2>&1 && break; sleep 1; done
+         /usr/bin/schedmon status | sed 's/^/# /'
          timeout 120 wget -q -O - http://127.0.0.1:10773/metrics",
     );
     assert!(

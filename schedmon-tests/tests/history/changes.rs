@@ -24,6 +24,8 @@ fn changes(daemon: &Daemon, before: &(String, String), after: &(String, String))
 fn a_restart_changes_nothing_and_a_quota_and_a_neighbor_are_named() {
     require!(Root);
     let parent = Cgroup::new("deploy");
+    // The rest of the machine must not be the change.
+    parent.set_weight(10_000);
     let [old, new, batch] = ["shop-v1", "shop-v2", "batch"].map(|name| parent.child(name));
     let daemon = Daemon::with_api(&["--cgroups", &parent.path]);
     let serve = |cgroup| {

@@ -9,12 +9,13 @@ use tempfile::TempDir;
 use crate::socket::status;
 use crate::{end_of_step, number};
 
-/// Its state directory is a small file system that only it sees.
+/// Its state directory is a small file system that only it sees. It watches only itself, so its
+/// steps are short and small however busy the machine is.
 fn daemon_on_tmpfs(folder: &TempDir, options: &str) -> Daemon {
     let token = folder.path().join("token");
     fs::write(&token, Daemon::TOKEN).unwrap();
     let script = r#"mkdir "$2" && mount -t tmpfs -o "$1" none "$2" &&
-        exec "$0" --state-dir "$2" --web.token-file "$3""#;
+        exec "$0" --pid $$ --state-dir "$2" --web.token-file "$3""#;
     let mut command = Command::new("unshare");
     command.args(["--mount", "sh", "-c", script]).arg(schedmon().get_program()).arg(options);
     Daemon::start_with(command.arg(folder.path().join("state")).arg(token))

@@ -45,7 +45,8 @@ fn an_incident_is_explained_after_its_workloads_expire_and_the_daemon_is_killed(
     let sum = steps.iter().map(|step| number(&step["time"]["throttled"])).sum();
     assert_within("the steps' sum", sum, number(&victim["time"]["throttled"]), 1e-9);
     assert!(!items(&second, &format!("waits?group={id}&state=throttled&{span}")).is_empty());
-    assert!(items(&second, &format!("findings?from={to}&to={last_step}")).is_empty());
+    let throttled = |span| items(&second, &format!("findings?finding=throttled&{span}")).len();
+    assert_eq!([span, format!("from={to}&to={last_step}")].map(throttled), [1, 0]);
 
     end_of_step(&second);
     let whole = second.api("groups?window=1h&process=bystander");

@@ -1,6 +1,6 @@
 //! `/api/v1/tasks`: each live thread's ledger.
 
-use schedmon_common::{Pid, State, Tid};
+use schedmon_common::{Nanos, Pid, State, Tid};
 use serde::Serialize;
 
 use super::Api;
@@ -70,26 +70,25 @@ pub fn answer(api: &Api, mut query: Query) -> Result<Page<Task>, Refusal> {
         {
             let [name, process] =
                 [&identity.thread, &identity.process].map(|name| printable(until_nul(name)).into());
-            let task = describe(thread, name, process);
+            let task = describe(thread, name, process, api.attached);
             pager.offer(sort.key(&task), identity.id.0, (task, thread.state, thread.open));
         }
     })?;
     // Only now is the time of the poll known, and with it the start of the open interval.
     Ok(pager.page(snapshot.at, |(mut task, state, open)| {
+        let is_first = task.states.0.iter().all(|ledger| ledger.count == 0);
         let (ledger, began) =
             (&mut task.states.0[state as usize], snapshot.at.saturating_sub(open));
+        // A slow poll makes `began` early, but only a thread's first interval can predate the daemon.
+        task.lower_bound = is_first && began <= api.attached;
         if seconds(open) >= ledger.longest {
-            ledger.when = Some(Moment::at(began));
-        }
-        task.lower_bound = began <= api.attached;
-        for ledger in &mut task.states.0 {
-            ledger.lower_bound = ledger.when.is_some_and(|when| when.monotonic <= api.attached);
+            (ledger.when, ledger.lower_bound) = (Some(Moment::at(began)), task.lower_bound);
         }
         task
     }))
 }
 
-fn describe(thread: &Thread, name: String, process: String) -> Task {
+fn describe(thread: &Thread, name: String, process: String, attached: Nanos) -> Task {
     let ledger = |state| {
         let finished = thread.finished(state);
         let open = if state == thread.state { thread.open } else { 0 };
@@ -98,7 +97,7 @@ fn describe(thread: &Thread, name: String, process: String) -> Task {
             count: finished.count,
             longest: seconds(finished.longest.max(open)),
             when: (finished.longest > 0).then(|| Moment::at(finished.longest_start)),
-            lower_bound: false,
+            lower_bound: finished.longest > 0 && finished.longest_start <= attached,
         }
     };
     Task {
