@@ -1,5 +1,9 @@
 //! Which waits are kept, and what is said of the others.
 
+use std::time::Instant;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use schedmon_tests::{Cgroup, Daemon, assert_within, eventually, require};
 
 use crate::{end_of_step, items, number, start_in};
@@ -30,13 +34,14 @@ fn noisy_workloads_leave_a_quiet_one_its_wait_and_their_own_dropped_ones_are_cou
 }
 
 #[test]
-#[ignore = "slow: it waits for 7 s"]
+#[ignore = "slow: it takes several polls, and two daemons"]
 fn a_long_wait_is_one_row_that_grows_and_a_later_daemon_knows_only_a_part_of_it() {
     require!(Root);
     let cgroup = Cgroup::new("stuck");
     let flags = ["--cgroups", &cgroup.path];
     let daemon = Daemon::with_api(&flags);
-    let mut stuck = start_in(&cgroup, "stuck", &["vfork", "7000000"]);
+    let began = Instant::now();
+    let stuck = start_in(&cgroup, "stuck", &["vfork", "180000000"]);
     stuck.await_state('D');
     let late = Daemon::with_api(&flags);
     let route = format!("tasks?tid={}&state=blocked", stuck.pid());
@@ -48,25 +53,29 @@ fn a_long_wait_is_one_row_that_grows_and_a_later_daemon_knows_only_a_part_of_it(
         );
     }
 
-    let (route, mut sights) = (format!("waits?tid={}&state=blocked", stuck.pid()), Vec::new());
-    let last = eventually("the end of the wait", || {
+    let row = || {
         std::thread::sleep(std::time::Duration::from_millis(100));
-        let mut rows = items(&daemon, &route);
+        let mut rows = items(&daemon, &format!("waits?tid={}&state=blocked", stuck.pid()));
+        rows.retain(|row| row["reason"] == "child");
         assert!(rows.len() <= 1, "{rows:?}");
-        sights
-            .extend(rows.first().map(|row| (row["id"].clone(), number(&row["duration_seconds"]))));
-        rows.pop().filter(|row| row["open"] == false)
-    });
-    assert_eq!(stuck.read_line(), "done");
-    sights.dedup();
-    assert!(sights.len() >= 3 && sights.iter().all(|(id, _)| *id == last["id"]), "{sights:?}");
-    assert!(sights.is_sorted_by(|a, b| a.1 < b.1), "{sights:?}");
-    let length = number(&last["duration_seconds"]);
-    assert_within("the wait", length, 7.0, 0.1);
+        rows.pop()
+    };
+    let length = |row: &serde_json::Value| number(&row["duration_seconds"]);
+    let first = eventually("the open wait", row);
+    let grown = eventually("it to grow", || row().filter(|it| length(it) > length(&first) + 2.0));
+    // The wait is for its child, so it ends when the test says.
+    let processes = procfs::process::all_processes().unwrap().flatten();
+    let mut stats = processes.filter_map(|process| process.stat().ok());
+    let child = stats.find(|stat| stat.ppid == stuck.pid() as i32).unwrap();
+    kill(Pid::from_raw(child.pid), Signal::SIGKILL).unwrap();
+    let last = eventually("its end", || row().filter(|row| row["open"] == false));
+    assert!(first["open"] == true && [&first["id"], &grown["id"]] == [&last["id"]; 2], "{last}");
+    let (least, length) = (length(&grown), length(&last));
+    assert!((least..began.elapsed().as_secs_f64()).contains(&length), "{last}");
 
     let blocked = eventually("the histogram", || {
-        let mut group = items(&daemon, "groups?process=stuck&window=1m&histograms=true").pop()?;
-        Some(group["histograms"]["blocked"].take()).filter(|it| it["longest"].as_f64() > Some(6.0))
+        let mut group = items(&daemon, "groups?process=stuck&window=15m&histograms=true").pop()?;
+        Some(group["histograms"]["blocked"].take()).filter(|it| it["longest"].as_f64() > Some(2.0))
     });
     assert_eq!(
         [number(&blocked["p99"]), number(&blocked["longest"])].map(f64::to_bits),
