@@ -6,39 +6,37 @@
 
 /// Compares two unsigned numbers, where the comparison is nearly always false. The compiler learns
 /// nothing from it, and the verifier as much as ever.
-#[cfg(target_arch = "bpf")]
 #[macro_export]
 macro_rules! unlikely {
     ($left:expr, $operator:tt, $right:literal) => {
-        $crate::unlikely!(@ $left, $operator, [const $right])
+        $crate::unlikely!(@ $left, $operator, $right, const $right)
     };
     ($left:expr, $operator:tt, $right:expr) => {{
+        #[allow(clippy::cast_lossless, reason = "it also takes states and sizes")]
         let right = $right as u64;
-        $crate::unlikely!(@ $left, $operator, [in(reg) right])
+        $crate::unlikely!(@ $left, $operator, right, in(reg) right)
     }};
-    (@ $left:expr, $operator:tt, [$($right:tt)*]) => {
+    (@ $left:expr, $operator:tt, $right:tt, $($operand:tt)*) => {
         'holds: {
+            #[allow(clippy::cast_lossless, reason = "it also takes states and sizes")]
             let left = $left as u64;
+            #[cfg(not(target_arch = "bpf"))]
+            if left $operator $right {
+                break 'holds true;
+            }
+            #[cfg(target_arch = "bpf")]
             // SAFETY: it only jumps.
             unsafe {
                 core::arch::asm!(
                     concat!("if {} ", stringify!($operator), " {} goto {}"),
                     in(reg) left,
-                    $($right)*,
+                    $($operand)*,
                     label { break 'holds true },
                     options(nomem, nostack),
                 );
             }
             false
         }
-    };
-}
-
-#[cfg(not(target_arch = "bpf"))]
-#[macro_export]
-macro_rules! unlikely {
-    ($left:expr, $operator:tt, $right:expr) => {
-        ($left as u64) $operator ($right as u64)
     };
 }
 
