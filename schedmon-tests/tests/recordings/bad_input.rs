@@ -194,8 +194,8 @@ fn fuzz(seeds: &[Vec<u8>], cases: usize, pieces: &[&[u8]]) -> [usize; 2] {
         match outcome.status.code() {
             Some(code @ 0..=1) => endings[code as usize] += 1,
             _ => panic!(
-                "case {case}, kept as {:?}: {}",
-                file.keep().unwrap().1,
+                "case {case}, kept as {}: {}",
+                file.keep().unwrap().1.display(),
                 String::from_utf8_lossy(&outcome.stderr)
             ),
         }

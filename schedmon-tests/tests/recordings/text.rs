@@ -156,7 +156,7 @@ fn text_as_people_save_it_gives_the_same_rows() {
         format!("var linuxPerfData = \"\\\n{}\";", text.replace('\n', "\\n\\\n")),
     ] {
         let outcome = read("timehist", &saved);
-        assert_eq!((outcome.text(), &*outcome.stderr), (expected.text(), ""), "{:.40}", saved);
+        assert_eq!((outcome.text(), &*outcome.stderr), (expected.text(), ""), "{saved:.40}");
     }
 
     let mut piped = schedmon();

@@ -1,5 +1,7 @@
 //! `why --input` on another tool's files, with answers worked out by hand.
 
+#![expect(clippy::float_cmp, reason = "the lengths are rounded first")]
+
 use std::fmt::Write;
 
 use serde_json::Value;

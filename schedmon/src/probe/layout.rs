@@ -50,6 +50,7 @@ impl<'a> Structure<'a> {
     }
 }
 
+#[expect(clippy::too_many_lines, reason = "it is a table, with a line for each field")]
 pub fn read(btf: &Btf) -> Result<Layout> {
     let structure = |name| Structure::new(btf, name);
     let [task, css_set, cgroup, kn, cfs_rq, rq] =

@@ -59,7 +59,7 @@ pub struct Cpus {
     count: usize,
     /// How many are known to run tasks unseen.
     hiding: usize,
-    lacks_cpus: bool,
+    is_partial: bool,
     /// When the last loss on no CPU in particular ended.
     pub common_gap_end: Nanos,
     pub tasks: Tasks,
@@ -90,7 +90,7 @@ impl Cpus {
             all: vec![Cpu::default(); MAX_CPUS as usize],
             count: 0,
             hiding: 0,
-            lacks_cpus: false,
+            is_partial: false,
             common_gap_end: 0,
             tasks: Tasks::All,
             switches: 0,
@@ -102,7 +102,7 @@ impl Cpus {
     pub fn learn(&mut self, machine: &Machine) {
         let extent = &machine.extent;
         self.count = self.count.max(machine.cpus as usize);
-        self.lacks_cpus = extent.lacks_cpus;
+        self.is_partial = extent.lacks_cpus;
         self.tasks = if machine.live { Tasks::All } else { extent.tasks };
         for cpu in extent.cpus.iter().copied().chain((0..machine.cpus).filter(|_| machine.live)) {
             if self[cpu].sight == Sight::Silent {
@@ -162,7 +162,7 @@ impl Cpus {
     /// Whether some CPU is known to run tasks unseen.
     #[inline]
     pub fn hide_work(&self) -> bool {
-        self.hiding > 0 || self.lacks_cpus
+        self.hiding > 0 || self.is_partial
     }
 
     /// Whether switches were recorded only for some tasks, by the source's word or by their gaps.
@@ -191,7 +191,7 @@ impl Cpus {
         coverage.has_only_some_tasks = self.show_some_tasks();
         for (number, cpu) in (0..).zip(&self.all[..self.count]) {
             let is_absent =
-                cpu.sight == Sight::Unrecorded || self.lacks_cpus && self.is_hidden(number);
+                cpu.sight == Sight::Unrecorded || self.is_partial && self.is_hidden(number);
             let is_unrecorded = is_absent && !cpu.has_events;
             coverage.unrecorded_cpus.extend(is_unrecorded.then_some(number));
             let is_partial = is_unrecorded || cpu.has_gaps || coverage.has_only_some_tasks;
