@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-const MANUAL: &str = include_str!("../../docs/metrics.md");
+const MANUAL: &str = include_str!("../../docs/reference/metrics.md");
 pub const STATES: [&str; 8] =
     ["running", "woken", "preempted", "throttled", "sleeping", "blocked", "iowait", "other"];
 

@@ -1,6 +1,6 @@
 //! `timehist` beside `perf sched timehist` 6.1, byte for byte.
 //!
-//! Where that perf is wrong (`docs/recordings.md` lists how), it reads a repaired copy of the
+//! Where that perf is wrong (`docs/reference/recordings.md` lists how), it reads a repaired copy of the
 //! recording, or its output is corrected here. schedmon always reads the original.
 
 use std::collections::HashMap;

@@ -8,6 +8,8 @@ mod generate;
 mod generate_history;
 mod pair;
 mod record;
+#[cfg(test)]
+mod reference;
 mod select;
 mod serve;
 mod socket;
