@@ -1,7 +1,7 @@
 //! Hard times that harm no machine. The daemon stays up, no counter goes backwards, and the node's
 //! time is all there.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::process::Command;
 
@@ -13,25 +13,30 @@ use crate::*;
 
 /// What the kernel has counted that leads to a `woken` wait with no sleep before it: forks, and
 /// wakeups of idle kernel threads, whose state is `other` and has no histogram.
-fn first_waits_by_the_kernel() -> f64 {
+/// They are by pid, with the forks under 0, since a worker that exits takes its count along.
+fn first_waits_by_the_kernel() -> BTreeMap<i32, u64> {
     let processes = procfs::process::all_processes().unwrap().flatten();
     let idle_wakeups = processes.filter_map(|process| {
         let status = process.status().ok()?;
         let may_idle = status.state.starts_with('I')
             || ["kworker", "rcu_"].iter().any(|family| status.name.starts_with(family));
-        status.voluntary_ctxt_switches.filter(|_| may_idle)
+        Some((status.pid, status.voluntary_ctxt_switches.filter(|_| may_idle)?))
     });
-    (procfs::KernelStats::current().unwrap().processes + idle_wakeups.sum::<u64>()) as f64
+    idle_wakeups.chain([(0, procfs::KernelStats::current().unwrap().processes)]).collect()
 }
 
 /// The node's histograms have a first wait for each of the storm's `forks`, and no more of them
 /// than the kernel has counted since it gave `kernel_before`.
 #[track_caller]
-fn assert_births(grown: &Scrape, forks: u32, kernel_before: f64) {
+fn assert_births(grown: &Scrape, forks: u32, kernel_before: &BTreeMap<i32, u64>) {
     let count =
         |states| grown.sum_states("schedmon_node_state_duration_seconds_count", &[], states);
     let births = count(&["woken"]) - count(&["sleeping", "blocked", "iowait"]);
-    let possible = 0.995 * f64::from(forks)..=1.005 * (first_waits_by_the_kernel() - kernel_before);
+    let growth = |(pid, count): (i32, u64)| {
+        count.saturating_sub(kernel_before.get(&pid).map_or(0, |it| *it))
+    };
+    let by_the_kernel: u64 = first_waits_by_the_kernel().into_iter().map(growth).sum();
+    let possible = 0.995 * f64::from(forks)..=1.005 * by_the_kernel as f64;
     println!("{births} births, where {possible:?} are possible");
     assert!(possible.contains(&births));
 }
@@ -65,8 +70,9 @@ fn a_fork_storm_of_distinct_names_survives_a_stopped_daemon() {
     assert_all_there(&last);
     assert!(last.sum(LOST, &[("reason", "exit_ring_full")]) > 1000.0);
     assert!(last.sum("schedmon_unattributed_seconds_total", &[]) > 0.0);
-    assert_births(&last.since(&before), 2 * forks, kernel_before);
-    assert!(last.sum("schedmon_groups", &[]) <= 512.0 && daemon.resident() < resident + (24 << 20));
+    assert_births(&last.since(&before), 2 * forks, &kernel_before);
+    assert!(last.sum("schedmon_groups", &[]) <= 512.0);
+    assert_memory_stays_near(&daemon, resident);
 }
 
 #[test]
@@ -87,9 +93,18 @@ fn a_fork_storm_of_distinct_names_is_counted_under_a_tight_quota() {
     let last = daemon.scrape();
     assert_monotonic(&middle, &last);
     assert_all_there(&last);
-    println!("the resident set went from {resident} to {}", daemon.resident());
-    assert!(cgroup.throttled() > 0.0 && daemon.resident() < resident + (24 << 20));
-    assert_births(&last.since(&before), forks, kernel_before);
+    assert!(cgroup.throttled() > 0.0);
+    assert_births(&last.since(&before), forks, &kernel_before);
+    cgroup.remove_quota();
+    assert_memory_stays_near(&daemon, resident);
+}
+
+/// The storm's steps and recordings may still be on their way into the history.
+fn assert_memory_stays_near(daemon: &Daemon, before: u64) {
+    let after = eventually("the storm's memory to be given back", || {
+        Some(daemon.resident()).filter(|&after| after < before + (24 << 20))
+    });
+    println!("the resident set went from {before} to {after}");
 }
 
 /// The ids of the programs, maps and links that a process holds.

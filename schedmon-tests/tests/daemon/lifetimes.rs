@@ -112,7 +112,8 @@ fn every_thread_of_a_process_is_counted() {
 fn short_lived_processes_are_all_counted_and_leave_no_memory_behind() {
     require!(Root);
     let forks = 10_000;
-    let daemon = watching("brief");
+    // The history is meant to grow, within a budget of its own.
+    let daemon = Daemon::start(&["--filter=brief", "--group-by=thread", "--web.disable-history"]);
     let burst = || {
         assert_forks_are_counted(&daemon, forks);
         daemon.resident()

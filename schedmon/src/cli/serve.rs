@@ -64,6 +64,7 @@ pub struct Args {
 
 pub fn run(config_file: Option<&Path>) -> Result<()> {
     crate::os::memory::use_small_pages();
+    crate::os::memory::share_one_heap();
     crate::os::descriptors::raise_limit();
     let signals = reload::catch_signals()?;
     let settings = Settings::load(config_file)?;
@@ -72,11 +73,11 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
     let selectors = ["pid", "tid", "filter", "cgroups", "pod", "unit", "container"];
     let selection = settings.locate(&selectors, args.tasks.live())?;
     let custom = settings.locate(&["event"], custom::open(&args.event))?;
-    let web = crate::web::Options {
+    let mut web = crate::web::Options {
         config: settings.locate(&["web.config.file"], args.web.config())?,
         ui: settings.locate(&["web.token-file"], args.web.ui())?,
         listener: settings.locate(&["web.listen-address"], args.web.listen())?,
-        socket: args.history.socket(),
+        socket: None,
         history: args.history.options(!args.web.disable_history),
     };
     let slow_log = args.slow.log.as_deref().map(Destination::new).transpose();
@@ -92,6 +93,8 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
         thread_slots: args.thread_slots,
     };
     let (monitor, slow_probe) = Monitor::attach(options, &args.slow.settings())?;
+    // A daemon that is refused should not take the socket, or say anything about it.
+    web.socket = args.history.socket();
     // A renewed key may belong to another user.
     let reads = args.web.config_file.as_ref().map(|_| caps::Capability::CAP_DAC_READ_SEARCH);
     crate::os::privileges::keep_only(reads.as_slice(), || {

@@ -129,6 +129,9 @@ impl History {
             tracing::error!("a step of history is lost: {error:#}");
         }
         self.disk.iter().for_each(Disk::catch_up);
+        if recorder.has_large_steps() {
+            crate::os::memory::release_free();
+        }
     }
 
     /// Ends the open step, and gives the disk a moment to take it.

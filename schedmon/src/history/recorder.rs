@@ -23,6 +23,7 @@ const RATE_IN_MEMORY: u64 = 20_000;
 const STEP: (Nanos, Nanos) = (2 * SECOND, 120 * SECOND);
 /// What a commit writes besides the step.
 const COMMIT_BYTES: u64 = 3000;
+const LARGE_STEP_BYTES: u64 = 50_000;
 /// So many steps make one of the next level.
 const FAN_IN: usize = 6;
 /// The clocks' differences are followed once they have moved this far. That keeps the steps of a
@@ -81,6 +82,11 @@ impl Recorder {
             step_length: STEP.0,
             refused: 0,
         }
+    }
+
+    /// Packing such a step leaves megabytes of free memory behind.
+    pub fn has_large_steps(&self) -> bool {
+        self.step_length * self.rate / SECOND >= LARGE_STEP_BYTES
     }
 
     pub fn end_on_wall(&self) -> WallTime {

@@ -16,7 +16,17 @@ pub fn unmap_large_blocks() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it only sets a threshold of the allocator.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+    }
+}
+
+/// Has all threads allocate from one heap. They take turns at large jobs, and with a heap each, every
+/// one of them would keep room for its largest. It must come before the second thread.
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a limit of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
 

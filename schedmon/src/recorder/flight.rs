@@ -23,7 +23,7 @@ use crate::groups::Monitor;
 use crate::groups::slow::SlowWaits;
 use crate::history::{Feed, History, Span};
 use crate::model::{Period, Wait};
-use crate::os::clock;
+use crate::os::{clock, memory};
 
 /// A shorter stall is never recorded.
 const SHORTEST: Nanos = 10_000_000;
@@ -159,6 +159,8 @@ impl Round<'_> {
         let size = size.inspect_err(|error| tracing::error!("a recording is lost: {error:#}"));
         let size = size.ok().flatten();
         budget.spend(work, size.unwrap_or(0));
+        // A recording passes through megabytes, and the next one may be hours away.
+        memory::release_free();
         size.is_some()
     }
 
