@@ -121,6 +121,19 @@ mod tests {
     }
 
     #[test]
+    fn a_limit_that_was_lifted_since_is_still_named() {
+        let window = |subject| Window { subjects: vec![subject], ..Window::default() };
+        let mut subject = group("app", 5.9).spent(State::Throttled, 4.1, 0.08);
+        let (cgroup, quota, period) = (CgroupId(1), 20_000_000, 100_000_000);
+        subject.limits.push(Limit { cgroup, path: "/app".into(), quota, period });
+        subject.usage.demands.add(cgroup, &demand(&[(600, 1000)], (200, 50)));
+        let mut night = window(subject);
+        night.merge(window(group("app", 1.0)));
+        let text = findings(&night).remove(0).text;
+        assert!(text.ends_with("of 0.2 CPU. A limit of 0.6 would have been enough."), "{text}");
+    }
+
+    #[test]
     fn hidden_demand_is_a_lower_bound() {
         let bursts = || demand(&[(1000, 800)], (200, 500));
         let never_idle = advice(Demand { caught_up: 0, ..bursts() });

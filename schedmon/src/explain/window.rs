@@ -43,7 +43,7 @@ pub struct Subject {
     pub longest_open: PerState<Nanos>,
     /// It has only had kernel threads.
     pub is_kernel: bool,
-    /// The CPU limits above it at the end, the tightest first.
+    /// The CPU limits above it at the end, or the last that it had, the tightest first.
     pub limits: Vec<Limit>,
     /// When it was last seen, if it had no thread left at the end.
     pub ended: Option<Moment>,
@@ -151,8 +151,8 @@ impl Subject {
         let Self { id: _, labels, usage, threads, longest_open, is_kernel, limits, ended } = later;
         self.usage.merge(&usage);
         self.is_kernel &= is_kernel;
-        // The limits that a group had still explain its past once it has no threads under them.
-        if ended.is_none() || !limits.is_empty() {
+        // The limits that a group had still explain its past, once they are lifted or it has ended.
+        if !limits.is_empty() || ended.is_none() && self.time(&[State::Throttled]) == 0.0 {
             self.limits = limits;
         }
         (self.labels, self.threads, self.longest_open) = (labels, threads, longest_open);
