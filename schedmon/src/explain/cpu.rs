@@ -18,6 +18,7 @@ use crate::model::seconds;
 const STATES: [State; 2] = [State::Woken, State::Preempted];
 /// On full CPUs even a light workload's waits are real. Elsewhere a few long ones are chance.
 const FLOOR_WHEN_FULL: f64 = 0.001;
+const FLOOR: f64 = 0.03;
 
 const REMEDY: &str = "Raise its CPU weight or request, or give it more CPUs.";
 
@@ -27,6 +28,7 @@ pub fn detect(subject: &Subject, window: &Window, unclaimed: &mut Unclaimed) -> 
         Circumstance::ALL.map(|it| seconds(subject.usage.counters.circumstances[it as usize]));
     let mut loss = Loss {
         harm: (waited - low_priority - brief).max(0.0),
+        floor: FLOOR,
         longest: subject.longest(&STATES),
         blamed: culprits(&subject.usage).into_iter().map(|it| blamed(it, window)).collect(),
         excuse: Some(if low_priority > brief {
