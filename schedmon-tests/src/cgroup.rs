@@ -100,13 +100,26 @@ impl Drop for Cgroup {
 pub struct Cpuset<'a> {
     cgroup: &'a Cgroup,
     apart: Option<Cgroup>,
+    has_enabled_controller: bool,
+}
+
+/// Before Linux 6.2, a task that moves between cpusets loses its affinity. Later tests need theirs.
+impl Drop for Cpuset<'_> {
+    fn drop(&mut self) {
+        if self.has_enabled_controller {
+            fs::write(Path::new(V2_ROOT).join("cgroup.subtree_control"), "-cpuset").unwrap();
+        }
+    }
 }
 
 impl<'a> Cpuset<'a> {
     /// `cgroup` must be directly below the root.
     pub fn new(cgroup: &'a Cgroup, cpus: &str) -> Self {
+        let mut has_enabled_controller = false;
         let apart = if is_v2() {
-            fs::write(Path::new(V2_ROOT).join("cgroup.subtree_control"), "+cpuset").unwrap();
+            let controllers = Path::new(V2_ROOT).join("cgroup.subtree_control");
+            has_enabled_controller = !fs::read_to_string(&controllers).unwrap().contains("cpuset");
+            fs::write(controllers, "+cpuset").unwrap();
             None
         } else {
             let root = Path::new(V2_ROOT).join("cpuset");
@@ -114,7 +127,7 @@ impl<'a> Cpuset<'a> {
             apart.write("cpuset.mems", fs::read_to_string(root.join("cpuset.mems")).unwrap());
             Some(apart)
         };
-        let cpuset = Self { cgroup, apart };
+        let cpuset = Self { cgroup, apart, has_enabled_controller };
         cpuset.set(cpus);
         cpuset
     }

@@ -21,6 +21,8 @@ fn an_incident_is_explained_after_its_workloads_expire_and_the_daemon_is_killed(
     let from = end_of_step(&first);
     let victim = start_in(&limited, "victim", &["spin"]);
     eventually("throttling", || (limited.throttled() > 2.0).then_some(()));
+    // Only a poll that meets the victim alive learns of its limit.
+    first.scrape();
     victim.stop();
     let (throttled, stopped) = (limited.throttled(), now());
     drop(victim);

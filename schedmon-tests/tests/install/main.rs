@@ -35,6 +35,8 @@ fn assert_installs(folder: &Path, source: &[&str]) {
 #[ignore = "slow: it builds the crate again"]
 fn from_git() {
     require!(Root);
+    // Cargo would take the build of an earlier commit for this one's.
+    output_of(cargo(checkout()).args(["clean", "-p", "schedmon-common", "-p", "schedmon"]));
     let folder = tempfile::tempdir().unwrap();
     assert_installs(
         folder.path(),
