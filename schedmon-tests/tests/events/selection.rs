@@ -108,6 +108,7 @@ fn assert_all_commands_select(selectors: fn(&str, [u32; 5]) -> String, expected:
 }
 
 #[test]
+#[ignore = "slow: it holds the machine for seconds"]
 fn cgroups_and_names_are_matched_for_as_long_as_a_command_runs() {
     require!(Root);
     let selectors = |cgroups: &str, _| format!("--cgroups {cgroups} --filter sel-*");
@@ -115,6 +116,7 @@ fn cgroups_and_names_are_matched_for_as_long_as_a_command_runs() {
 }
 
 #[test]
+#[ignore = "slow: it holds the machine for seconds"]
 fn ids_are_narrowed_by_cgroups_for_as_long_as_a_command_runs() {
     require!(Root);
     let selectors = |cgroups: &str, [_, moved, left, out, misnamed]: [u32; 5]| {

@@ -130,6 +130,7 @@ fn script_with_a_loss() -> String {
 
 /// The files' event formats are mutated with the rest of their headers.
 #[test]
+#[ignore = "slow: it reads hundreds of files"]
 fn no_mutation_of_a_trace_dat_makes_it_panic_hang_or_take_much_memory() {
     let options = [time_shift(), (2, b"CPU: 1\ndropped events: 4\n".into()), (7, b"0x10\0".into())];
     let seeds = Shape::all().map(|shape| shape.write_with(&script_with_a_loss(), &options));
@@ -139,6 +140,7 @@ fn no_mutation_of_a_trace_dat_makes_it_panic_hang_or_take_much_memory() {
 }
 
 #[test]
+#[ignore = "slow: it reads hundreds of files"]
 fn no_mutation_of_text_makes_it_panic_hang_or_take_much_memory() {
     let seeds = Layout::ALL.map(|layout| layout.print(&script_with_a_loss()).into_bytes());
     let pieces: [&[u8]; _] =

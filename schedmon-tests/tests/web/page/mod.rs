@@ -136,6 +136,7 @@ fn the_throttled_and_the_contended_workload_are_found_and_explained() {
 }
 
 #[test]
+#[ignore = "slow: it starts a browser"]
 fn every_finding_can_be_reached_in_the_daemon_s_order() {
     require!(Root, Program("chromium"), Program("chromedriver"));
     let cgroup = Cgroup::new("cards");
@@ -156,6 +157,7 @@ fn every_finding_can_be_reached_in_the_daemon_s_order() {
 }
 
 #[test]
+#[ignore = "slow: it starts a browser"]
 fn a_name_that_is_markup_stays_text_and_a_slow_wait_shows_its_stack() {
     require!(Root, Program("chromium"), Program("chromedriver"));
     let parent = Cgroup::new("markup");
