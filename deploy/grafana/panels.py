@@ -68,9 +68,7 @@ def heat_map(title: str, about: str, expression: str) -> heatmap.Panel:
         heatmap.Panel()
         .title(title)
         .description(about)
-        .with_target(
-            over_time(expression).format(PromQueryFormat.HEATMAP).legend_format("{{le}}")
-        )
+        .with_target(over_time(expression).format(PromQueryFormat.HEATMAP).legend_format("{{le}}"))
         .max_data_points(120)
         .calculate(False)
         .color(

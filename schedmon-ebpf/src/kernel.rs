@@ -76,6 +76,7 @@ impl<const OFFSET: usize> Offset for Fixed<OFFSET> {
     }
 
     #[inline]
+    #[expect(clippy::pointers_in_nomem_asm_block, reason = "we never write the kernel's memory")]
     fn load<T: Copy>(self, object: Object) -> T {
         let word: u64;
         // SAFETY: the verifier checks the load as above, and on a little-endian machine a narrower
