@@ -140,7 +140,7 @@ fn a_victim_names_the_hog_before_a_fellow_victim() {
 #[test]
 fn a_hog_s_many_threads_do_not_make_it_the_victim() {
     let hog = |wait| group("hog", 30.0).behind("hog", 210.0).behind("web", wait);
-    let light = group("web", 1.0).behind("hog", 1.0).periodic();
+    let light = group("web", 1.0).behind("hog", 1.0).when(Circumstance::CpusFull).periodic();
     assert_eq!(ranking(vec![hog(8.0), light]), "web:Contended hog:Cause");
     let spinning = group("web", 30.0).behind("hog", 30.0);
     assert_eq!(ranking(vec![hog(240.0), spinning]), "web:Contended hog:Cause");
@@ -159,7 +159,7 @@ fn one_that_suffers_more_than_it_causes_stays_a_victim() {
     let all = vec![
         group("hog", 50.0).behind("web", 9.0),
         group("web", 9.0).behind("hog", 40.0).behind("cron", 0.5).periodic(),
-        group("cron", 0.5).behind("web", 1.0).periodic(),
+        group("cron", 0.5).behind("web", 1.0).when(Circumstance::CpusFull).periodic(),
     ];
     assert_eq!(ranking(all), "web:Contended cron:Contended hog:Cause");
 }
