@@ -17,6 +17,9 @@ use super::cpus::{Pinning, Restriction};
 
 /// A shorter run-queue wait is brief.
 const LONG: Nanos = 2_000_000;
+/// Among many brief waits, a few last for a time slice or two. Waits up to this length count as
+/// that tail for as long as the brief ones outweigh them.
+const LONGEST_IN_TAIL: Nanos = 10_000_000;
 /// CPUs are full when they have less than this share of their time to spare.
 pub(super) const FULL: f64 = 0.1;
 /// A CPU is free when it has this share to spare, and so much more than those that a thread may use.
@@ -210,18 +213,21 @@ pub struct BriefWaits {
     waited: u128,
     with_circumstance: u128,
     short: u128,
+    tail: u128,
 }
 
 impl BriefWaits {
     fn of(counters: &Counters) -> Self {
         let histograms =
             [State::Woken, State::Preempted].map(|it| &counters.histograms[it as usize]);
-        let long: u128 = histograms.iter().map(|histogram| histogram.sum_from(LONG)).sum();
+        let [long, past_tail] = [LONG, LONGEST_IN_TAIL]
+            .map(|length| histograms.iter().map(|it| it.sum_from(length)).sum::<u128>());
         Self {
             waited: counters.time[State::Woken as usize] + counters.time[State::Preempted as usize],
             with_circumstance: counters.circumstances.iter().sum(),
             // The causes also hold the waits that a full log refused, which are the short ones.
             short: counters.causes.iter().sum::<u128>().saturating_sub(long),
+            tail: long - past_tail,
         }
     }
 
@@ -231,8 +237,9 @@ impl BriefWaits {
         let now = Self::of(counters);
         let waited = now.waited - self.waited;
         let rest = waited.saturating_sub(now.with_circumstance - self.with_circumstance);
-        let short = now.short.saturating_sub(self.short).min(waited);
-        let brief = (rest * short).checked_div(waited).unwrap_or(0);
+        let short = now.short.saturating_sub(self.short);
+        let ordinary = (short + (now.tail - self.tail).min(short)).min(waited);
+        let brief = (rest * ordinary).checked_div(waited).unwrap_or(0);
         counters.circumstances[Circumstance::Brief as usize] += brief;
         *self = Self { with_circumstance: now.with_circumstance + brief, ..now };
     }
@@ -315,5 +322,24 @@ mod tests {
         };
         assert_eq!([poll(1000, 0), poll(1000, 1000), poll(1000, 250)], [1000, 1000, 1750]);
         assert!(poll(SECOND, 0) < u128::from(SECOND / 20));
+    }
+
+    #[test]
+    fn waits_of_a_time_slice_are_a_tail_only_while_brief_ones_outweigh_them() {
+        let harmful_millis = |waits: &[(u64, Nanos)]| {
+            let mut counters = Counters::default();
+            for &(count, micros) in waits {
+                for _ in 0..count {
+                    counters.histograms[State::Woken as usize].record(micros * 1000);
+                }
+            }
+            let waited = counters.histograms[State::Woken as usize].sum;
+            (counters.time[State::Woken as usize], counters.causes[0]) = (waited, waited);
+            BriefWaits::default().book(&mut counters);
+            (waited - counters.circumstances[Circumstance::Brief as usize]) / 1_000_000
+        };
+        assert_eq!(harmful_millis(&[(10_000, 10), (20, 3000)]), 0);
+        assert!((180..220).contains(&harmful_millis(&[(10_000, 10), (100, 3000)])));
+        assert!((55..65).contains(&harmful_millis(&[(10_000, 10), (2, 30_000)])));
     }
 }
