@@ -116,16 +116,19 @@ fn short_lived_processes_are_all_counted_and_leave_no_memory_behind() {
     let daemon = Daemon::start(&["--filter=brief", "--group-by=thread", "--web.disable-history"]);
     let burst = || {
         assert_forks_are_counted(&daemon, forks);
-        daemon.resident()
+        daemon.resident() as i64
     };
-    let (resident, resident_after) = (burst(), burst());
+    let residents: Vec<_> = std::iter::repeat_with(burst).take(6).collect();
     let scrape = daemon.scrape();
     assert_eq!(
         scrape.sum_or_zero("schedmon_threads", &[])
             + scrape.sum(LOST, &[("reason", "exit_ring_full")]),
         0.0
     );
-    assert!(resident_after < resident + (1 << 20), "resident {resident}, then {resident_after}");
+    // A leak adds to every burst. A ring's pages and a table's growth add to only a few.
+    let mut growths: Vec<_> = residents.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    growths.sort_unstable();
+    assert!(growths[growths.len() / 2] < 64 * i64::from(forks), "resident {residents:?}");
 }
 
 #[test]
