@@ -3,6 +3,7 @@
 mod api;
 mod config;
 mod limits;
+mod manual;
 mod page;
 mod reload;
 mod sign_in;

@@ -8,6 +8,8 @@ use clap::{Arg, Command, CommandFactory};
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/flags.md");
 const OPENING: &str = "# Flags\n\nThis page is generated from the code, and says what `--help` does. \
                        Every command also takes `-v`, for more messages.\n";
+/// A flag that so many commands have is described only once.
+const SHARED_FROM: usize = 4;
 
 fn spelling(flag: &Arg) -> String {
     let short = flag.get_short().map(|short| format!("-{short}"));
@@ -34,13 +36,41 @@ fn row(flag: &Arg) -> String {
     format!("| {} |\n", cells.map(|cell| cell.replace('|', r"\|")).join(" | "))
 }
 
-fn section(command: &Command) -> String {
+fn flags(command: &Command) -> impl Iterator<Item = &Arg> {
+    command.get_arguments().filter(|flag| !flag.is_hide_set())
+}
+
+/// The flags that are the same in many commands.
+fn shared<'a>(commands: &[&'a Command]) -> Vec<&'a Arg> {
+    let all: Vec<_> = commands.iter().flat_map(|command| flags(command)).collect();
+    let mut shared: Vec<&Arg> = Vec::new();
+    for &flag in &all {
+        let is_common = all.iter().filter(|it| row(it) == row(flag)).count() >= SHARED_FROM;
+        if is_common && !shared.iter().any(|it| it.get_id() == flag.get_id()) {
+            shared.push(flag);
+        }
+    }
+    shared
+}
+
+fn table(flags: &[&Arg]) -> String {
+    let rows: String = flags.iter().map(|flag| row(flag)).collect();
+    if rows.is_empty() {
+        rows
+    } else {
+        format!("\n| Flag | Meaning | Default |\n|---|---|---|\n{rows}")
+    }
+}
+
+fn section(command: &Command, shared: &[&Arg]) -> String {
     let about = command.get_about().map(ToString::to_string).unwrap_or_default();
-    let mut section = format!("\n## {}\n\n{about}.\n", command.get_name());
-    let rows: String =
-        command.get_arguments().filter(|flag| !flag.is_hide_set()).map(row).collect();
-    if !rows.is_empty() {
-        write!(section, "\n| Flag | Meaning | Default |\n|---|---|---|\n{rows}").unwrap();
+    let (common, own): (Vec<_>, Vec<_>) =
+        flags(command).partition(|flag| shared.iter().any(|it| row(it) == row(flag)));
+    let mut section = format!("\n## {}\n\n{about}.\n{}", command.get_name(), table(&own));
+    let name = |flag: &&Arg| flag.get_long().map_or_else(|| spelling(flag), |it| format!("--{it}"));
+    let names: Vec<_> = common.iter().map(name).collect();
+    if !names.is_empty() {
+        writeln!(section, "\n[Shared flags](#shared-flags): `{}`.", names.join("`, `")).unwrap();
     }
     section
 }
@@ -48,8 +78,10 @@ fn section(command: &Command) -> String {
 #[test]
 fn the_manual_has_every_flag() {
     let program = super::Cli::command();
-    let commands = program.get_subcommands().filter(|command| !command.is_hide_set());
-    let page = commands.map(section).fold(OPENING.to_owned(), |page, more| page + &more);
+    let commands: Vec<_> = program.get_subcommands().filter(|it| !it.is_hide_set()).collect();
+    let shared = shared(&commands);
+    let sections: String = commands.iter().map(|command| section(command, &shared)).collect();
+    let page = format!("{OPENING}{sections}\n## Shared flags\n{}", table(&shared));
     if env::var_os("SCHEDMON_WRITE_MANUAL").is_some() {
         fs::write(PAGE, &page).unwrap();
     }
@@ -57,22 +89,4 @@ fn the_manual_has_every_flag() {
         fs::read_to_string(PAGE).unwrap() == page,
         "the page of flags is stale; run `SCHEDMON_WRITE_MANUAL=1 cargo test --lib the_manual`"
     );
-}
-
-#[test]
-fn the_manual_has_every_route() {
-    let manual = [
-        include_str!("../../../docs/reference/web.md"),
-        include_str!("../../../docs/reference/why.md"),
-    ]
-    .concat();
-    let routes: Vec<_> = include_str!("../web/api/mod.rs").split(".route(\"/").skip(1).collect();
-    assert!(routes.len() > 5);
-    for route in routes {
-        let route = route.split('"').next().unwrap().replace("{id}", "ID");
-        let is_listed = [format!("| `{route}` |"), format!("`/api/v1/{route}`")]
-            .iter()
-            .any(|it| manual.contains(it));
-        assert!(is_listed, "the manual lacks the route {route}");
-    }
 }

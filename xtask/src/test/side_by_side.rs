@@ -19,6 +19,7 @@ const QUICK: &[&str] = &[
     "findings staged::a_stall",
     "findings staged::the_priority",
     "history socket::",
+    "web manual::",
     "web sign_in::",
     "web reload::",
     "web token::",
