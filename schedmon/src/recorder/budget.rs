@@ -11,8 +11,9 @@ const CLEARLY_WORSE: f64 = 1.25;
 /// The share of the budget that must be left for a stall that is more of the same, and for one that
 /// is new. The rest is kept for a stall that is worse than all.
 const RESERVE: (f64, f64) = (0.6, 0.25);
-/// The work, in switches. A new daemon has saved little, so it costs no more than an old one.
-const SWITCHES: Bucket = Bucket::new(1000.0, 1000.0, 300_000.0);
+/// The work, in switches of about 3 µs each. A new daemon has saved little, so it costs no more than
+/// an old one.
+const SWITCHES: Bucket = Bucket::new(250.0, 1000.0, 300_000.0);
 /// Stored bytes, 100 MB a day.
 const BYTES: Bucket = Bucket::new(100e6 / 86_400.0, 8e6, 8e6);
 
