@@ -60,14 +60,15 @@ impl Workload {
 }
 
 impl Started {
-    /// One round of the work, which takes a second or two.
+    /// One round of the work. Each has about 200,000 switches or more, so that what a new daemon does
+    /// only once is as small a part of each.
     pub fn run(&self) -> Result<()> {
         match self.workload {
             Workload::Pipe => pipe(),
             Workload::Messaging => messaging(),
             Workload::Redis | Workload::RedisRate => self.requests_per_second().map(drop),
             Workload::Crowd | Workload::Collisions => {
-                thread::sleep(Duration::from_secs(2));
+                thread::sleep(Duration::from_secs(4));
                 Ok(())
             }
         }
@@ -75,7 +76,7 @@ impl Started {
 
     pub fn requests_per_second(&self) -> Result<f64> {
         let table = Command::new("redis-benchmark")
-            .args(["-c", "1", "-t", "get", "-n", "25000", "--csv", "-h", "127.0.0.1", "-p"])
+            .args(["-c", "1", "-t", "get", "-n", "50000", "--csv", "-h", "127.0.0.1", "-p"])
             .arg(self.redis_port.to_string())
             .read()?;
         let rate =
@@ -93,7 +94,7 @@ pub fn pipe() -> Result<()> {
 
 pub fn messaging() -> Result<()> {
     Command::new("perf")
-        .args(["bench", "sched", "messaging", "-g", "5", "-l", "500"])
+        .args(["bench", "sched", "messaging", "-g", "5", "-l", "5000"])
         .read()
         .map(drop)
 }
