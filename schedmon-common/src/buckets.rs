@@ -63,28 +63,40 @@ static FIRST_BUCKET: [u16; 64 << STEP_BITS] = {
     table
 };
 
-/// Counting leading zeros is slow on some x86 CPUs, and a float's exponent is the same number.
+/// The same for lengths of up to 32 bits, by the low bits of their exponent as a float. Each entry
+/// has its first bucket on top, and below it what makes a length past that bucket carry into it.
 #[cfg(not(target_arch = "bpf"))]
-#[inline]
-fn step(length: Nanos) -> usize {
-    let float = length.clamp(1 << STEP_BITS, 1 << 53) as i64 as f64;
-    (float.to_bits() >> (52 - STEP_BITS)) as usize - ((1022 + STEP_BITS as usize) << STEP_BITS)
-}
-
-#[cfg(target_arch = "bpf")]
-use integer_step as step;
-
-#[cfg(any(target_arch = "bpf", test))]
-#[inline]
-fn integer_step(length: Nanos) -> usize {
-    let shift = (length | 1 << STEP_BITS).ilog2() - STEP_BITS;
-    ((shift as usize) << STEP_BITS) + (length >> shift) as usize
-}
+static CARRIES: [u64; 32 << STEP_BITS] = {
+    let mut table = [0; 32 << STEP_BITS];
+    let (mut step, mut bucket) = (0, 0);
+    while step < table.len() {
+        let least = ((1 << STEP_BITS | step % (1 << STEP_BITS)) << (step >> STEP_BITS)) as Nanos;
+        while least >> STEP_BITS > LONGEST[bucket] {
+            bucket += 1;
+        }
+        let room = (u32::MAX as u64).saturating_sub(LONGEST[bucket]);
+        table[(step + (1023 << STEP_BITS)) % table.len()] = (bucket as u64) << 32 | room;
+        step += 1;
+    }
+    table
+};
 
 /// The bucket of `length`, exactly.
 #[inline]
 pub fn index(length: Nanos) -> usize {
-    let step = step(length);
+    // The log's reader comes here three times a switch, and this way takes five instructions.
+    #[cfg(not(target_arch = "bpf"))]
+    if let Ok(short) = u32::try_from(length) {
+        let step = (f64::from(short).to_bits() >> (52 - STEP_BITS)) as usize;
+        return ((CARRIES[step % CARRIES.len()] + length) >> 32) as usize;
+    }
+    index_without_floats(length)
+}
+
+#[inline]
+fn index_without_floats(length: Nanos) -> usize {
+    let shift = (length | 1 << STEP_BITS).ilog2() - STEP_BITS;
+    let step = ((shift as usize) << STEP_BITS) + (length >> shift) as usize;
     let first = usize::from(FIRST_BUCKET[step % FIRST_BUCKET.len()]) % LONGEST.len();
     first + usize::from(length > LONGEST[first])
 }
@@ -125,13 +137,14 @@ mod tests {
             let length = mantissa >> shift;
             let (seconds, bucket) = (length as f64 / 1e9, index(length));
             prop_assert!(seconds <= bound(bucket));
-            prop_assert_eq!(FIRST_BUCKET[step(length)], FIRST_BUCKET[integer_step(length)]);
+            prop_assert_eq!(bucket, index_without_floats(length));
             prop_assert!(bucket == 0 || seconds > bound(bucket - 1));
         }
     }
 
     #[test]
     fn each_bound_is_prometheus_s_and_belongs_to_the_lower_bucket() {
+        assert_eq!([0, 1, 2].map(index), [0; 3]);
         for (bucket, &longest) in LONGEST[..COUNT - 1].iter().enumerate() {
             let expected = 2_f64.powf(f64::from(FIRST_INDEX + bucket as i32) / 8.0);
             assert!((bound(bucket) / expected - 1.0).abs() < 1e-15);

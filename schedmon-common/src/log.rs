@@ -196,7 +196,41 @@ impl Record {
     /// Whether all of it was written on this lap.
     #[inline]
     pub fn is_of_lap(&self, lap: u64) -> bool {
-        self.0.iter().fold(0, |differences, word| differences | word ^ lap) & LAP == 0
+        if lap == 0 {
+            self.0.iter().fold(0, |any, word| any | word) & LAP == 0
+        } else {
+            self.0.iter().fold(LAP, |all, word| all & word) != 0
+        }
+    }
+
+    /// Nearly every record has no flag, no throttling, only the usual states, and lengths that are
+    /// exact. This gives such a record back in a form from which the compiler knows all that.
+    #[inline]
+    pub fn if_usual(&self) -> Option<Self> {
+        const RARE: Record = {
+            let exponent = 7 << Length::EXACT_BITS;
+            let fields = [
+                (RUN, exponent),
+                (WAIT, exponent),
+                (SLEEP, exponent),
+                (THROTTLED, (1 << THROTTLED.bits) - 1),
+                (RUN_STATE, 7),
+                (WAIT_STATE, 4),
+                (SLEEP_STATE, 3),
+                (FLAGS, 15),
+            ];
+            let (mut words, mut next) = ([0; 8], 0);
+            while next < fields.len() {
+                let (field, bits) = fields[next];
+                words[field.word] |= bits << field.shift;
+                next += 1;
+            }
+            Record(words)
+        };
+        let rare = self.0.iter().zip(RARE.0).fold(0, |all, (word, rare)| all | word & rare);
+        let mut usual = Self(core::array::from_fn(|word| self.0[word] & !RARE.0[word]));
+        usual.set(SLEEP_STATE, State::Sleeping as u64);
+        (rare == 0).then_some(usual)
     }
 
     #[inline]

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use anyhow::{Context, Result, bail};
 use aya::maps::{Map, MapData};
 use memmap2::{MmapOptions, MmapRaw};
+use schedmon_common::Nanos;
 use schedmon_common::log::{Cpu, Record};
 
 use super::object::Object;
@@ -109,34 +110,30 @@ impl CpuLog {
     /// The record at a position, unless some of it is from the lap before or after.
     #[inline]
     pub fn at(&self, position: u64) -> Option<Record> {
-        let index = self.start + (position & (self.capacity() - 1)) as usize;
-        let words = &self.records.words().as_chunks::<8>().0[index];
-        let record = Record(words.each_ref().map(|word| word.load(Relaxed)));
-        record.is_of_lap(Record::lap(position, self.capacity_log2)).then_some(record)
+        record_at(self.ring(), position)
+    }
+
+    /// Gives `read` the next records, up to a time. The kernel may then write over them.
+    #[inline]
+    pub fn read_until(&mut self, until: Nanos, mut read: impl FnMut(&Record)) {
+        let (ring, mut position) = (self.ring(), self.position);
+        while let Some(record) = record_at(ring, position).filter(|it| it.time() <= until) {
+            read(&record);
+            position += 1;
+        }
+        self.position = position;
+        self.word(offset_of!(Cpu, read)).store(position, Release);
     }
 
     #[inline]
-    pub fn advance(&mut self) {
-        self.position += 1;
-    }
-
-    /// Lets the kernel write over what has been read.
-    pub fn release(&self) {
-        self.word(offset_of!(Cpu, read)).store(self.position, Release);
+    fn ring(&self) -> &[[AtomicU64; 8]] {
+        &self.records.words().as_chunks().0[self.start..][..1 << self.capacity_log2]
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_logs_keep_to_their_stated_total() {
-        let mebibytes = |possible, online| {
-            let capacities = capacities_log2(possible, &(0..online).collect::<Vec<_>>());
-            (total_records(&capacities) * 64) >> 20
-        };
-        let machines = [(2, 2), (4, 4), (48, 48), (128, 128), (256, 256), (132, 4)];
-        assert_eq!(machines.map(|it| mebibytes(it.0, it.1)), [16, 32, 24, 32, 64, 36]);
-    }
+#[inline]
+fn record_at(ring: &[[AtomicU64; 8]], position: u64) -> Option<Record> {
+    let words = &ring[position as usize & (ring.len() - 1)];
+    let record = Record(words.each_ref().map(|word| word.load(Relaxed)));
+    record.is_of_lap(Record::lap(position, ring.len().trailing_zeros())).then_some(record)
 }

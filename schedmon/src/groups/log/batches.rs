@@ -3,7 +3,7 @@
 use schedmon_common::log::Record;
 
 use super::SPARE_HASHES;
-use super::fold::{Cursor, Folder};
+use super::fold::Folder;
 use super::sums::{GroupSums, Sums};
 use super::worst::WorstWait;
 use crate::chains::Picker;
@@ -21,9 +21,8 @@ impl BatchFolder {
     /// Takes each CPU's new records, all up to one instant.
     pub fn fold<'a>(&mut self, batches: impl Iterator<Item = &'a [Record]>) {
         for (cpu, records) in batches.enumerate() {
-            let mut cursor = Cursor::new(cpu);
             for record in records {
-                self.folder.fold(&mut cursor, record);
+                self.folder.fold(cpu, record);
             }
         }
         self.folder.finish_pass();

@@ -3,6 +3,8 @@
 //! Each CPU's records are folded on their own. Only a wait that migrated needs another CPU's, so it
 //! is put aside until every log has been read as far.
 
+#![expect(clippy::inline_always, reason = "a call would hide what is known of a usual record")]
+
 use std::num::NonZeroUsize;
 
 use lru::LruCache;
@@ -53,28 +55,6 @@ pub struct Folder {
     deferred: Vec<(usize, Record, bool)>,
 }
 
-/// The group that a CPU's last record switched to, and its place in the sums. It is nearly always
-/// the next record's outgoing group, which saves a lookup.
-pub struct Cursor {
-    cpu: usize,
-    group: GroupHash,
-    place: usize,
-}
-
-impl Cursor {
-    pub fn new(cpu: usize) -> Self {
-        Self { cpu, group: GroupHash::UNKNOWN, place: 0 }
-    }
-
-    #[inline]
-    fn place_of(&mut self, group: GroupHash, sums: &mut Sums, meter: &Meter) -> usize {
-        if group != self.group {
-            (self.group, self.place) = (group, sums.place_of(group, meter));
-        }
-        self.place
-    }
-}
-
 impl Folder {
     pub fn new(cpus: usize, sums: Sums) -> Self {
         Self {
@@ -90,28 +70,41 @@ impl Folder {
         }
     }
 
-    #[inline]
-    pub fn fold(&mut self, cursor: &mut Cursor, record: &Record) {
-        if record.has(Flag::Migration) {
-            return self.note_migration(record);
+    /// The usual record gets a copy of the code to itself, with most of the branches gone.
+    #[inline(always)]
+    pub fn fold(&mut self, cpu: usize, record: &Record) {
+        match record.if_usual() {
+            Some(usual) => self.fold_switch(cpu, &usual),
+            None => self.fold_unusual(cpu, *record),
         }
-        let holders = &mut self.holders[cursor.cpu];
+    }
+
+    #[inline(never)]
+    fn fold_unusual(&mut self, cpu: usize, record: Record) {
+        if record.has(Flag::Migration) {
+            self.note_migration(&record);
+        } else {
+            self.fold_switch(cpu, &record);
+        }
+    }
+
+    #[inline(always)]
+    fn fold_switch(&mut self, cpu: usize, record: &Record) {
+        let holders = &mut self.holders[cpu];
         holders.switch(record);
         if let run @ Some(_) = record.run() {
-            let place = cursor.place_of(record.outgoing_group(), &mut self.sums, &self.meter);
-            let sums = self.sums.at(place);
+            let sums = self.sums.of(record.outgoing_group(), &self.meter);
             sums.record(run);
             if let Some(chain) = sums.chain {
                 let end = record.time();
-                self.meter.ran(chain, cursor.cpu, end.saturating_sub(record.held()), end);
+                self.meter.ran(chain, cpu, end.saturating_sub(record.held()), end);
             }
         }
         if !record.incoming_group().is_thread() {
             return;
         }
-        self.picker.offer(cursor.cpu, record);
-        let place = cursor.place_of(record.incoming_group(), &mut self.sums, &self.meter);
-        let sums = self.sums.at(place);
+        self.picker.offer(cpu, record);
+        let sums = self.sums.of(record.incoming_group(), &self.meter);
         let is_worst = sums.record(record.sleep())
             | sums.record(record.throttled())
             | sums.record(record.wait());
@@ -119,18 +112,12 @@ impl Folder {
             && record.delay() >= SHORTEST_METERED_WAIT
         {
             let (end, throttled) = (record.time(), record.throttled().map_or(0, |(_, it)| it));
-            self.meter.waited(
-                chain,
-                cursor.cpu,
-                end.saturating_sub(record.delay()),
-                end,
-                throttled,
-            );
+            self.meter.waited(chain, cpu, end.saturating_sub(record.delay()), end, throttled);
         }
         if is_worst || record.has(Flag::Migrated) || record.has(Flag::Slow) {
-            self.deferred.push((cursor.cpu, *record, is_worst));
+            self.deferred.push((cpu, *record, is_worst));
         } else if let Some(span) = runqueue_wait(record) {
-            self.queues.add(cursor.cpu, span, sums.group, &mut sums.samples);
+            self.queues.add(cpu, span, sums.group, &mut sums.samples);
             holders.share(span, false, |holder, wait| sums.blame(holder, wait));
         }
     }
@@ -172,8 +159,7 @@ impl Folder {
         self.deferred = deferred;
         let holder_at = |cpu: usize, instant| self.holders[cpu].at(instant);
         for (group, wait, is_beside_idle_cpu) in self.queues.take_samples(holder_at) {
-            let place = self.sums.place_of(group, &self.meter);
-            self.sums.at(place).samples.add(wait, is_beside_idle_cpu);
+            self.sums.of(group, &self.meter).samples.add(wait, is_beside_idle_cpu);
         }
     }
 
@@ -184,9 +170,9 @@ impl Folder {
     fn blame_across_cpus(&mut self, cpu: usize, record: &Record, is_worst: bool) {
         let migrations = self.take_migrations(record);
         let Some((mut from, end)) = runqueue_wait(record) else { return };
-        let place = self.sums.place_of(record.incoming_group(), &self.meter);
+        let sums = self.sums.of(record.incoming_group(), &self.meter);
         let is_kept = is_worst || record.has(Flag::Slow);
-        let (sums, mut holders) = (self.sums.at(place), FxHashMap::default());
+        let mut holders = FxHashMap::default();
         let mut blame = |sums: &mut GroupSums, holder, wait| {
             sums.blame(holder, wait);
             if is_kept {
@@ -266,9 +252,9 @@ mod tests {
 
         // The CPU that it arrives on is read first.
         let mut folder = Folder::new(2, Sums::new(10));
-        folder.fold(&mut Cursor::new(0), &Record::migration(600_000, thread, 1));
-        folder.fold(&mut Cursor::new(0), &arrival);
-        folder.fold(&mut Cursor::new(1), &switch(300_000, first, 300_000, second));
+        folder.fold(0, &Record::migration(600_000, thread, 1));
+        folder.fold(0, &arrival);
+        folder.fold(1, &switch(300_000, first, 300_000, second));
         folder.finish_pass();
         let expected = [(first, 200_000), (second, 300_000), (third, 300_000)];
         let details = folder.slow.pop(&(thread, 900_000)).unwrap();

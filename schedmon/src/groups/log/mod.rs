@@ -18,8 +18,8 @@ use anyhow::Result;
 use schedmon_common::{Nanos, ThreadId};
 
 pub use self::batches::BatchFolder;
+use self::fold::Folder;
 pub use self::fold::SlowDetails;
-use self::fold::{Cursor, Folder};
 pub use self::queues::{CpuSums, WaitSamples};
 use self::sums::Sums;
 pub use self::sums::{GroupSums, Holder};
@@ -143,12 +143,7 @@ impl Reader {
 
     fn pass(&mut self, until: Nanos) {
         for (cpu, log) in self.logs.iter_mut().enumerate() {
-            let mut cursor = Cursor::new(cpu);
-            while let Some(record) = log.peek(0).filter(|record| record.time() <= until) {
-                self.folder.fold(&mut cursor, &record);
-                log.advance();
-            }
-            log.release();
+            log.read_until(until, |record| self.folder.fold(cpu, record));
         }
         self.folder.finish_pass();
     }

@@ -11,6 +11,7 @@ use crate::groups::quota::{Chain, Meter};
 /// How many other groups a group's wait is divided among between two polls. One that causes more
 /// than this share of it keeps its place, whatever the others do.
 const MOST_HOLDERS: usize = 32;
+const RECENT: usize = 256;
 
 pub struct GroupSums {
     pub group: GroupHash,
@@ -70,13 +71,16 @@ pub struct Sums {
     /// The first is for the threads that have no slot, and for the hashes past `most`.
     groups: Vec<GroupSums>,
     places: FxHashMap<GroupHash, usize>,
+    /// The places that were last looked up, by the low bits of the hash.
+    recent: [(GroupHash, usize); RECENT],
     most: usize,
 }
 
 impl Sums {
     pub fn new(most: usize) -> Self {
         let places = [(GroupHash::UNKNOWN, 0), (GroupHash::IDLE, 0)].into_iter().collect();
-        Self { groups: vec![GroupSums::new(GroupHash::UNKNOWN)], places, most }
+        let recent = [(GroupHash::UNKNOWN, 0); _];
+        Self { groups: vec![GroupSums::new(GroupHash::UNKNOWN)], places, recent, most }
     }
 
     pub fn is_half_full(&self) -> bool {
@@ -84,7 +88,16 @@ impl Sums {
     }
 
     #[inline]
-    pub fn place_of(&mut self, group: GroupHash, meter: &Meter) -> usize {
+    pub fn of(&mut self, group: GroupHash, meter: &Meter) -> &mut GroupSums {
+        let recent = group.0 as usize % RECENT;
+        if self.recent[recent].0 != group {
+            self.recent[recent] = (group, self.place_of(group, meter));
+        }
+        &mut self.groups[self.recent[recent].1]
+    }
+
+    #[inline(never)]
+    fn place_of(&mut self, group: GroupHash, meter: &Meter) -> usize {
         self.places.get(&group).copied().unwrap_or_else(|| self.add(group, meter))
     }
 
@@ -96,11 +109,6 @@ impl Sums {
         self.places.insert(group, self.groups.len());
         self.groups.push(GroupSums { chain: meter.chain_of(group), ..GroupSums::new(group) });
         self.groups.len() - 1
-    }
-
-    #[inline]
-    pub fn at(&mut self, place: usize) -> &mut GroupSums {
-        &mut self.groups[place]
     }
 
     /// For when the meter has a new plan.
