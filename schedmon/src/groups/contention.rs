@@ -339,7 +339,8 @@ mod tests {
             (waited - counters.circumstances[Circumstance::Brief as usize]) / 1_000_000
         };
         assert_eq!(harmful_millis(&[(10_000, 10), (20, 3000)]), 0);
-        assert!((180..220).contains(&harmful_millis(&[(10_000, 10), (100, 3000)])));
+        // A bucket's 5 % of the 300 ms counts twice.
+        assert!((170..230).contains(&harmful_millis(&[(10_000, 10), (100, 3000)])));
         assert!((55..65).contains(&harmful_millis(&[(10_000, 10), (2, 30_000)])));
     }
 }

@@ -13,7 +13,7 @@ const CLEARLY_WORSE: f64 = 1.25;
 const RESERVE: (f64, f64) = (0.6, 0.25);
 /// The work, in switches of about 3 µs each. A new daemon has saved little, so it costs no more than
 /// an old one.
-const SWITCHES: Bucket = Bucket::new(250.0, 1000.0, 300_000.0);
+const SWITCHES: Bucket = Bucket::new(250.0, 3000.0, 300_000.0);
 /// Stored bytes, 100 MB a day.
 const BYTES: Bucket = Bucket::new(100e6 / 86_400.0, 8e6, 8e6);
 
@@ -116,7 +116,7 @@ mod tests {
                     count += 1;
                 }
             }
-            let shares = [(count * switches) as f64 / 86.4e6, (count * bytes) as f64 / 100e6];
+            let shares = [(count * switches) as f64 / 21.6e6, (count * bytes) as f64 / 100e6];
             assert!((0.95..1.08).contains(&shares[0].max(shares[1])), "{shares:?}");
             assert_eq!(budget.judge((7, true), 200), Verdict::Record);
         }
@@ -126,15 +126,15 @@ mod tests {
     fn a_repeat_waits_longer_than_a_new_stall_and_a_milder_one_is_left_for_a_minute() {
         let mut budget = Budget::new(0);
         budget.cover((1, true), 100);
-        budget.spend(2000, 0);
+        budget.spend(3000, 0);
         let mut at = |seconds| {
             budget.pass_time(seconds * SECOND);
             [(1, 90), (1, 101), (2, 90)].map(|(group, length)| budget.judge((group, true), length))
         };
         let later = |is_repeat| Verdict::Later { is_repeat };
         assert_eq!(at(0), [Verdict::Never, later(true), later(false)]);
-        assert_eq!(at(2), [Verdict::Never, later(true), Verdict::Record]);
-        assert_eq!(at(5), [Verdict::Never, Verdict::Record, Verdict::Record]);
+        assert_eq!(at(5), [Verdict::Never, later(true), Verdict::Record]);
+        assert_eq!(at(20), [Verdict::Never, Verdict::Record, Verdict::Record]);
         assert_eq!(at(60)[0], Verdict::Record);
     }
 }
