@@ -105,8 +105,10 @@ impl FromStr for Condition {
             return Err("it has two comparisons; repeat --fail-if for each".into());
         }
         let operator = Operator { is_above: plain.contains('>'), or_equal: right.starts_with('=') };
-        let (times, amount) = split_limit(&right.trim_start_matches('=').replace(' ', ""))?;
-        let measure = Measure::parse(left, amount)?;
+        let split = split_limit(&right.trim_start_matches('=').replace(' ', ""));
+        // A wrong measure is told first, as the right limit depends on it.
+        let measure = Measure::parse(left, split.as_ref().ok().and_then(|&(_, amount)| amount))?;
+        let (times, amount) = split?;
         let limit = measure.limit(times, amount)?;
         Ok(Self { text, test: Test::Limit { measure, operator, limit } })
     }
@@ -395,6 +397,7 @@ mod tests {
         for (text, reason) in [
             ("throttled", "no > or <"),
             ("throtled > 10%", "\"throtled\" is not a measure"),
+            ("bogus > 1", "\"bogus\" is not a measure"),
             ("throttled > 10", "needs a unit"),
             ("throttled > 110%", "above 100%"),
             ("throttled > -1%", "not a limit"),
