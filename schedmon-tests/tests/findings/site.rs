@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use schedmon_tests::{Cgroup, Process, eventually, output_of};
 use tempfile::TempDir;
 
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 /// A cgroup for a server and one for its client, and a folder for their files and their socket.
 pub struct Site {

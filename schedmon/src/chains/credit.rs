@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use schedmon_common::{GroupHash, Nanos, State};
 
 use super::direction::Direction;
+use super::picker::Pick;
 use super::walk::{Leaf, Tree};
 use crate::model::ChainEnd;
 
@@ -22,6 +23,16 @@ pub struct Credit {
     pub waited: Nanos,
     /// The time in which at least one of them went on. It may be too high for a sample.
     pub wall: Nanos,
+    /// The part of `waited` for which the waiters were blocked in the kernel.
+    pub blocked: Nanos,
+}
+
+impl Credit {
+    pub fn add(&mut self, other: &Self) {
+        self.waited += other.waited;
+        self.wall += other.wall;
+        self.blocked += other.blocked;
+    }
 }
 
 #[derive(Default)]
@@ -29,6 +40,8 @@ pub(super) struct Credits {
     parts: FxHashMap<(GroupHash, GroupHash, State), Parts>,
     /// Each group's waits for locks, and those of them whose waker had waited for one too.
     queues: FxHashMap<GroupHash, (Nanos, Nanos)>,
+    /// The first and the last instant of each group's sampled waits.
+    extents: FxHashMap<GroupHash, (Nanos, Nanos)>,
 }
 
 #[derive(Default)]
@@ -36,9 +49,18 @@ struct Parts {
     spans: Vec<(Nanos, Nanos)>,
     seen: Nanos,
     scaled: f64,
+    blocked: f64,
 }
 
 impl Credits {
+    /// Notes a sampled wait, whether or not it is walked. In a sample few waits overlap, so only
+    /// the time that they all cover shows that they did.
+    pub fn cover(&mut self, pick: &Pick) {
+        let (start, end) = (pick.end().saturating_sub(pick.weight), pick.end());
+        let extent = self.extents.entry(pick.group()).or_insert((start, end));
+        *extent = (extent.0.min(start), extent.1.max(end));
+    }
+
     /// The wait stands for `weight` of its kind.
     pub fn add(&mut self, tree: &Tree, weight: Nanos) {
         let (wait, scale) = (&tree.wait, weight as f64 / tree.wait.length().max(1) as f64);
@@ -46,7 +68,11 @@ impl Credits {
             let parts = self.parts.entry((wait.group, root, state)).or_default();
             parts.spans.push((start, end));
             parts.seen += end - start;
-            parts.scaled += (end - start) as f64 * scale;
+            let scaled = (end - start) as f64 * scale;
+            parts.scaled += scaled;
+            if wait.state == State::Blocked {
+                parts.blocked += scaled;
+            }
         };
         for leaf @ Leaf { span, .. } in &tree.leaves {
             let Some(state) = trouble(leaf) else { continue };
@@ -83,7 +109,9 @@ impl Credits {
                 until = until.max(end);
             }
             let wall = (covered as f64 * parts.scaled / parts.seen.max(1) as f64) as Nanos;
-            Credit { waiter, root, state, waited: parts.scaled as Nanos, wall }
+            let wall = self.extents.get(&waiter).map_or(wall, |(from, to)| wall.min(to - from));
+            let [waited, blocked] = [parts.scaled, parts.blocked].map(|it| it as Nanos);
+            Credit { waiter, root, state, waited, wall, blocked }
         };
         // Many that one task signals, and that never wait for each other, are its listeners.
         let is_queue =

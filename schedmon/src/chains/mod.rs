@@ -84,6 +84,7 @@ pub fn explain(log: &dyn Log, picker: Picker, budget: Budget) -> Explained {
             let reads = (left / to_come as u64).clamp(whole / LEAST_PART_OF_A_WALK, whole);
             trees.push(worst.walk(&mut walker, pick, reads));
         }
+        sample.picks.iter().for_each(|pick| credits.cover(pick));
         let least = sample.picks.get(trees.len()).map_or(0, |next| next.priority);
         for (pick, tree) in sample.picks.iter().zip(trees) {
             tree.inspect(|tree| credits.add(tree, pick.weight.max(least)));

@@ -34,6 +34,22 @@ pub(super) struct Pick {
     pub priority: Nanos,
 }
 
+impl Pick {
+    pub fn group(&self) -> GroupHash {
+        match self.wait {
+            Wait::Sleep(turn) => turn.record.incoming_group(),
+            Wait::Reply(reply) => reply.receiver_group,
+        }
+    }
+
+    pub fn end(&self) -> Nanos {
+        match self.wait {
+            Wait::Sleep(turn) => turn.start() + self.length,
+            Wait::Reply(reply) => reply.end,
+        }
+    }
+}
+
 /// Each has its own sample, so that an idle pool does not crowd out its process's real waits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Class {

@@ -197,6 +197,23 @@ fn a_sample_of_many_short_waits_adds_up_to_about_all_of_them() {
 }
 
 #[test]
+fn a_crowd_s_waits_cover_no_more_time_than_has_passed() {
+    let mut schedule = Schedule::default();
+    schedule.turn(1, 1);
+    for start in (10..1010).step_by(10) {
+        schedule.throttled(1, start, start + 8);
+        for waiter in 2..22 {
+            schedule.slept(waiter, Reason::Socket, [start, start + 9], (Reply, 1));
+            let record = schedule.0.cpus[waiter as usize].last_mut().unwrap();
+            record.set_incoming(id(waiter), group(2));
+        }
+    }
+    let [credit] = schedule.explain(u64::MAX).credits[..] else { panic!("no single credit") };
+    assert!((10_000..22_000).contains(&(credit.waited / MILLI)), "{credit:?}");
+    assert!((700..=1000).contains(&(credit.wall / MILLI)), "{credit:?}");
+}
+
+#[test]
 fn the_critical_path_leaves_out_a_job_that_ended_early() {
     let mut schedule = Schedule::default();
     schedule.turn(9, 1);

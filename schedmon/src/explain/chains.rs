@@ -19,6 +19,8 @@ const FLOOR: f64 = 0.05;
 const FLOOR_IF_UNSEEN: f64 = 0.25;
 /// A lock matters when so many threads queue for it on average.
 const LONG_QUEUE: f64 = 3.0;
+/// A queue that stood for only a part of the window must have stood for about so many seconds.
+const LEAST_PART_OF_A_WINDOW: f64 = 10.0;
 
 /// The group at the root of a finding's chains.
 #[derive(Clone, Debug, Serialize)]
@@ -58,8 +60,15 @@ pub fn trouble(root: &Root) -> (&'static [Kind], &'static str) {
 /// Waits for another group that is in trouble.
 pub fn detect_root(subject: &Subject, window: &Window, unclaimed: &mut Unclaimed) -> Option<Loss> {
     let mut others = troubled(subject).into_iter().filter(|root| root.labels != subject.labels);
-    let loss = others.find_map(|root| behind(root, subject, window))?;
-    unclaimed.take(&[State::Sleeping], loss.seconds);
+    let (root, mut loss) = others.find_map(|root| Some((root, behind(root, subject, window)?)))?;
+    let asleep = loss.seconds * (1.0 - root.blocked as f64 / root.waited.max(1) as f64);
+    unclaimed.take(&[State::Sleeping], asleep);
+    // Time in D is time awake, so it counts for every thread.
+    let blocked = unclaimed.take(&[State::Blocked], seconds(root.blocked));
+    (loss.seconds, loss.harm) = (asleep + blocked, asleep + blocked);
+    if blocked > subject.time(&[State::Blocked]) / 2.0 {
+        loss.longest = subject.longest(&[State::Blocked]);
+    }
     Some(loss)
 }
 
@@ -107,7 +116,7 @@ fn behind(root: &Root, subject: &Subject, window: &Window) -> Option<Loss> {
 
 /// The root's own loss of one of these kinds, if that would be a finding.
 fn own_loss(root: &Subject, window: &Window, kinds: &[Kind]) -> Option<Loss> {
-    let losses = Losses::detect(root, window, &DETECTORS[..DETECTORS.len() - 1]);
+    let losses = Losses::detect(root, window, &DETECTORS[..DETECTORS.len() - 2]);
     let least = if losses.is_harmed() { NOTABLE / 2.0 * losses.awake } else { f64::INFINITY };
     let of_kind = losses.all.into_iter().filter(|loss| kinds.contains(&loss.kind));
     of_kind.filter(|loss| loss.harm >= least).max_by(|a, b| a.harm.total_cmp(&b.harm))
@@ -119,7 +128,11 @@ pub fn detect_queue(subject: &Subject, _: &Window, unclaimed: &mut Unclaimed) ->
     let is_queue = |root: &&Root| root.state == State::Sleeping;
     let queued: Nanos = roots.iter().filter(is_queue).map(|root| root.waited).sum();
     let has_other_cause = roots.iter().any(|root| !is_queue(&root) && root.waited >= queued / 2);
-    if has_other_cause || seconds(queued) < LONG_QUEUE * subject.span() {
+    let span = subject.span();
+    let stood =
+        seconds(roots.iter().filter(is_queue).map(|root| root.wall).sum::<Nanos>()).min(span);
+    let least = (FLOOR * span).max(LEAST_PART_OF_A_WINDOW).min(span);
+    if has_other_cause || seconds(queued) < LONG_QUEUE * stood.max(least) {
         return None;
     }
     let waited = unclaimed.take(&[State::Sleeping], seconds(queued));
@@ -129,11 +142,15 @@ pub fn detect_queue(subject: &Subject, _: &Window, unclaimed: &mut Unclaimed) ->
     } else {
         Named::new(&holder.labels).to_string()
     };
+    let (length, during) = match stood {
+        _ if stood == 0.0 || stood > 0.8 * span => (span, String::new()),
+        _ => (stood, format!(" for {}", duration(stood))),
+    };
     let sentence = format!(
         "Its processes wait for {whom}: {} of the time that they had work went to queueing for a \
-         lock, with {:.0} waiting on average.",
+         lock, with {:.0} waiting on average{during}.",
         percent(waited / (subject.awake() + waited)),
-        waited / subject.span(),
+        waited / length,
     );
     let remedy = "Hold the lock for less time, spread the work over more rows or locks, or run \
                   fewer clients at once. More CPUs will not help much.";
@@ -151,5 +168,42 @@ pub fn note_own_roots(losses: &mut Losses) {
                 "For {held} of that, others of its threads slept until the delayed one woke them."
             ));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::{group, judge, labels, nanos};
+    use super::*;
+
+    fn root(name: &str, state: State, times: [f64; 3]) -> Root {
+        let [waited, wall, blocked] = times.map(nanos);
+        Root { labels: labels(name), state, waited, wall, blocked }
+    }
+
+    #[test]
+    fn time_on_a_kernel_lock_goes_to_the_trouble_of_its_holder() {
+        let mut waiter = group("waiter", 1.0).spent(State::Blocked, 100.0, 0.05);
+        waiter.usage.roots.add(&root("holder", State::Throttled, [90.0, 30.0, 90.0]));
+        let holder = group("holder", 6.0).spent(State::Throttled, 40.0, 0.05);
+        let judged = judge(vec![waiter, holder]);
+        let (_, finding) = judged.iter().find(|(name, _)| name == "waiter").unwrap();
+        assert!(finding.text.starts_with("Waited 30 s for holder, which was throttled"));
+        assert!(finding.text.contains("Blocked in the kernel 10 %"), "{}", finding.text);
+        assert!(finding.remedy.as_ref().unwrap().starts_with("The cause is in holder."));
+    }
+
+    #[test]
+    fn a_convoy_is_found_in_a_long_window_and_a_short_queue_is_not() {
+        let text = |waited, wall| {
+            let mut db = group("db", 100.0).spent(State::Sleeping, 9000.0, 0.01);
+            db.usage.end = nanos(900.0);
+            db.usage.roots.add(&root("db", State::Sleeping, [waited, wall, 0.0]));
+            let finding = judge(vec![db]).into_iter().find(|(_, it)| it.kind == Kind::Lock);
+            finding.map(|(_, finding)| finding.text)
+        };
+        assert!(text(1200.0, 30.0).unwrap().ends_with("with 40 waiting on average for 30 s."));
+        assert!(text(3600.0, 900.0).unwrap().ends_with("with 4 waiting on average."));
+        assert_eq!([text(1200.0, 800.0), text(80.0, 2.0)], [None, None]);
     }
 }

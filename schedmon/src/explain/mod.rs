@@ -52,10 +52,10 @@ const DETECTORS: &[Detector] = &[
     interrupts::detect_steal,
     disk::detect,
     uninterruptible::detect_io,
-    uninterruptible::detect_blocked,
     chains::detect_queue,
-    // It stays last, as it runs all the others on the root.
+    // These two stay last, as the first runs all that come before it on the root.
     chains::detect_root,
+    uninterruptible::detect_blocked,
 ];
 
 /// Each subject's finding, in the order of the subjects.

@@ -282,9 +282,10 @@ impl Replay {
         for path in explained.paths {
             self.keep(path.wait(&self.timeline), path.spans[0].group);
         }
-        for chains::Credit { waiter, root, state, waited, wall } in explained.credits {
-            if let Some((&waiter, &root)) = self.by_hash.get(&waiter).zip(self.by_hash.get(&root)) {
-                let root = Root { labels: self.groups[root].labels.clone(), state, waited, wall };
+        for credit in explained.credits {
+            let [waiter, root] = [credit.waiter, credit.root].map(|it| self.by_hash.get(&it));
+            if let Some((&waiter, &root)) = waiter.zip(root) {
+                let root = Root::new(self.groups[root].labels.clone(), &credit);
                 self.groups[waiter].usage.roots.add(&root);
             }
         }

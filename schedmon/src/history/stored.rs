@@ -74,7 +74,7 @@ stored!(Usage {
     roots
 });
 stored!(Roots { all });
-stored!(Root { labels, state, waited, wall });
+stored!(Root { labels, state, waited, wall, blocked });
 stored!(Counters { time, reasons, histograms, causes, lost, disks, circumstances, migrations });
 stored!(GroupId { 0 });
 stored!(NamedWait { cause, labels, wait });

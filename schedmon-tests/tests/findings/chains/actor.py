@@ -153,6 +153,43 @@ def pipe_reader(path: str, work_millis: str) -> None:
             time.sleep(float(work_millis) / 200)
 
 
+def socket_reader(address: str, work_millis: str) -> None:
+    """Takes in a stream, and never answers."""
+    connection, _ = listen(address).accept()
+    while connection.recv(1 << 20):
+        work(work_millis)
+        time.sleep(float(work_millis) / 200)
+
+
+def socket_writer(address: str) -> None:
+    connection = connect(address)
+    say("ready")
+    while True:
+        connection.sendall(bytes(1 << 20))
+
+
+def parent(procs: str, work_millis: str) -> None:
+    """Waits for one child after another. Each joins a cgroup, through the file `procs`."""
+    say("ready")
+    while True:
+        if os.fork() == 0:
+            name_thread("child")
+            Path(procs).write_text("0")
+            work(work_millis)
+            os._exit(0)
+        os.wait()
+        time.sleep(0.02)
+
+
+def overwriter(path: str, size: str) -> None:
+    """The kernel holds the inode's lock for the whole of each write."""
+    file, data = os.open(path, os.O_WRONLY | os.O_CREAT), bytes(int(size))
+    say("ready")
+    while True:
+        os.pwrite(file, data, 0)
+        time.sleep(0.005)
+
+
 def pool() -> None:
     jobs: queue.SimpleQueue[None] = queue.SimpleQueue()
 

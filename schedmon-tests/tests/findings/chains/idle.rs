@@ -1,10 +1,12 @@
 //! Tasks that a throttled one wakes, and that are not waiting for it.
 
+use std::fs::{self, Permissions};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
 
 use schedmon_tests::{Process, eventually, require};
 
-use super::{actor, assert_healthy, path, watch};
+use super::{actor, assert_healthy, path, text, watch};
 use crate::Watch;
 use crate::site::Site;
 
@@ -51,6 +53,24 @@ fn a_collector_has_no_finding_but_its_chain_is_there_as_a_fact() {
     let watch = watch(&site, &[]);
     assert_only_throttled(&watch, &["writer"], "process=collector");
     assert_eq!(path(&watch.sleeps("process=collector")[0]), "collector:sleeping writer:throttled");
+}
+
+#[test]
+#[ignore = "slow: it watches a parent and its children for seconds"]
+fn a_parent_has_no_finding_but_its_chain_leads_to_its_throttled_child() {
+    require!(Root, Program("python3"));
+    let site = Site::new("child");
+    let procs = site.client.file("cgroup.procs");
+    fs::set_permissions(&procs, Permissions::from_mode(0o666)).unwrap();
+    site.client.set_quota(10);
+    let _parent = actor(&site, &site.server, &format!("parent parent {} 30", procs.display()));
+    let watch = watch(&site, &[]);
+    assert_only_throttled(&watch, &["child"], "process=parent");
+    let sleep = watch.sleeps("process=parent").remove(0);
+    assert_eq!(
+        (&*path(&sleep), text(&sleep["reason"])),
+        ("parent:sleeping child:throttled", "child")
+    );
 }
 
 #[test]

@@ -8,7 +8,7 @@ use schedmon_tests::{
 };
 
 use super::{actor, assert_healthy, path, text, watch};
-use crate::site::Site;
+use crate::site::{NOBODY, Site};
 
 const BY_THREAD: [&str; 2] = ["--group-by", "cgroup,thread"];
 
@@ -90,6 +90,30 @@ fn a_file_lock_leads_to_its_throttled_holder() {
 
     site.server.set_quota(10);
     watch(&site, &[]).assert_waits_for("process=waiter", "holder", "throttled");
+}
+
+#[test]
+#[ignore = "slow: it watches two processes for seconds"]
+fn a_lock_in_the_kernel_leads_to_the_hog_on_its_holder_s_cpu() {
+    require!(Root, Program("python3"));
+    let site = Site::new("inode-lock");
+    // In memory, a write holds the lock with no wait for a disk.
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    std::os::unix::fs::chown(&folder, Some(NOBODY), None).unwrap();
+    let file = folder.path().join("file");
+    let _writers = [("waiter", 1, 0), ("holder", 64 << 20, 1)].map(|(name, size, cpu)| {
+        let arguments = format!("{name} overwriter {} {size}", file.display());
+        let (writer, _) = actor(&site, &site.server, &arguments);
+        pin_to(writer.pid(), cpu);
+        writer
+    });
+    let mut hog = workload("hog", &["spin"]);
+    site.client.add(hog.pid());
+    site.client.set_weight(1000);
+    pin_to(hog.pid(), 1);
+    hog.go();
+    let finding = watch(&site, &[]).assert_waits_for("process=waiter", "holder", "contended");
+    assert!(text(&finding["text"]).contains("behind hog"), "{finding}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
-use schedmon_tests::{Process, assert_within, eventually, output_of, require};
+use schedmon_tests::{Cgroup, Process, assert_within, eventually, output_of, require};
 
 use super::{actor, assert_healthy, path, text, watch};
 use crate::Watch;
@@ -131,4 +131,28 @@ fn a_writer_waits_for_the_throttled_reader_of_its_pipe() {
     let watch = watch(&site, &[]);
     watch.assert_waits_for("process=writer", "reader", "throttled");
     assert_eq!(path(&watch.worst_sleep("process=writer")), "writer:sleeping reader:throttled");
+}
+
+#[test]
+#[ignore = "slow: it watches two streams for seconds"]
+fn a_writer_waits_for_the_throttled_reader_of_its_socket() {
+    require!(Root, Program("python3"));
+    let site = Site::new("blocked-stream");
+    let kinds = [("tcp", "0"), ("unix", "socket")];
+    // Under one limit, the kernel may starve one of the readers throughout.
+    let cgroups = kinds.map(|(kind, _)| site.parent.child(kind));
+    let stream = |((kind, address), cgroup): ((&str, &str), &Cgroup)| {
+        let (reader, address) =
+            actor(&site, cgroup, &format!("{kind}-reader socket_reader {address} 3"));
+        cgroup.set_quota(5);
+        (actor(&site, &site.client, &format!("{kind}-writer socket_writer {address}")), reader)
+    };
+    let _streams: Vec<_> = kinds.into_iter().zip(&cgroups).map(stream).collect();
+    let watch = watch(&site, &[]);
+    watch.assert_waits_for("process=unix-writer", "unix-reader", "throttled");
+    // A delayed acknowledgement ends most of a TCP writer's sleeps, and those have no chain.
+    eventually("a chain of the TCP writer", || {
+        let mut sleeps = watch.sleeps("process=tcp-writer").into_iter();
+        sleeps.find(|wait| path(wait) == "tcp-writer:sleeping tcp-reader:throttled")
+    });
 }

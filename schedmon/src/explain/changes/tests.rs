@@ -95,7 +95,13 @@ fn a_new_neighbor_is_the_culprit_and_comes_after_its_victim() {
 fn a_wait_for_a_back_end_that_is_now_throttled_names_that_root() {
     let mut front = service(60.0, 100.0);
     let (waited, wall) = (nanos(28.0), nanos(28.0));
-    front.usage.roots.add(&Root { labels: labels("db"), state: Throttled, waited, wall });
+    front.usage.roots.add(&Root {
+        labels: labels("db"),
+        state: Throttled,
+        waited,
+        wall,
+        blocked: 0,
+    });
     let throttled = group("db", 6.0).spent(Throttled, 30.0, 0.05);
     let comparison = between([service(60.0, 100.0), group("db", 6.0)], [front, throttled]);
     assert_eq!(kinds(&comparison), [(Slower, Throttled), (Slower, Sleeping)]);

@@ -18,7 +18,7 @@ use super::accounts::Accounts;
 use super::aggregator::Aggregator;
 use super::labels::Labels;
 use super::log::LogReader;
-use crate::chains::{self, Budget, Path};
+use crate::chains::{self, Budget, Credit, Path};
 use crate::model::{Chain, Moment, Task, Wait, task_name};
 use crate::os::clock;
 use crate::probe::{CpuLog, ExchangeProbe};
@@ -48,7 +48,7 @@ pub struct Chains {
     last_round: Nanos,
     /// Each group's longest sleeps, by whether they may have been idle.
     sleeps: FxHashMap<(GroupHash, bool), Path>,
-    credits: FxHashMap<(GroupHash, GroupHash, State), (Nanos, Nanos)>,
+    credits: FxHashMap<(GroupHash, GroupHash, State), Credit>,
     polled_at: Nanos,
     /// The waits for whose walk there was no budget or no room.
     pub skipped: u64,
@@ -121,8 +121,7 @@ impl Chains {
                 self.skipped += 1;
                 continue;
             }
-            let sums = self.credits.entry(key).or_default();
-            *sums = (sums.0 + credit.waited, sums.1 + credit.wall);
+            self.credits.entry(key).and_modify(|sum| sum.add(&credit)).or_insert(credit);
         }
     }
 
@@ -130,12 +129,11 @@ impl Chains {
     pub fn end_poll(&mut self, accounts: &mut Accounts, now: Nanos) {
         self.polled_at = now;
         let mut roots = FxHashMap::<_, Vec<_>>::default();
-        for ((waiter, root, state), (waited, wall)) in self.credits.drain() {
+        for ((waiter, root, _), credit) in self.credits.drain() {
             if let Some((id, root)) =
                 accounts.group_of(waiter).zip(accounts.placements.of_hash(root))
             {
-                let labels = root.labels.clone();
-                roots.entry(id).or_default().push(Root { labels, state, waited, wall });
+                roots.entry(id).or_default().push(Root::new(root.labels.clone(), &credit));
             }
         }
         for group in accounts.table.iter_mut() {

@@ -5,17 +5,26 @@ use std::sync::Arc;
 
 use schedmon_common::{Nanos, State};
 
+use crate::chains::Credit;
 use crate::groups::Labels;
 
 const MOST_ROOTS: usize = 12;
 
-/// The sum of the [`Credit`](crate::chains::Credit)s for one group and state.
+/// The sum of the [`Credit`]s for one group and state.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Root {
     pub labels: Arc<Labels>,
     pub state: State,
     pub waited: Nanos,
     pub wall: Nanos,
+    pub blocked: Nanos,
+}
+
+impl Root {
+    pub fn new(labels: Arc<Labels>, credit: &Credit) -> Self {
+        let Credit { state, waited, wall, blocked, .. } = *credit;
+        Self { labels, state, waited, wall, blocked }
+    }
 }
 
 /// Those that were added to last come first.
@@ -35,6 +44,7 @@ impl Roots {
         let mut sum = root.clone();
         if let Some(known) = self.position(root).map(|at| self.all.remove(at)) {
             (sum.waited, sum.wall) = (sum.waited + known.waited, sum.wall + known.wall);
+            sum.blocked += known.blocked;
         }
         self.all.insert(0, sum);
     }
@@ -52,7 +62,8 @@ impl Roots {
             // One that was forgotten and came back starts from zero.
             let before = before.filter(|it| it.waited <= root.waited && it.wall <= root.wall);
             let (waited, wall) = before.map_or((0, 0), |it| (it.waited, it.wall));
-            Root { waited: root.waited - waited, wall: root.wall - wall, ..root.clone() }
+            let blocked = root.blocked.saturating_sub(before.map_or(0, |it| it.blocked));
+            Root { waited: root.waited - waited, wall: root.wall - wall, blocked, ..root.clone() }
         };
         Self { all: self.all.iter().map(growth).filter(|root| root.waited > 0).collect() }
     }

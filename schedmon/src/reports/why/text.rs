@@ -2,11 +2,13 @@
 
 use std::io::{self, Write};
 
+use schedmon_common::Nanos;
+
 use super::page::{Page, Style};
 use super::{Report, path, wait};
 use crate::explain::why::{Answer, Comparison, Summary, Trouble, Workload};
 use crate::explain::words::{Clock, duration, list, percent};
-use crate::explain::{Entitlement, Kind};
+use crate::explain::{Entitlement, Kind, WAITING};
 use crate::groups::GroupId;
 use crate::model::Wait;
 
@@ -114,10 +116,13 @@ impl Text<'_> {
     /// The worst gets its whole chain. Each of the others gets a line, if `with_others`.
     fn write_waits(&mut self, group: GroupId, with_others: bool) {
         let waits = self.answer.waits.iter().filter(|wait| wait.group == Some(group.0));
-        let (sleeps, waits): (Vec<&Wait>, _) =
+        let (mut sleeps, waits): (Vec<&Wait>, _) =
             waits.map(|it| &**it).partition(|it| it.may_be_idle());
         let has_finding = self.answer.findings.iter().any(|trouble| trouble.id == group);
-        let sleeps = if has_finding && !waits.is_empty() { Vec::new() } else { sleeps };
+        if has_finding && let Some(worst) = waits.first() {
+            // Beside a finding, such a sleep is news only if it led to worse trouble elsewhere.
+            sleeps.retain(|sleep| held_up_elsewhere(sleep) > worst.length);
+        }
         for (title, waits) in [("Worst wait", waits), ("A sleep, perhaps for lack of work", sleeps)]
         {
             let Some((worst, others)) = waits.split_first() else { continue };
@@ -216,6 +221,13 @@ impl Text<'_> {
         self.page.paragraph(0, &text);
         summary.notes.iter().for_each(|note| self.page.paragraph(0, note));
     }
+}
+
+/// How long the root of a sleep was held up, if it is in another group.
+fn held_up_elsewhere(sleep: &Wait) -> Nanos {
+    let Some(chain) = &sleep.chain else { return 0 };
+    let root = chain.root().filter(|root| root.labels != chain.links[0].labels);
+    root.filter(|root| WAITING.contains(&root.state)).map_or(0, |root| root.length)
 }
 
 fn entitlement(Workload { named, cpu, .. }: &Workload) -> Option<String> {

@@ -52,7 +52,9 @@ pub fn write(page: &mut Page, indent: usize, title: &str, wait: &Wait, clock: &C
         ..Link::new(wait.task.clone(), wait.state, wait.start, wait.length)
     }];
     let links = chain.as_ref().map_or(&itself[..], |chain| &chain.links);
-    let mut rows: Vec<_> = links.iter().map(|link| row(link, page)).collect();
+    let is_cut =
+        chain.as_ref().is_some_and(|it| !matches!(it.end, ChainEnd::Root | ChainEnd::Idle));
+    let mut rows: Vec<_> = links.iter().map(|link| row(link, is_cut, page)).collect();
     let root = chain.as_ref().and_then(|chain| chain.root());
     let other_task = root.filter(|root| root.depth > 0);
     rows.last_mut().into_iter().for_each(|row| row.extend(other_task.map(|_| "← root".into())));
@@ -86,7 +88,7 @@ pub fn write(page: &mut Page, indent: usize, title: &str, wait: &Wait, clock: &C
     }
 }
 
-fn row(link: &Link, page: &Page) -> Vec<String> {
+fn row(link: &Link, is_cut: bool, page: &Page) -> Vec<String> {
     let branch = match link.depth as usize {
         0 => String::new(),
         depth => format!("{}└ ", "  ".repeat(depth - 1)),
@@ -99,6 +101,8 @@ fn row(link: &Link, page: &Page) -> Vec<String> {
     };
     // An event loop serves others while one of its requests waits for its reply.
     let doing = match (link.reason, link.wakeup) {
+        // A walk that stops short gives this state to the time that it did not look at.
+        _ if is_cut && link.state == State::Other => "not followed".into(),
         (Some(Reason::Socket), Some((_, WakeKind::Reply))) => "waiting on a socket".into(),
         _ => doing(link.state, link.reason),
     };
