@@ -11,7 +11,7 @@ use schedmon_tests::{
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::json_lines;
+use crate::{json_lines, run};
 
 /// A live report that runs until it is told to stop.
 struct Watch {
@@ -24,7 +24,8 @@ impl Watch {
     fn start(flags: &[&str]) -> Self {
         let output = NamedTempFile::new().unwrap();
         let mut command = schedmon();
-        command.args(flags).args(["--json", "-o"]).arg(output.path());
+        command.args(flags).args((flags[0] != "record").then_some("--json"));
+        command.arg("-o").arg(output.path());
         command
             .args(["--", "sh", "-c", "echo on; cat"])
             .stdin(Stdio::piped())
@@ -34,10 +35,14 @@ impl Watch {
         Self { process, output }
     }
 
-    fn tasks(mut self) -> Vec<Value> {
+    fn finish(mut self) -> NamedTempFile {
         self.process.child.stdin.take();
         assert!(self.process.wait().success());
-        json_lines(&fs::read_to_string(&self.output).unwrap(), "task")
+        self.output
+    }
+
+    fn tasks(self) -> Vec<Value> {
+        json_lines(&fs::read_to_string(self.finish()).unwrap(), "task")
     }
 }
 
@@ -121,6 +126,26 @@ fn a_cgroup_selects_its_tasks() {
 }
 
 #[test]
+#[ignore = "slow: it measures throttling for seconds"]
+fn both_reports_tell_throttling_from_a_wait_for_a_cpu() {
+    require!(Root);
+    let cgroup = Cgroup::new("live-limit");
+    cgroup.set_quota(20);
+    let mut task = workload("limited", &["spin"]);
+    cgroup.add(task.pid());
+    pin_to(task.pid(), 0);
+    let watches = [&["analyze"][..], &["timehist", "-s"]]
+        .map(|report| Watch::start(&[report, &["--cgroups", &cgroup.path]].concat()));
+    task.go();
+    eventually("throttled periods", || (cgroup.stat("nr_throttled ") >= 20.0).then_some(()));
+    task.stop();
+    let [analyze, timehist] = watches.map(|watch| watch.tasks().remove(0));
+    for nanos in [&analyze["states"]["throttled"]["total_ns"], &timehist["throttled_ns"]] {
+        assert_within("throttled", nanos.as_f64().unwrap() / 1e9, cgroup.throttled(), 0.25);
+    }
+}
+
+#[test]
 fn stacks_tell_a_wait_for_io_from_another_wait_in_d() {
     require!(Root);
     // The temporary folder may be in memory, where nothing waits for a disk.
@@ -131,12 +156,14 @@ fn stacks_tell_a_wait_for_io_from_another_wait_in_d() {
         workload("d-reader", &["direct-read", "50", file.path().to_str().unwrap()]),
         workload("d-vforker", &["vfork", "50000"]),
     ];
-    let watch = Watch::start(&["analyze", "-g", "--sort", "tid", "--filter", "d-reader,d-vforker"]);
+    // With named events, a recording has nothing else that tells them apart.
+    let watch = Watch::start(&["record", "-ag", "-e", "sched:sched_switch,sched:sched_waking"]);
     for thread in &mut threads {
         thread.go();
         assert_eq!(thread.read_line(), "done");
     }
-    let tasks = watch.tasks();
+    let tasks =
+        run("analyze --json --filter d-reader,d-vforker", watch.finish().path()).json("task");
     let count = |thread: &Process, state: &str| {
         let task = tasks.iter().find(|task| task["task"]["tid"] == thread.pid()).unwrap();
         task["states"][state]["count"].as_u64().unwrap()

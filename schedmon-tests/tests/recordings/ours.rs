@@ -46,7 +46,7 @@ fn throttled_by_perf(file: &Path, tid: u32) -> f64 {
 #[ignore = "slow: it needs the machine for 5 s"]
 fn a_recording_of_a_throttled_task_reads_throttled_everywhere() {
     require!(Root, Program("perf"));
-    let (folder, cgroup) = (TempDir::new().unwrap(), Cgroup::new("recorded"));
+    let (folder, cgroup) = (TempDir::new().unwrap(), Cgroup::new("recorded.service"));
     let file = &folder.path().join("perf.data");
     let mut sleeper = workload("napper", &["sleep", "20", "5000"]);
     let mut record = schedmon();
@@ -61,19 +61,21 @@ fn a_recording_of_a_throttled_task_reads_throttled_everywhere() {
     recorder.child.stdin.take();
     let witness = cgroup.throttled();
     assert!(recorder.wait().success());
-    drop(task.child.kill());
+    // As on another machine, neither the task nor its cgroup is there when the file is read.
+    let (pid, select) = (task.pid(), format!("--cgroups {}", cgroup.path));
+    let unit = format!("--unit {}", &cgroup.path[1..]);
+    drop((task, cgroup));
 
-    let select = format!("--cgroups {}", cgroup.path);
     let analysis = run(&format!("analyze --json {select}"), file);
     let [only] = &analysis.json("task")[..] else { panic!("{}", analysis.stdout) };
     let throttled = seconds(&only["states"]["throttled"]["total_ns"]);
-    assert_eq!(only["task"]["tid"], task.pid());
+    assert_eq!(only["task"]["tid"], pid);
     assert_within("analyze", throttled, witness, 0.25);
-    assert_within("perf", throttled_by_perf(file, task.pid()), throttled, 0.1);
+    assert_within("perf", throttled_by_perf(file, pid), throttled, 0.1);
     assert_eq!(analysis.json("wait")[0]["state"], "throttled");
     let summary = run(&format!("timehist -s --json {select}"), file).json("task").remove(0);
     assert_within("timehist", seconds(&summary["throttled_ns"]), throttled, 0.2);
-    assert!(run(&format!("timehist {select}"), file).text().contains("throttled: "));
+    assert!(run(&format!("timehist {unit}"), file).text().contains("throttled: "));
     assert!(perf("sched timehist", file).contains("limited["));
 
     let naps = run("timehist --json --filter napper", file).json("switch");
@@ -83,7 +85,7 @@ fn a_recording_of_a_throttled_task_reads_throttled_everywhere() {
     let events = run(&format!("trace --json -e sched:sched_switch {select}"), file);
     assert!(events.text().contains("limited") && !events.text().contains(r#""comm":"napper""#));
 
-    for select in [select, format!("-p {}", task.pid())] {
+    for select in [select, unit, format!("-p {pid}")] {
         let answer = run(&format!("why --json {select}"), file);
         let text = answer.json("finding")[0]["text"].to_string();
         assert!(text.contains("by its limit of 0.2 CPU"), "{text}");

@@ -62,6 +62,38 @@ fn a_long_wait_on_an_idle_cpu_is_put_down_to_what_the_file_cannot_show() {
     assert!(finding.contains("CPU limit") && !finding.contains("idle states"), "{finding}");
 }
 
+/// `make` starts two jobs and waits. One ends after 10 ms, and the other runs for 50,
+/// with one of its switches missing.
+#[test]
+fn a_process_that_starts_and_ends_in_the_file_gets_its_critical_path() {
+    let file = trace(
+        "0 0 switch idle:0 R sh:1
+         0 1 switch other:9 S idle:0
+         1000 0 new sh:1 make:2
+         1000 0 switch sh:1 S make:2
+         2000 0 new make:2 long:3
+         2000 1 switch idle:0 R long:3
+         3000 0 new make:2 short:4
+         3000 0 switch make:2 S short:4
+         13000 0 waking short:4 make:2
+         13000 0 switch short:4 Z make:2
+         14000 0 switch make:2 S idle:0
+         20000 1 switch long:3 R other:9
+         30000 1 switch long:3 R other:9
+         30000 1 switch other:9 S long:3
+         52000 1 waking long:3 make:2
+         52000 1 switch long:3 Z idle:0
+         53000 0 switch idle:0 R make:2
+         55000 0 switch make:2 Z idle:0",
+    );
+    let path = run("why --json -p 2", file.path()).json("critical_path").remove(0);
+    let processes = path["processes"].as_array().unwrap().iter();
+    let parts = processes.map(|it| (it["name"].as_str().unwrap(), millis(&it["duration_seconds"])));
+    assert_eq!(parts.collect::<Vec<_>>(), [("make", 4.0), ("long", 50.0)]);
+    assert_eq!((millis(&path["time"]["runqueue"]), &path["complete"]), (1.0, &true.into()));
+    assert!(run("why --json -p 1", file.path()).json("critical_path").is_empty());
+}
+
 #[test]
 fn what_the_file_does_not_have_is_refused() {
     let file = trace(&requests("hog:30"));

@@ -1,6 +1,7 @@
 //! Runs that need no daemon.
 
 use std::fs;
+use std::process::Command;
 
 use schedmon_tests::{assert_within, binary, output_of, require, schedmon, workload};
 use tempfile::TempDir;
@@ -71,8 +72,8 @@ fn a_run_is_compared_with_a_recording() {
 }
 
 #[test]
-#[ignore = "slow: it runs a build"]
-fn a_build_opens_with_its_critical_path() {
+#[ignore = "slow: it runs a build, twice"]
+fn a_build_and_its_recording_open_with_its_critical_path() {
     require!(Root, Program("make"));
     let folder = TempDir::new().unwrap();
     let job = |name: &str, micros: u32| {
@@ -84,10 +85,29 @@ fn a_build_opens_with_its_critical_path() {
         format!("a b c:\n{}", job("short", 200_000)),
     ];
     fs::write(folder.path().join("Makefile"), makefile.concat()).unwrap();
-    let run = Outcome::of(why(&["--", "make", "-s", "-j2"]).current_dir(&folder));
-    assert!(run.status == 0 && run.stdout.starts_with("The critical path of make took "));
-    let table = run.stdout.split("\n\n").nth(1).unwrap();
-    let names = table.lines().filter_map(|line| line.split_whitespace().next());
-    let jobs: Vec<_> = names.filter(|name| ["long", "short", "link"].contains(name)).collect();
-    assert_eq!(jobs, ["long", "link"]);
+    let build = ["--", "make", "-s", "-j2"];
+    let assert_path = |why: &mut Command| {
+        let run = Outcome::of(why.current_dir(&folder));
+        assert!(run.status == 0 && run.stdout.starts_with("The critical path of make took "));
+        let table = run.stdout.split("\n\n").nth(1).unwrap();
+        let names = table.lines().filter_map(|line| line.split_whitespace().next());
+        let jobs: Vec<_> = names.filter(|name| ["long", "short", "link"].contains(name)).collect();
+        assert_eq!(jobs, ["long", "link"]);
+    };
+    assert_path(&mut why(&build));
+
+    let record = |command: &[&str]| {
+        output_of(schedmon().arg("record").args(command).current_dir(&folder));
+    };
+    let has_path = |selector: &[&str]| {
+        let run =
+            Outcome::of(why(&["--json", "-i", "perf.data"]).args(selector).current_dir(&folder));
+        assert_eq!(run.status, 0);
+        !run.lines("critical_path").is_empty()
+    };
+    record(&build);
+    assert_path(&mut why(&["-i", "perf.data"]));
+    assert!(has_path(&["--filter", "make"]) && !has_path(&["--filter", "short"]));
+    record(&["--", "sleep", "0.1"]);
+    assert!(!has_path(&[]));
 }

@@ -6,14 +6,12 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use schedmon_common::log::Flag;
 use schedmon_common::{Nanos, Pid, Reason, State, ThreadId};
-use serde::Serialize;
 
 use super::path::link;
 use super::turns::{Span, Turn, Turns};
 use crate::model::Link;
 use crate::schedule::timeline::Timeline;
 
-#[derive(Debug, Default, Serialize)]
 pub struct CriticalPath {
     /// Oldest first. While the path stays in one thread, each state and reason has one segment.
     pub segments: Vec<Link>,
@@ -21,8 +19,8 @@ pub struct CriticalPath {
     pub is_whole: bool,
 }
 
-/// `pid` is the command's first process.
-pub fn critical_path(timeline: &Timeline, pid: Pid) -> CriticalPath {
+/// `pid` is the command's first process, and `executed` is when it ran its program, if that is known.
+pub fn critical_path(timeline: &Timeline, pid: Pid, executed: Option<Nanos>) -> CriticalPath {
     let is_first = |thread: &ThreadId| {
         let named = timeline.threads.get(thread).map(|name| name.task.pid.unwrap_or(name.task.tid));
         named.unwrap_or(thread.first_tid()) == pid
@@ -49,8 +47,11 @@ pub fn critical_path(timeline: &Timeline, pid: Pid) -> CriticalPath {
         parents.extend(children.filter(|&child| inside.insert(child)));
     }
     let mut segments = Segments::default();
+    let is_start = |turn: &Turn| {
+        is_first(&turn.record.incoming()) && executed.is_some_and(|it| turn.record.time() <= it)
+    };
     let is_whole = last.is_some_and(|(turn, end)| {
-        walk(&mut Turns::new(timeline), turn, end, &inside, &mut segments)
+        walk(&mut Turns::new(timeline), turn, end, &inside, &is_start, &mut segments)
     });
     segments.0.sort_by_key(|(span, _)| span.start);
     let name = |(span, length): &(Span, Nanos)| Link { length: *length, ..link(span, timeline) };
@@ -63,11 +64,15 @@ fn walk(
     mut turn: Turn,
     mut until: Nanos,
     inside: &FxHashSet<ThreadId>,
+    is_start: &dyn Fn(&Turn) -> bool,
     segments: &mut Segments,
 ) -> bool {
     loop {
         for span in turn.awake(until).into_iter().filter_map(|span| span.within(0, until)) {
             segments.add(span);
+        }
+        if is_start(&turn) {
+            return true;
         }
         let sleep = turn.sleep();
         // Jobs that are off the path end such sleeps too: a parent waits for each child of `vfork`

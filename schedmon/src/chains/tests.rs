@@ -224,7 +224,7 @@ fn the_critical_path_leaves_out_a_job_that_ended_early() {
     schedule.slept(2, Reason::Timer, [20, 90], (Interrupt, 3));
     schedule.slept(1, Reason::Child, [41, 100], (WakeKind::Task, 2));
     schedule.0.push(1, Record::at(102 * MILLI));
-    let CriticalPath { segments, is_whole } = critical_path(&schedule.0, 1);
+    let CriticalPath { segments, is_whole } = critical_path(&schedule.0, 1, None);
     let parts = segments.iter().map(|it| (it.task.tid, it.state, it.length / MILLI));
     let expected = [
         (1, State::Running, 1),
@@ -252,6 +252,6 @@ proptest! {
             let links = path.chain(&schedule.0).links;
             prop_assert!(links.len() <= 17 && links.last().unwrap().length <= links[0].length);
         }
-        critical_path(&schedule.0, 1);
+        critical_path(&schedule.0, 1, None);
     }
 }

@@ -6,6 +6,7 @@ mod config;
 mod duration;
 mod generate;
 mod generate_history;
+mod live;
 mod pair;
 mod record;
 #[cfg(test)]

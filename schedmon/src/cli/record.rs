@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::live::{self, LiveRun};
 use super::source::{self, Opened, Scope};
-use super::why::LiveRun;
 use super::{trace, usage};
 use crate::events::language::{Attribute, Usage};
 use crate::events::own::Annotation;
@@ -46,10 +46,11 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(input) = &args.source.input {
         source::refuse_to_overwrite(input, path)?;
     }
-    let Opened { mut source, mut requests, .. } = open(&args)?;
+    let Opened { mut source, mut requests, command, .. } = open(&args)?;
     let (mut machine, mut live) = (source.machine().clone(), None);
     if args.event.is_empty() && machine.live {
-        (machine.extent, live) = (Extent::whole(host::online_cpus()?), attach());
+        machine.extent = Extent::whole(host::online_cpus()?);
+        live = live::beside_tracepoints(|| LiveRun::start(&Selection::default()));
     }
     if let Some(live) = &live {
         source = Box::new(Annotated::new(source, live.monitor.clone())?);
@@ -63,6 +64,9 @@ pub fn run(args: Args) -> Result<()> {
     let (file, is_pipe) = create(path).with_context(cannot_write)?;
     let writer = Writer::new(file, is_pipe, events.collect(), machine);
     let mut writer = writer.with_context(cannot_write)?;
+    if let Some(pid) = command {
+        writer.write(recorder::command_mark(pid)).with_context(cannot_write)?;
+    }
 
     let copied =
         copy(&mut *source, &requests, live.as_ref(), &mut writer).and_then(|(events, end)| {
@@ -76,18 +80,6 @@ pub fn run(args: Args) -> Result<()> {
     let place = if path.as_os_str() == "-" { Path::new("stdout") } else { path };
     tracing::info!("wrote {} events to {} ({megabytes:.1} MB)", copied?, place.display());
     Ok(())
-}
-
-/// Tracepoints need fewer privileges and no BTF, so a recording of them alone is still made.
-fn attach() -> Option<LiveRun> {
-    let warn = |error: &anyhow::Error| {
-        tracing::warn!("the recording will have no throttling, reasons or labels: {error:#}");
-    };
-    if !crate::os::namespace::has_host_pids() {
-        warn(&anyhow::anyhow!("the events have the host's ids, and this is another pid namespace"));
-        return None;
-    }
-    LiveRun::start(&Selection::default()).inspect_err(warn).ok()
 }
 
 /// A switch means nothing without the one before it on that CPU, whoever's that was. So the

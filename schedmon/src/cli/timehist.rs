@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::live;
 use super::source::{self, Opened, Scope};
+use crate::identity::Selection;
+use crate::recorder::Annotated;
 use crate::reports::recording::{Cpus, Recording};
 use crate::reports::timehist;
 use crate::reports::trace::StackNamer;
@@ -62,8 +65,12 @@ impl Input {
         let live = args.input.is_none();
         let has_stacks = if live { self.call_graph } else { !self.no_call_graph };
         let requests = schedule::requests(live, if has_stacks { stack_depth } else { 0 });
-        let Opened { source, filter, cpus, command, .. } =
+        let Opened { mut source, filter, cpus, command, .. } =
             args.open(&requests, Scope::Machine, rows_follow)?;
+        let attach = || live::start_monitor(live::all_tasks(&Selection::default()));
+        if live && let Some((monitor, _)) = live::beside_tracepoints(attach) {
+            source = Box::new(Annotated::new(source, monitor)?);
+        }
         let stacks = StackNamer::new(&self.symbols, source.machine())?;
         let scope = TaskScope { filter, command };
         Ok(Recording { source, scope, cpus: Cpus(cpus), stacks })

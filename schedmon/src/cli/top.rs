@@ -6,11 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::source::{self, Opened};
-use super::{duration, serve};
+use super::{duration, live};
 use crate::events::language::{Selector, Snippet};
 use crate::events::{Limits, Run, Timer};
-use crate::groups::slow::SlowWaits;
-use crate::groups::{Dimension, Monitor, Options};
+use crate::groups::{Dimension, Options};
 use crate::identity::Names;
 use crate::os::child::Child;
 use crate::reports::top::{self, EventTotals, Grouping, Output, Ranking};
@@ -108,10 +107,7 @@ fn rank_groups(args: &Args) -> Result<()> {
         kubelet_links: Names::KUBELET_LINKS.into(),
         thread_slots: None,
     };
-    let settings = serve::slow::default_settings();
-    let (monitor, probe) = Monitor::attach(options, &settings)?;
-    monitor.keep_up()?;
-    let slow = SlowWaits::start(&settings, None, monitor.clone(), probe)?;
+    let (monitor, slow) = live::start_monitor(options)?;
     Ranking::run(
         monitor,
         slow,

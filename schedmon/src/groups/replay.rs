@@ -29,6 +29,8 @@ const RECORDS_PER_PASS: usize = 2048;
 const STEP: (Nanos, usize) = (250_000_000, 65_536);
 /// Chains can look back over at least so many switches, and at most twice as many, in 32 MiB.
 const RETAINED: usize = 256 << 10;
+/// The same while a critical path needs them, in 256 MiB.
+const RETAINED_FOR_A_PATH: usize = 2 << 20;
 /// A step's walks read this many records, and one more for each that it has.
 const LEAST_READS: u64 = 20_000;
 /// Each group keeps more of its waits from this length on.
@@ -71,6 +73,8 @@ pub struct Replay {
     new: (usize, usize),
     /// Switches before this time only give context.
     pub from: Nanos,
+    /// A critical path will be made from the switches.
+    pub keeps_more: bool,
 }
 
 impl Replay {
@@ -87,6 +91,7 @@ impl Replay {
             step_start: 0,
             new: (0, 0),
             from: 0,
+            keeps_more: false,
         };
         replay.know_cpus(cpus);
         replay
@@ -132,6 +137,19 @@ impl Replay {
             waited: 0,
         });
         place
+    }
+
+    pub fn timeline(&self) -> &Timeline {
+        &self.timeline
+    }
+
+    /// Puts the turn that `thread` is in on `cpu` into this group, which it may have entered since.
+    pub fn regroup_turn(&mut self, cpu: usize, thread: ThreadId, group: GroupHash) {
+        let records = self.timeline.cpus.get_mut(cpu).into_iter().flatten();
+        let switch = records.rev().find(|record| !record.has(Flag::Migration));
+        if let Some(record) = switch.filter(|record| record.incoming() == thread) {
+            record.set_incoming(thread, group);
+        }
     }
 
     pub fn name(&mut self, thread: ThreadId, name: ThreadName) {
@@ -241,7 +259,8 @@ impl Replay {
         }
         self.new.1 = 0;
         self.waits.trim(&SLOW, MOST_GROUPS);
-        if self.timeline.record_count() > 2 * RETAINED {
+        let retained = if self.keeps_more { RETAINED_FOR_A_PATH } else { RETAINED };
+        if self.timeline.record_count() > 2 * retained {
             self.forget_older_half();
         }
     }

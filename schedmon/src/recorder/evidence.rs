@@ -14,7 +14,7 @@ use super::replay::{Replayed, SpanOf, replay};
 use crate::events::own::{Annotation, AnnotationReader, Origin, PIECE_SIZE};
 use crate::events::{Format, Machine, Record, Request, Source, Writer};
 use crate::explain::Subject;
-use crate::explain::why::Evidence;
+use crate::explain::why::{Evidence, Path};
 use crate::groups::{Dimension, GroupId, Labels};
 use crate::schedule::{self, TaskScope};
 
@@ -54,25 +54,26 @@ pub fn write_evidence(
     Ok(())
 }
 
-/// Reads `source` to its end. With no `span`, all of its time is asked about.
+/// Reads `source` to its end. With no `span`, all of its time is asked about, and the critical
+/// path of its command comes too.
 pub fn read_evidence(
     source: Box<dyn Source>,
     scope: TaskScope,
     span: Option<SpanOf>,
-) -> Result<Evidence> {
+) -> Result<(Evidence, Option<Path>)> {
     let is_ours = source.formats().iter().any(|format| format.is("schedmon", "throttled"));
     let readers = source
         .formats()
         .iter()
         .map(|format| AnnotationReader::new(format).filter(|_| format.is("schedmon", "evidence")));
     let mut source = Collector { readers: readers.collect(), source, bytes: Vec::new(), size: 0 };
-    let Replayed { mut evidence, is_whole, coverage } = replay(&mut source, scope, span)?;
+    let Replayed { mut evidence, path, is_whole, coverage } = replay(&mut source, scope, span)?;
     evidence.window.hides_throttling = !is_ours;
     if source.size > 0 && is_whole {
         match Evidence::from_bytes(&source.bytes) {
             Ok(saved) => {
                 if let Some(live) = selected_groups(&evidence, &saved) {
-                    return Ok(Evidence { live, ..saved });
+                    return Ok((Evidence { live, ..saved }, path));
                 }
             }
             Err(error) => tracing::warn!("cannot read the file's saved answer: {error:#}"),
@@ -80,7 +81,7 @@ pub fn read_evidence(
     }
     coverage.warn_of_gaps("the intervals around them are left out")?;
     evidence.notes.push(if is_ours { ONLY_REPLAYED } else { NO_ANNOTATIONS }.into());
-    Ok(evidence)
+    Ok((evidence, path))
 }
 
 /// The saved groups of the threads that were selected by id or by their own names, as

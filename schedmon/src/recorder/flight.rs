@@ -15,7 +15,7 @@ use schedmon_common::log::Record;
 use schedmon_common::{Nanos, Tid};
 
 use super::budget::{Budget, Kind, Verdict};
-use super::tracepoints::Excerpt;
+use super::excerpt::Excerpt;
 use super::{annotations, write_evidence};
 use crate::events::{Extent, Input, Machine, PerfData, Source, Writer, host};
 use crate::explain::WAITING;

@@ -7,13 +7,14 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use schedmon_common::ledger::Interval;
+use schedmon_common::ledger::{Interval, Ledger};
 use schedmon_common::log::{Flag, Length, Record as LogRecord};
 use schedmon_common::wakeup::WakeKind;
 use schedmon_common::{GroupHash, Nanos, State, ThreadId};
 
+use super::command::CommandFinder;
 use crate::events::{Record, Source};
-use crate::explain::why::Evidence;
+use crate::explain::why::{Evidence, Path};
 use crate::explain::{Subject, Window};
 use crate::groups::replay::{Replay, ReplayedGroup};
 use crate::groups::{Labels, Usage};
@@ -44,6 +45,7 @@ pub type SpanOf<'a> = &'a dyn Fn(Timestamp) -> (Timestamp, Timestamp);
 
 struct Replayer<'a> {
     replay: Replay,
+    command: CommandFinder,
     selection: Selection,
     span_of: Option<SpanOf<'a>>,
     span: Range<Nanos>,
@@ -65,6 +67,8 @@ struct TaskData {
     wait: Option<Interval>,
     /// It is at the end of the recording.
     open: Option<Interval>,
+    /// When it last got a CPU.
+    arrived: Nanos,
     has_migrated: bool,
     /// The event that says so may follow the wakeup.
     is_for_io: bool,
@@ -74,6 +78,7 @@ type Task = TrackedTask<RefCell<TaskData>>;
 
 pub struct Replayed {
     pub evidence: Evidence,
+    pub path: Option<Path>,
     /// The span left nothing of the recording out.
     pub is_whole: bool,
     pub coverage: Coverage,
@@ -85,6 +90,7 @@ pub fn replay(source: &mut dyn Source, scope: TaskScope, span: Option<SpanOf>) -
     let clock = Moment { monotonic: 0, wall_offset: machine.wall_clock_offset };
     let mut replayer = Replayer {
         replay: Replay::new(machine.cpus as usize, clock),
+        command: CommandFinder::new(&scope.filter.selection),
         selection: scope.filter.selection.clone(),
         span: 0..Nanos::MAX,
         span_of: span,
@@ -94,7 +100,8 @@ pub fn replay(source: &mut dyn Source, scope: TaskScope, span: Option<SpanOf>) -
         now: 0,
     };
     let coverage = schedule::follow(source, scope, &mut replayer)?;
-    let Replayer { mut replay, span, .. } = replayer;
+    let Replayer { mut replay, mut command, span, .. } = replayer;
+    command.walk_if_exited(replay.timeline());
     let (start, end) = (coverage.start.max(span.start), coverage.end.min(span.end));
     ensure!(
         start <= end,
@@ -128,6 +135,7 @@ pub fn replay(source: &mut dyn Source, scope: TaskScope, span: Option<SpanOf>) -
     let notes = Vec::from_iter(coverage.note());
     Ok(Replayed {
         evidence: Evidence { period, window, waits, notes, ..Evidence::default() },
+        path: command.into_path().filter(|_| is_whole),
         is_whole,
         coverage,
     })
@@ -211,6 +219,22 @@ impl Replayer<'_> {
         Some(sleep)
     }
 
+    /// A critical path must get past a switch-in that the kernel did not report. As in perf, the task
+    /// is taken to have got its CPU at the earliest time that it could have.
+    #[cold]
+    fn guess_arrival(&self, task: &Task, found: Nanos) -> Option<LogRecord> {
+        let data = &mut *task.data.borrow_mut();
+        let ready = task.runnable_since.filter(|&it| it >= data.arrived)?;
+        let last = self.replay.timeline().cpus.get(task.cpu as usize)?.last()?;
+        let time = last.time().max(ready).saturating_add(1);
+        if !self.command.is_following() || time >= found.min(Nanos::MAX >> 1) {
+            return None;
+        }
+        let state = if task.wakeup.is_some() { State::Woken } else { State::Preempted };
+        data.wait = Some(Ledger::new(state, ready).open(time));
+        Some(LogRecord::at(time))
+    }
+
     /// Fills in how the task came to run at the record's time.
     #[inline]
     fn describe_arrival(&mut self, task: &Task, record: &mut LogRecord) {
@@ -230,6 +254,9 @@ impl Replayer<'_> {
         }
         if let Some((woken, wakeup)) = woken.zip(task.wakeup.as_ref()) {
             let is_new = task.switched_out.is_none() && task.parent == Some(wakeup.waker.tid);
+            if is_new {
+                self.command.on_first_wakeup(&task.identity);
+            }
             let kind = match wakeup.interrupt {
                 Some(Interrupt::Hard) => WakeKind::Interrupt,
                 Some(Interrupt::Soft) => WakeKind::Softirq,
@@ -265,7 +292,12 @@ impl Observer for Replayer<'_> {
     fn switch(&mut self, switch: &Switch, prev: &mut Task) -> Result<()> {
         self.now = switch.event.time;
         let mut record = LogRecord::at(self.now & (Nanos::MAX >> 1));
-        record.set_outgoing(self.hash(prev));
+        let group = self.hash(prev);
+        record.set_outgoing(group);
+        // A short process runs its program in its first turn, and the path must name that.
+        if self.command.is_following() {
+            self.replay.regroup_turn(switch.event.cpu as usize, thread_id(&prev.identity), group);
+        }
         self.draft = Some((record, switch.letter.state()));
         Ok(())
     }
@@ -278,16 +310,20 @@ impl Observer for Replayer<'_> {
         }
         // With no draft, the task was found running and its switch-in is missing.
         let draft = self.draft.take().map(|(record, _)| record);
+        let draft = draft.or_else(|| self.guess_arrival(task, since));
         let mut record = draft.unwrap_or_else(|| LogRecord::at(since & (Nanos::MAX >> 1)));
         if std::mem::take(&mut self.has_gap[cpu]) || draft.is_none() {
             record.mark(Flag::AfterGap);
         }
+        task.data.borrow_mut().arrived = since;
         record.set_incoming(thread_id(&task.identity), self.hash(task));
         if !task.identity.is_idle() {
             self.describe_arrival(task, &mut record);
         }
         if since < self.span.end {
+            self.replay.keeps_more = self.command.is_following();
             self.replay.push(cpu, record);
+            self.command.walk_if_exited(self.replay.timeline());
         }
     }
 
@@ -341,6 +377,7 @@ impl Observer for Replayer<'_> {
     }
 
     fn other_record(&mut self, record: &Record) -> Result<()> {
+        self.command.on_record(record);
         if let Record::Lost { cpu, .. } = *record {
             match self.has_gap.get_mut(cpu as usize) {
                 Some(has_gap) => *has_gap = true,
@@ -352,6 +389,9 @@ impl Observer for Replayer<'_> {
 
     fn task_ended(&mut self, mut task: Task) -> Result<()> {
         self.settle_sleep(&task);
+        if task.exited {
+            self.command.on_exit(&task.identity);
+        }
         let thread = thread_id(&task.identity);
         match task.data.get_mut().open.filter(|open| open.end() <= self.span.end) {
             Some(open) => {

@@ -1,24 +1,22 @@
-//! Turns a stretch of the log into the scheduler's events, as the kernel would have sent them.
+//! Writes an excerpt's events as the kernel would have sent them.
 //!
-//! The log has no priorities, so these formats have none. Where it cannot say who left a CPU, that
-//! switch is missing from the file, and nothing is guessed.
+//! The log has no priorities, so these formats have none.
 
 use std::borrow::Cow;
 use std::io::{self, Seek, Write};
-use std::iter::repeat;
 use std::sync::Arc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use schedmon_common::log::{Flag, Record as LogRecord};
-use schedmon_common::wakeup::{WakeKind, Wakeup};
-use schedmon_common::{GroupHash, Nanos, State, ThreadId, Tid};
+use schedmon_common::log::Record as LogRecord;
+use schedmon_common::wakeup::WakeKind;
+use schedmon_common::{GroupHash, Nanos, State, ThreadId};
 
 use super::annotations;
+use super::excerpt::{Excerpt, Ids, Planned, What};
 use crate::events::own::{Annotation, DEFINITIONS, Definition, Origin, Value};
 use crate::events::{Format, IN_HARDIRQ, IN_SOFTIRQ, Machine, Record, Writer};
-use crate::model::{Task, Workload};
-use crate::schedule::timeline::{ThreadName, Timeline};
+use crate::schedule::timeline::ThreadName;
 
 const WAKEUP_FIELDS: &[(&str, usize)] =
     &[("char comm[16]", 16), ("pid_t pid", 4), ("int target_cpu", 4)];
@@ -75,43 +73,6 @@ const SCHEDULER: [Definition; 4] = [
     },
 ];
 
-/// A stretch of the log, with the names that it needs.
-pub struct Excerpt {
-    pub from: Nanos,
-    pub to: Nanos,
-    /// Its records before `from` say who had each CPU, and those after `to` tell of the waits that
-    /// were open then.
-    pub timeline: Timeline,
-    pub workloads: FxHashMap<GroupHash, Arc<Workload>>,
-    /// Who is throttled after the last record, and for how long they had been at `to`.
-    pub still_throttled: Vec<(Tid, Nanos)>,
-}
-
-/// An event to be written. It comes from one record, and mostly has another time than that.
-struct Planned<'a> {
-    time: Nanos,
-    cpu: u32,
-    running: ThreadId,
-    what: What<'a>,
-}
-
-enum What<'a> {
-    Switch(&'a LogRecord),
-    Wakeup { wakee: ThreadId, kind: WakeKind, target: u32 },
-    Migration { thread: ThreadId, from: u32, to: u32 },
-    Group(GroupHash),
-    Throttled { tid: Tid, length: Nanos },
-    Lost,
-}
-
-/// What a thread's next switch-in needs to know.
-#[derive(Default)]
-struct Whereabouts {
-    last_cpu: Option<u32>,
-    /// The moves of its open wait: when, on which CPU, by whom, and from which CPU.
-    moves: Vec<(Nanos, u32, ThreadId, u32)>,
-}
-
 impl Excerpt {
     /// Writes it in perf's pipe format.
     pub fn write(&self, machine: Machine, out: impl Write + Seek) -> Result<()> {
@@ -129,122 +90,6 @@ impl Excerpt {
         output.writer.finish()?;
         Ok(())
     }
-
-    /// The CPUs whose log it has.
-    pub fn cpus(&self) -> Vec<u32> {
-        (0..).zip(&self.timeline.cpus).filter(|(_, all)| !all.is_empty()).map(|it| it.0).collect()
-    }
-
-    /// Whether the thread gets a CPU in it.
-    pub fn has_thread(&self, tid: Tid) -> bool {
-        self.timeline.cpus.iter().flatten().any(|record| self.ids(record.incoming()).tid == tid)
-    }
-
-    fn ids(&self, thread: ThreadId) -> Ids<'_> {
-        match self.timeline.threads.get(&thread) {
-            Some(ThreadName { task: Task { tid, pid, name }, .. }) => {
-                Ids { pid: pid.unwrap_or(*tid), tid: *tid, name }
-            }
-            None if thread == ThreadId::NONE => Ids { pid: 0, tid: 0, name: "swapper" },
-            None => Ids { pid: thread.first_tid(), tid: thread.first_tid(), name: "" },
-        }
-    }
-
-    fn plan(&self) -> Vec<Planned<'_>> {
-        let cpus = (0..).zip(&self.timeline.cpus);
-        let mut records: Vec<_> = cpus.flat_map(|(cpu, all)| repeat(cpu).zip(all)).collect();
-        records.sort_by_key(|(_, record)| record.time());
-        let mut plan = Vec::with_capacity(2 * records.len());
-        let mut on_cpu: FxHashMap<u32, (ThreadId, GroupHash)> = FxHashMap::default();
-        let mut whereabouts: FxHashMap<ThreadId, Whereabouts> = FxHashMap::default();
-        for (cpu, record) in records {
-            let (time, incoming) = (record.time(), record.incoming());
-            let mut add =
-                |time, cpu, running, what| plan.push(Planned { time, cpu, running, what });
-            if record.has(Flag::Migration) {
-                let mover = on_cpu.get(&cpu).map_or(ThreadId::NONE, |&(thread, _)| thread);
-                let moves = &mut whereabouts.entry(incoming).or_default().moves;
-                moves.push((time, cpu, mover, record.migrated_from()));
-                continue;
-            }
-            let before = on_cpu.insert(cpu, (incoming, record.incoming_group()));
-            if incoming != ThreadId::NONE && before.is_some_and(|(thread, _)| thread == incoming) {
-                add(time, cpu, incoming, What::Group(record.incoming_group()));
-                continue;
-            }
-            if incoming != ThreadId::NONE {
-                whereabouts.entry(incoming).or_default().arrive(cpu, record, &mut add);
-            }
-            if time <= self.to {
-                if record.has(Flag::AfterGap) {
-                    add(time, cpu, ThreadId::NONE, What::Lost);
-                } else if let Some(thread) = outgoing(before, record) {
-                    add(time, cpu, thread, What::Switch(record));
-                }
-            } else if let Some(length) = annotations::throttled_by(record, self.to) {
-                add(
-                    self.to,
-                    cpu,
-                    ThreadId::NONE,
-                    What::Throttled { tid: self.ids(incoming).tid, length },
-                );
-            }
-        }
-        plan.extend(self.still_throttled.iter().map(|&(tid, length)| Planned {
-            time: self.to,
-            cpu: 0,
-            running: ThreadId::NONE,
-            what: What::Throttled { tid, length },
-        }));
-        // A wakeup on a CPU whose switches are missing would make that CPU look recorded.
-        plan.retain(|Planned { time, cpu, what, .. }| {
-            let has_cpu = self.timeline.cpus.get(*cpu as usize).is_some_and(|all| !all.is_empty());
-            (self.from..=self.to).contains(time)
-                && (has_cpu || matches!(what, What::Throttled { .. }))
-        });
-        plan.sort_by_key(|planned| planned.time);
-        plan
-    }
-}
-
-/// A record names only the incoming thread. The outgoing one came in with the record `before`.
-fn outgoing(before: Option<(ThreadId, GroupHash)>, record: &LogRecord) -> Option<ThreadId> {
-    let was_idle = before.is_some_and(|(_, group)| group == GroupHash::IDLE);
-    if record.incoming_group() == GroupHash::UNKNOWN {
-        None
-    } else if let Some((state, _)) = record.run() {
-        let thread = before.map(|(thread, _)| thread);
-        thread.filter(|&thread| thread != ThreadId::NONE && state == State::Running)
-    } else if record.outgoing_group() == GroupHash::IDLE {
-        (was_idle || before.is_none()).then_some(ThreadId::NONE)
-    } else {
-        // The kernel found this switch-in afterwards.
-        was_idle.then_some(ThreadId::NONE)
-    }
-}
-
-impl Whereabouts {
-    /// Plans the wakeup and the migrations that led to a switch-in.
-    fn arrive<'a>(
-        &mut self,
-        cpu: u32,
-        record: &LogRecord,
-        add: &mut impl FnMut(Nanos, u32, ThreadId, What<'a>),
-    ) {
-        let (thread, queue) = (record.incoming(), self.moves.first().map_or(cpu, |it| it.3));
-        let last_cpu = self.last_cpu.replace(cpu).unwrap_or(queue);
-        if let Some(Wakeup { waker, cpu, kind, time }) = record.wakeup() {
-            add(time, cpu, waker, What::Wakeup { wakee: thread, kind, target: last_cpu });
-            if last_cpu != queue {
-                add(time, cpu, waker, What::Migration { thread, from: last_cpu, to: queue });
-            }
-        }
-        let mut moves = self.moves.drain(..).peekable();
-        while let Some((time, on, mover, from)) = moves.next() {
-            let to = moves.peek().map_or(cpu, |next| next.3);
-            add(time, on, mover, What::Migration { thread, from, to });
-        }
-    }
 }
 
 struct Output<'a, W> {
@@ -254,14 +99,6 @@ struct Output<'a, W> {
     payload: Vec<u8>,
     /// The threads that the file has named, each with the group of its last labels.
     groups: FxHashMap<ThreadId, GroupHash>,
-}
-
-/// A thread as an event names it.
-#[derive(Clone, Copy)]
-struct Ids<'a> {
-    pid: u32,
-    tid: u32,
-    name: &'a str,
 }
 
 impl<'a, W: Write + Seek> Output<'a, W> {
@@ -381,12 +218,14 @@ fn reported_state(record: &LogRecord) -> u64 {
 mod tests {
     use std::io::Cursor;
 
+    use schedmon_common::Tid;
     use schedmon_common::ledger::Interval;
     use schedmon_common::log::Length;
 
     use super::*;
     use crate::events::{Extent, Input, PerfData};
-    use crate::schedule::{self, Migration, Observer, Switch, TaskScope, TrackedTask};
+    use crate::schedule::timeline::Timeline;
+    use crate::schedule::{self, Observer, TaskScope, TrackedTask};
 
     const MILLI: Nanos = 1_000_000;
 
@@ -400,22 +239,6 @@ mod tests {
             if task.identity.tid == 1 && it.length > 0 {
                 self.0.push(format!("{} {}", it.state.name(), it.length / MILLI));
             }
-            Ok(())
-        }
-
-        fn switch(&mut self, _: &Switch, _: &mut TrackedTask<()>) -> Result<()> {
-            Ok(())
-        }
-
-        fn migration(&mut self, _: &Migration, _: &mut TrackedTask<()>) -> Result<()> {
-            Ok(())
-        }
-
-        fn other_record(&mut self, _: &Record) -> Result<()> {
-            Ok(())
-        }
-
-        fn task_ended(&mut self, _: TrackedTask<()>) -> Result<()> {
             Ok(())
         }
     }

@@ -17,16 +17,16 @@ pub trait Observer {
     fn begin(&mut self, _time: Nanos) {}
 
     /// A task leaves a CPU. `prev` still describes the run that ends here.
-    fn switch(&mut self, switch: &Switch, prev: &mut TrackedTask<Self::TaskData>) -> Result<()>;
+    fn switch(&mut self, _: &Switch, _prev: &mut TrackedTask<Self::TaskData>) -> Result<()> {
+        Ok(())
+    }
 
     /// The task is on `task.cpu` from this time on.
     fn run_began(&mut self, _since: Nanos, _task: &TrackedTask<Self::TaskData>) {}
 
-    fn migration(
-        &mut self,
-        migration: &Migration,
-        task: &mut TrackedTask<Self::TaskData>,
-    ) -> Result<()>;
+    fn migration(&mut self, _: &Migration, _: &mut TrackedTask<Self::TaskData>) -> Result<()> {
+        Ok(())
+    }
 
     fn wakeup(&mut self, _wakeup: &Wakeup, _task: &TaskIdentity) -> Result<()> {
         Ok(())
@@ -46,10 +46,14 @@ pub trait Observer {
     fn io_wait(&mut self, _task: &mut TrackedTask<Self::TaskData>) {}
 
     /// This gets every record that is not an event: losses, ticks, and what names stacks.
-    fn other_record(&mut self, record: &Record) -> Result<()>;
+    fn other_record(&mut self, _: &Record) -> Result<()> {
+        Ok(())
+    }
 
     /// The task is gone, or the recording is over.
-    fn task_ended(&mut self, task: TrackedTask<Self::TaskData>) -> Result<()>;
+    fn task_ended(&mut self, _: TrackedTask<Self::TaskData>) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Switch<'a> {

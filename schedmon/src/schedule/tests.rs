@@ -116,22 +116,6 @@ impl Observer for Shown {
         self.0[task.identity.tid as usize].extend((!open).then_some(interval));
         Ok(())
     }
-
-    fn switch(&mut self, _: &Switch, _: &mut TrackedTask<()>) -> Result<()> {
-        Ok(())
-    }
-
-    fn migration(&mut self, _: &Migration, _: &mut TrackedTask<()>) -> Result<()> {
-        Ok(())
-    }
-
-    fn other_record(&mut self, _: &Record) -> Result<()> {
-        Ok(())
-    }
-
-    fn task_ended(&mut self, _: TrackedTask<()>) -> Result<()> {
-        Ok(())
-    }
 }
 
 fn shown_by_a_recording(steps: &[Step]) -> Shown {

@@ -1,7 +1,6 @@
 //! `schedmon why`: what made tasks slow, from the daemon's history, a live run or a recording.
 
 mod baseline;
-mod live;
 mod recording;
 mod span;
 mod when;
@@ -15,9 +14,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::{Timestamp, Zoned};
 
 use self::baseline::Baseline;
-pub(super) use self::live::LiveRun;
+use super::live::LiveRun;
 use super::{duration, select, socket, usage};
-use crate::chains::{CriticalPath, critical_path};
 use crate::events::{Limits, Run, Source, Timer};
 use crate::explain::why::{Answer, Comparison, Condition, Evidence, MOST_WAITS, Path, Scope, Zoom};
 use crate::history::Span;
@@ -85,8 +83,8 @@ pub fn run(args: Args) -> Result<()> {
         return question.watch();
     }
     if let Some(path) = &args.input {
-        let evidence = recording::read(path, &args.tasks, Some(&args.span))?;
-        return question.report(&evidence, None, None);
+        let (evidence, path) = recording::read(path, &args.tasks, Some(&args.span))?;
+        return question.report(&evidence, path, None);
     }
     let client = args.socket.client(None);
     if let Some(saved) = args.recordings.save_by_id(&client) {
@@ -117,7 +115,7 @@ impl Question {
             return Err(usage("--versus needs a selector for the workload to compare"));
         }
         let recorded = match &args.comparison.baseline {
-            Some(Baseline::Recording(path)) => Some(recording::read(path, &args.tasks, None)?),
+            Some(Baseline::Recording(path)) => Some(recording::read(path, &args.tasks, None)?.0),
             _ => None,
         };
         Ok(Self { args, selection, others, recorded })
@@ -157,10 +155,7 @@ impl Question {
         let evidence = live.finish()?;
         // This ends a command that is still running, and its path with it.
         drop(ticks);
-        let path = follower.zip(pid).and_then(|(follower, pid)| {
-            let CriticalPath { segments, is_whole } = critical_path(&follower.finish(), pid);
-            Path::new(pid, &segments, is_whole)
-        });
+        let path = follower.zip(pid).and_then(|(it, pid)| Path::of(&it.finish(), pid, None));
         self.report(&evidence, path, Some(&|part| live.history().evidence(Span::of(part)?)))
     }
 

@@ -12,7 +12,7 @@ use super::span;
 use crate::cli::source::{self, Opened, Scope};
 use crate::cli::{select, usage};
 use crate::events::create_recording;
-use crate::explain::why::{Answer, Evidence, Zoom};
+use crate::explain::why::{self, Answer, Evidence, Zoom};
 use crate::history::Span;
 use crate::identity::Selection;
 use crate::model::Period;
@@ -40,8 +40,13 @@ pub struct Args {
     save_format: Option<String>,
 }
 
-/// The evidence in a file, on all of its time unless `span` is given.
-pub fn read(path: &Path, tasks: &select::Tasks, span: Option<&span::Args>) -> Result<Evidence> {
+/// The evidence in a file, on all of its time unless `span` is given, and the critical path of
+/// the command that it recorded.
+pub fn read(
+    path: &Path,
+    tasks: &select::Tasks,
+    span: Option<&span::Args>,
+) -> Result<(Evidence, Option<why::Path>)> {
     let args =
         source::Args { input: Some(path.into()), tasks: tasks.clone(), ..Default::default() };
     let Opened { source, filter, .. } = args.open(&recorder::requests(), Scope::Machine, false)?;

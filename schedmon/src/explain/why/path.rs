@@ -1,11 +1,13 @@
 //! A command's critical path, summed by process.
 
 use rustc_hash::FxHashMap;
-use schedmon_common::{Pid, Reason, State};
+use schedmon_common::{Nanos, Pid, Reason, State};
 use serde::Serialize;
 
+use crate::chains::{CriticalPath, critical_path};
 use crate::explain::words::{duration, list, percent};
 use crate::model::{Link, seconds};
+use crate::schedule::timeline::Timeline;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "critical_path")]
@@ -69,8 +71,15 @@ impl Serialize for PathTime {
 }
 
 impl Path {
-    /// The segments come oldest first. There is no path without any.
-    pub fn new(command: Pid, segments: &[Link], complete: bool) -> Option<Self> {
+    /// `executed` is when the command ran its program, if that is known. There is no path for one
+    /// that the timeline does not have.
+    pub fn of(timeline: &Timeline, command: Pid, executed: Option<Nanos>) -> Option<Self> {
+        let CriticalPath { segments, is_whole } = critical_path(timeline, command, executed);
+        Self::new(command, &segments, is_whole)
+    }
+
+    /// The segments come oldest first.
+    pub(super) fn new(command: Pid, segments: &[Link], complete: bool) -> Option<Self> {
         let start = segments.first()?.start;
         let (mut time, mut processes) = (PathTime::default(), Vec::new());
         let mut places = FxHashMap::default();

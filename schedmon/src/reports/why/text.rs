@@ -48,7 +48,7 @@ impl Report {
             text.write_findings();
         }
         text.write_workloads();
-        if self.path.is_none() {
+        if self.path.is_none() || answer.workloads.is_empty() {
             text.write_room();
         }
         text.write_summary(&answer.summary, self.comparison.as_ref());
