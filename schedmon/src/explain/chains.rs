@@ -144,7 +144,8 @@ pub fn detect_queue(subject: &Subject, _: &Window, unclaimed: &mut Unclaimed) ->
     };
     let (length, during) = match stood {
         _ if stood == 0.0 || stood > 0.8 * span => (span, String::new()),
-        _ => (stood, format!(" for {}", duration(stood))),
+        // A round whose few walks all miss the queue adds nothing to its time.
+        _ => (stood, format!(" for at least {}", duration(stood))),
     };
     let sentence = format!(
         "Its processes wait for {whom}: {} of the time that they had work went to queueing for a \
@@ -202,7 +203,9 @@ mod tests {
             let finding = judge(vec![db]).into_iter().find(|(_, it)| it.kind == Kind::Lock);
             finding.map(|(_, finding)| finding.text)
         };
-        assert!(text(1200.0, 30.0).unwrap().ends_with("with 40 waiting on average for 30 s."));
+        assert!(
+            text(1200.0, 30.0).unwrap().ends_with("with 40 waiting on average for at least 30 s.")
+        );
         assert!(text(3600.0, 900.0).unwrap().ends_with("with 4 waiting on average."));
         assert_eq!([text(1200.0, 800.0), text(80.0, 2.0)], [None, None]);
     }
