@@ -47,6 +47,8 @@ static LONGEST: [Nanos; 512] = {
 
 /// A length's highest bit and the four after it pick a step, which spans at most one bound.
 const STEP_BITS: u32 = 4;
+#[cfg(not(target_arch = "bpf"))]
+const STEPS: usize = 1 << STEP_BITS;
 
 /// The bucket in which each step begins.
 static FIRST_BUCKET: [u16; 64 << STEP_BITS] = {
@@ -66,16 +68,16 @@ static FIRST_BUCKET: [u16; 64 << STEP_BITS] = {
 /// The same for lengths of up to 32 bits, by the low bits of their exponent as a float. Each entry
 /// has its first bucket on top, and below it what makes a length past that bucket carry into it.
 #[cfg(not(target_arch = "bpf"))]
-static CARRIES: [u64; 32 << STEP_BITS] = {
-    let mut table = [0; 32 << STEP_BITS];
+static CARRIES: [u64; 32 * STEPS] = {
+    let mut table = [0; 32 * STEPS];
     let (mut step, mut bucket) = (0, 0);
     while step < table.len() {
-        let least = ((1 << STEP_BITS | step % (1 << STEP_BITS)) << (step >> STEP_BITS)) as Nanos;
+        let least = ((STEPS + step % STEPS) << (step / STEPS)) as Nanos;
         while least >> STEP_BITS > LONGEST[bucket] {
             bucket += 1;
         }
         let room = (u32::MAX as u64).saturating_sub(LONGEST[bucket]);
-        table[(step + (1023 << STEP_BITS)) % table.len()] = (bucket as u64) << 32 | room;
+        table[(step + 1023 * STEPS) % table.len()] = (bucket as u64) << 32 | room;
         step += 1;
     }
     table
