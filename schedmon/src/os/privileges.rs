@@ -1,8 +1,20 @@
-//! Giving up capabilities. They belong to a thread and pass to those that it starts, so the daemon
-//! drops them while it has only one.
+//! Which capabilities suffice, and giving up the rest. They belong to a thread and pass to those
+//! that it starts, so the daemon drops them while it has only one.
 
 use anyhow::{Context, Result};
 use caps::{CapSet, Capability, CapsHashSet};
+
+/// What follows the error of `perf_event_open` when [`perf_needs_admin`].
+pub const PERF_NEEDS_ADMIN: &str = "; kernel.perf_event_paranoid is above 2, at which the kernels \
+    of Debian and Ubuntu ignore CAP_PERFMON. Run `sysctl kernel.perf_event_paranoid=2` on the \
+    host, or grant CAP_SYS_ADMIN";
+
+/// Whether that setting is why a process that has the usual capability was refused.
+pub fn perf_needs_admin() -> bool {
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    level.trim().parse().is_ok_and(|level: i32| level > 2)
+        && caps::has_cap(None, CapSet::Effective, Capability::CAP_PERFMON).unwrap_or(false)
+}
 
 /// Keeps `wanted`, as far as they are held, and beyond those only what `works` turns out to need.
 ///

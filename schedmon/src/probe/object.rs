@@ -13,6 +13,7 @@ use schedmon_common::layout::Layout;
 use tracing::Level;
 
 use super::{calls, host, placeholders};
+use crate::os::privileges;
 
 /// A `bytemuck` type as a map's key or value.
 #[derive(Clone, Copy)]
@@ -115,7 +116,16 @@ impl Object {
             .with_context(|| format!("the kernel has no function {name}"))?;
         let program: &mut KProbe = program(&mut self.ebpf, name)?;
         let attached = program.load().and_then(|()| program.attach(function, 0));
-        attached.map(drop).map_err(|error| explain(name, error))
+        attached.map(drop).map_err(|error| match error {
+            // Alone among the programs, this one is attached through a perf event.
+            ProgramError::SyscallError(error)
+                if error.io_error.raw_os_error() == Some(libc::EACCES)
+                    && privileges::perf_needs_admin() =>
+            {
+                anyhow!("{error}: {}{}", error.io_error, privileges::PERF_NEEDS_ADMIN)
+            }
+            other => explain(name, other),
+        })
     }
 
     /// Loads a raw tracepoint program that user space runs itself.

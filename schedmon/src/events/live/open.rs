@@ -4,13 +4,13 @@ use std::ffi::CString;
 use std::io;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use caps::{CapSet, Capability};
 
 use super::counter::{self, Counter, Subject};
 use super::cpu::Cpu;
 use super::ring::Ring;
 use crate::events::perf::Decoder;
 use crate::events::{Request, Tracefs};
+use crate::os::privileges;
 
 /// By default a CPU's ring has 2 MiB, less where all together would pass 64 MiB, and never less
 /// than this many bytes.
@@ -153,11 +153,7 @@ fn pages_for(size: usize) -> usize {
 #[expect(clippy::needless_pass_by_value, reason = "it is for `map_err`")]
 fn refusal(error: io::Error) -> anyhow::Error {
     let remedy = match error.raw_os_error() {
-        Some(libc::EACCES) if needs_admin() => {
-            "; kernel.perf_event_paranoid is above 2, at which the kernels of Debian and Ubuntu \
-             ignore CAP_PERFMON. Run `sysctl kernel.perf_event_paranoid=2` on the host, or grant \
-             CAP_SYS_ADMIN"
-        }
+        Some(libc::EACCES) if privileges::perf_needs_admin() => privileges::PERF_NEEDS_ADMIN,
         Some(libc::EACCES | libc::EPERM) => "; run as root, or with CAP_PERFMON",
         Some(libc::EMFILE) => {
             "; each event takes a file per thread and CPU, so raise `ulimit -Hn`, \
@@ -168,13 +164,6 @@ fn refusal(error: io::Error) -> anyhow::Error {
         _ => "",
     };
     anyhow!("perf_event_open failed: {error}{remedy}")
-}
-
-/// Whether the setting is why a process that has the usual capability was refused.
-fn needs_admin() -> bool {
-    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-    level.trim().parse().is_ok_and(|level: i32| level > 2)
-        && caps::has_cap(None, CapSet::Effective, Capability::CAP_PERFMON).unwrap_or(false)
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "it is for `map_err`")]
