@@ -1,10 +1,12 @@
 //! The tools that `deploy/` is made and tested with, and the files that are generated in it.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Need, binary, cache, checkout, output_of};
+use serde_json::Value;
+
+use crate::{Daemon, Need, Process, binary, cache, checkout, eventually, output_of};
 
 pub const KUBERNETES_VERSION: &str = "1.34";
 /// The name that the manifests give the image.
@@ -45,6 +47,32 @@ pub fn packages() -> PathBuf {
 pub fn all_exist(files: &[PathBuf]) -> bool {
     let need = |file: &PathBuf| Need::Program(file.display().to_string().leak());
     Need::all_met(&files.iter().map(need).collect::<Vec<_>>())
+}
+
+/// An installed `program` explains a sleep, from its daemon's history and with no daemon.
+pub fn assert_why_answers(program: &Path) {
+    let installed = || {
+        let mut command = Command::new(program);
+        command.current_dir("/");
+        command
+    };
+    let has_the_sleep = |why: &mut Command| {
+        let output = why.output().unwrap();
+        print!("{}", String::from_utf8_lossy(&output.stderr));
+        let answer = String::from_utf8(output.stdout).unwrap();
+        let mut lines = answer.lines().map(|line| line.parse::<Value>().unwrap());
+        output.status.success()
+            && lines.any(|it| it["name"] == "sleep" && it["reasons"]["timer"].as_f64() > Some(0.1))
+    };
+    assert!(has_the_sleep(installed().args(["why", "--json", "--", "sleep", "0.5"])));
+
+    let sleeper = Process::spawn(Command::new("sleep").arg("600"));
+    let pid = sleeper.pid().to_string();
+    let daemon = Daemon::start_with(installed().args(["serve", "--pid", &pid]));
+    eventually("the sleep to be in the history", || {
+        let flags = ["why", "--json", "--pid", &pid, "--socket"];
+        has_the_sleep(installed().args(flags).arg(&daemon.socket)).then_some(())
+    });
 }
 
 /// `helm template`, with the image named.

@@ -48,6 +48,14 @@ fn the_deb_s_binary_accounts_for_a_task_s_time() {
 
 #[test]
 #[ignore = "slow: it needs the packages"]
+fn the_deb_s_binary_tells_why() {
+    require!(Root, Program("dpkg-deb"));
+    let Some(root) = unpacked_deb() else { return };
+    deploy::assert_why_answers(&root.path().join("usr/bin/schedmon"));
+}
+
+#[test]
+#[ignore = "slow: it needs the packages"]
 fn the_deb_enables_its_unit_and_a_purge_undoes_that() {
     require!(Root, Program("dpkg"));
     let Some(deb) = package(".deb") else { return };

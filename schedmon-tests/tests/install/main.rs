@@ -1,9 +1,9 @@
-//! Installing with stable Cargo alone gives a daemon that works outside the checkout.
+//! Installing with stable Cargo alone gives a daemon and a `why` that work outside the checkout.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use schedmon_tests::{Daemon, checkout, output_of, require};
+use schedmon_tests::{Daemon, checkout, deploy, output_of, require};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -29,6 +29,7 @@ fn assert_installs(folder: &Path, source: &[&str]) {
             .sum("schedmon_state_seconds_total", &[("process", "schedmon"), ("state", "running")])
             > 0.0
     );
+    deploy::assert_why_answers(&folder.join("bin/schedmon"));
 }
 
 #[test]
