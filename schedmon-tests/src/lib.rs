@@ -64,10 +64,11 @@ pub fn go(version: &str) -> PathBuf {
     cache().join(format!("go-{version}"))
 }
 
-/// Asks until `probe` gives a value, and panics with `what` after a minute.
+/// Asks until `probe` gives a value, and panics with `what` after a minute, or after five in a
+/// guest, where one start of the daemon can take 30 s.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_mins(1);
+    let deadline = Instant::now() + Duration::from_mins(if vm::is_guest() { 5 } else { 1 });
     let mut pause = Duration::from_micros(200);
     loop {
         if let Some(value) = probe() {

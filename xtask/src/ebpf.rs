@@ -103,7 +103,7 @@ fn cargo_home() -> Result<PathBuf> {
 }
 
 /// Makes `cargo` use the pinned compiler, and gives the source of its `core`.
-fn pin_compiler(cargo: &mut Command) -> Result<PathBuf> {
+pub fn pin_compiler(cargo: &mut Command) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let mut rustc = Command::new("rustc");
     let mut rustup = Command::new("rustup");

@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, tests, measures and packages schedmon.
 
+mod arm64;
 mod bench;
 mod deploy;
 mod dist;
@@ -34,7 +35,7 @@ enum Task {
     Ebpf,
     /// Measure speed and memory beside the peers; run it on an idle machine
     Bench(bench::Args),
-    /// Build a .deb and a tarball in dist/
+    /// Build a .deb, an .rpm and a tarball in dist/
     Dist(dist::Args),
     /// Regenerate the manifests and dashboards in deploy/ from their sources
     Deploy,

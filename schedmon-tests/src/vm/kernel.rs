@@ -12,15 +12,18 @@ pub enum Kernel {
     V6_12,
     /// Built with `PREEMPT_RT`.
     V6_1Rt,
+    /// It comes without modules, and runs only the programs that were built for it.
+    V6_1Arm64,
 }
 
 impl Kernel {
+    /// Those for x86-64.
     pub const ALL: [Self; 3] = [Self::V6_1, Self::V6_12, Self::V6_1Rt];
     pub const CLOUD: [Self; 2] = [Self::V6_1, Self::V6_12];
 
     pub fn series(self) -> &'static str {
         match self {
-            Self::V6_1 | Self::V6_1Rt => "6.1",
+            Self::V6_1 | Self::V6_1Rt | Self::V6_1Arm64 => "6.1",
             Self::V6_12 => "6.12",
         }
     }
@@ -30,6 +33,9 @@ impl Kernel {
     }
 
     fn folder(self) -> PathBuf {
+        if self == Self::V6_1Arm64 {
+            return super::arm64::guest();
+        }
         let suffix = if self == Self::V6_1Rt { "-rt" } else { "" };
         cache().join("kernels").join(format!("{}{suffix}", self.series()))
     }

@@ -3,6 +3,7 @@
 //! The guest is emulated: timings there mean nothing, but it is the place for anything that could
 //! hang or change a whole machine.
 
+pub mod arm64;
 mod kernel;
 mod suite;
 
@@ -53,7 +54,11 @@ impl Vm {
         for folder in ["proc", "sys", "dev", "tmp", "out", "modules"] {
             fs::create_dir_all(vm.in_root(folder)).unwrap();
         }
-        vm.file(&find_program("busybox").unwrap(), "/bin/busybox")
+        let busybox = match kernel {
+            Kernel::V6_1Arm64 => arm64::guest().join("busybox"),
+            _ => find_program("busybox").unwrap(),
+        };
+        vm.file(&busybox, "/bin/busybox")
     }
 
     fn in_root(&self, path: &str) -> PathBuf {
@@ -108,25 +113,15 @@ impl Vm {
         fs::set_permissions(self.in_root("init"), fs::Permissions::from_mode(0o755)).unwrap();
         let pack = "find . | cpio --quiet -o -H newc >../initrd";
         output_of(Command::new("sh").args(["-c", pack]).current_dir(self.in_root("")));
-        let emulator =
-            Some(newer_qemu().join(QEMU)).filter(|it| it.exists()).unwrap_or(QEMU.into());
         let qemu = Process::spawn(
-            Command::new(emulator)
+            self.emulator()
                 .args(["-accel", "tcg", "-m", "2048", "-smp", &self.cpus.to_string()])
                 .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
-                .args([
-                    "-serial",
-                    "file:console",
-                    "-serial",
-                    "file:output",
-                    "-serial",
-                    "file:out.tar",
-                ])
                 .args([
                     "-initrd",
                     "initrd",
                     "-append",
-                    "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable",
+                    "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable cryptomgr.notests",
                     "-kernel",
                 ])
                 .arg(self.kernel.image())
@@ -136,6 +131,23 @@ impl Vm {
                 .stderr(File::create(self.folder.path().join("qemu")).unwrap()),
         );
         Guest { qemu, folder: self.folder }
+    }
+
+    /// A machine with three serial ports, which write to files.
+    fn emulator(&self) -> Command {
+        let (mut qemu, port) = if self.kernel == Kernel::V6_1Arm64 {
+            let mut qemu = Command::new(arm64::guest().join("qemu-system-aarch64"));
+            qemu.args(["-machine", "virt", "-cpu", "cortex-a72"]);
+            (qemu, "pci-serial")
+        } else {
+            let newer = Some(newer_qemu().join(QEMU)).filter(|it| it.exists());
+            (Command::new(newer.unwrap_or(QEMU.into())), "isa-serial")
+        };
+        for file in ["console", "output", "out.tar"] {
+            qemu.args(["-chardev", &format!("file,id={file},path={file}")]);
+            qemu.args(["-device", &format!("{port},chardev={file}")]);
+        }
+        qemu
     }
 
     /// The script's output. It must succeed.

@@ -1,4 +1,4 @@
-//! Runs tests of the calling suite inside a guest.
+//! Runs tests of a suite inside a guest.
 
 use std::env;
 use std::process::Command;
@@ -19,16 +19,19 @@ impl Vm {
             assert!(tests.iter().any(|test| test.starts_with(prefix)), "no test is named {prefix}");
         }
         tests.retain(|test| chosen.split(' ').any(|prefix| test.starts_with(prefix)));
+        self.program(&suite).run_tests(&suite.file_name().unwrap().to_string_lossy(), &tests);
+    }
 
+    /// Runs the tests with these whole names, of a suite that is on the guest's `PATH`.
+    pub fn run_tests(self, suite: &str, tests: &[&str]) {
         // The variable lets the harness of stable Rust print each test's time.
         let script = format!(
-            "uname -r; RUSTC_BOOTSTRAP=1 {} -Zunstable-options --report-time --test-threads 1 \
+            "uname -r; RUSTC_BOOTSTRAP=1 {suite} -Zunstable-options --report-time --test-threads 1 \
              --include-ignored --exact {}",
-            suite.file_name().unwrap().display(),
             tests.join(" ")
         );
         let series = self.kernel.series();
-        let output = self.program(&suite).run(&script);
+        let output = self.run(&script);
         println!("{output}");
         assert!(output.starts_with(&format!("{series}.")));
         assert!(output.contains(&format!("ok. {} passed;", tests.len())));

@@ -97,10 +97,18 @@ fn assert_still(daemon: &Daemon) {
     let (before, after) = (daemon.scrape(), daemon.scrape());
     assert_reasons_add_up(&after);
     assert_monotonic(&before, &after);
-    let grown = after.since(&before);
+    assert_only_its_reason_grew([before, after]);
+}
+
+#[track_caller]
+fn assert_only_its_reason_grew(mut scrapes: [Scrape; 2]) {
+    for scrape in &mut scrapes {
+        scrape.samples.retain(|sample| sample.name == REASON);
+    }
+    let mut grown = scrapes[1].since(&scrapes[0]).samples;
+    grown.retain(|sample| sample.value > 0.0);
     for [thread, state, reason] in STILL {
-        let labels = [("thread", *thread)];
-        let found: Vec<_> = (grown.select(REASON, &labels).filter(|sample| sample.value > 0.0))
+        let found: Vec<_> = (grown.iter().filter(|sample| sample.label("thread") == *thread))
             .map(|sample| [sample.label("state"), sample.label("reason")])
             .collect();
         assert_eq!(found, [[*state, *reason]], "{thread}");
@@ -123,6 +131,27 @@ fn json_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+fn stop_and_continue(sleeper: &Process) {
+    sleeper.signal(Signal::SIGSTOP);
+    // No signal but SIGKILL reaches these two.
+    await_threads(sleeper, "T", |name| !["z-vfork", "z-inode-lock"].contains(&name));
+    sleeper.signal(Signal::SIGCONT);
+    await_threads(sleeper, "SD", |_| true);
+}
+
+/// The part of the next test that depends on the architecture. Emulated, the whole takes minutes.
+#[test]
+#[ignore = "slow: it is for the arm64 guest"]
+fn this_architecture_s_calls_have_their_reasons() {
+    require!(Root);
+    let mut sleeper = sleeper(&["still"]);
+    let daemon = daemon_for(&sleeper);
+    fall_asleep(&mut sleeper);
+    assert_only_its_reason_grew([daemon.scrape(), daemon.scrape()]);
+    stop_and_continue(&sleeper);
+    assert_only_its_reason_grew([daemon.scrape(), daemon.scrape()]);
+}
+
 #[test]
 fn each_sleep_has_its_reason_before_and_after_a_stop_and_for_a_later_daemon() {
     require!(Root);
@@ -131,11 +160,7 @@ fn each_sleep_has_its_reason_before_and_after_a_stop_and_for_a_later_daemon() {
     fall_asleep(&mut sleeper);
     assert_still(&daemon);
 
-    // No signal but SIGKILL reaches these two.
-    sleeper.signal(Signal::SIGSTOP);
-    await_threads(&sleeper, "T", |name| !["z-vfork", "z-inode-lock"].contains(&name));
-    sleeper.signal(Signal::SIGCONT);
-    await_threads(&sleeper, "SD", |_| true);
+    stop_and_continue(&sleeper);
     assert_still(&daemon);
     assert_still(&daemon_for(&sleeper));
 

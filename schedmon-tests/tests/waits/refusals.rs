@@ -37,3 +37,26 @@ fn the_daemon_refuses_a_log_that_it_cannot_write_and_a_bad_threshold() {
         assert!(output.status.code() == Some(status) && message.contains(cause), "{message}");
     }
 }
+
+/// For Debian's 6.1 on arm64, which takes user stacks by a kprobe.
+#[cfg(target_arch = "aarch64")]
+mod machine {
+    use super::*;
+
+    #[test]
+    fn a_refused_kprobe_names_the_setting() {
+        const CAP_SYS_ADMIN: libc::c_ulong = 21;
+        assert!(schedmon_tests::vm::is_guest());
+        std::fs::write("/proc/sys/kernel/perf_event_paranoid", "3").unwrap();
+        let without_admin = || {
+            // SAFETY: it takes no pointer. Only this thread and its children lose the capability.
+            assert_eq!(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, CAP_SYS_ADMIN) }, 0);
+            schedmon().args(["task-state", "--than", "1h", "-g", "--", "true"]).output().unwrap()
+        };
+        let output = std::thread::spawn(without_admin).join().unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{message}");
+        let words = ["no user stacks", "sysctl kernel.perf_event_paranoid=2"];
+        assert!(words.iter().all(|it| message.contains(it)), "{message}");
+    }
+}

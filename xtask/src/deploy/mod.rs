@@ -40,12 +40,6 @@ pub fn lint() -> Result<()> {
     dist::licenses::check()
 }
 
-/// Installs the tools of the `deploy` and `cluster` suites, and packages the debug build for them.
-pub fn prepare_tests() -> Result<()> {
-    install_test_tools()?;
-    dist::run(&dist::Args { debug: true })
-}
-
 /// A tool that cannot be had stops only the tests that need it.
 pub fn install_test_tools() -> Result<()> {
     crate::tools::apt(&["buildah", "fish", "man-db", "rpm", "systemd", "zsh"])?;

@@ -33,6 +33,9 @@ WITH GCC-exception-3.1). To link it with another C library, build it from source
 The crates are unmodified. `cargo vendor`, in schedmon's source, fetches theirs.
 ";
 
+/// Cargo's name for the target of this machine.
+pub const HOST: &str = "host-tuple";
+
 struct Crate {
     /// Its name and version.
     title: String,
@@ -41,12 +44,12 @@ struct Crate {
 }
 
 pub fn check() -> Result<()> {
-    accepted_crates().map(drop)
+    accepted_crates(HOST).map(drop)
 }
 
 /// The list of crates, and then each distinct text with the crates that carry it.
-pub fn notice() -> Result<String> {
-    let crates = accepted_crates()?;
+pub fn notice(target: &str) -> Result<String> {
+    let crates = accepted_crates(target)?;
     let mut notice = format!("{PREAMBLE}\n");
     let mut texts: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
     for Crate { title, license, folder } in &crates {
@@ -62,8 +65,8 @@ pub fn notice() -> Result<String> {
     Ok(notice)
 }
 
-fn accepted_crates() -> Result<Vec<Crate>> {
-    let mut crates = linked_crates()?;
+fn accepted_crates(target: &str) -> Result<Vec<Crate>> {
+    let mut crates = linked_crates(target)?;
     crates.push(Crate {
         title: "uPlot (JavaScript, in the page)".into(),
         license: "MIT".into(),
@@ -88,13 +91,13 @@ fn is_accepted(license: &str) -> bool {
 }
 
 /// `cargo tree` knows which features are on, and `cargo metadata` where the sources are.
-fn linked_crates() -> Result<Vec<Crate>> {
+fn linked_crates(target: &str) -> Result<Vec<Crate>> {
     let tree = cargo(["tree", "--locked", "--edges=normal,no-proc-macro", "--prefix=none"])
-        .args(["--package=schedmon", "--package=schedmon-ebpf"])
+        .args(["--package=schedmon", "--package=schedmon-ebpf", "--target", target])
         .read()?;
     let linked: BTreeSet<_> = tree.lines().filter_map(|line| line.split(" (").next()).collect();
     let metadata =
-        cargo(["metadata", "--locked", "--format-version=1", "--filter-platform=host-tuple"])
+        cargo(["metadata", "--locked", "--format-version=1", "--filter-platform", target])
             .read()?;
     let metadata: Value = serde_json::from_str(&metadata)?;
     let packages = metadata["packages"].as_array().context("cargo metadata lists no packages")?;

@@ -3,50 +3,84 @@
 pub mod licenses;
 mod rpm;
 
+use std::env::consts::ARCH;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::stat::{Mode, umask};
 use schedmon_tests::{checkout, deploy, find_program};
 
+use crate::arm64;
 use crate::shell::{Run, cargo, target_folder};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const DOCS: &str = "share/doc/schedmon";
+const NOTICE: &str = "licenses/THIRD-PARTY";
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Package a debug build into target/debug/dist, as the tests do
     #[arg(long)]
     pub debug: bool,
+    /// Also cross-build for arm64, into the subfolder arm64
+    #[arg(long)]
+    pub arm64: bool,
+}
+
+impl Args {
+    fn folder(&self) -> Result<PathBuf> {
+        Ok(if self.debug { target_folder()?.join("debug/dist") } else { checkout().join("dist") })
+    }
+
+    fn compression_level(&self) -> u8 {
+        if self.debug { 1 } else { 9 }
+    }
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    ensure!(!args.arm64 || ARCH != "aarch64", "this machine is arm64, so leave out --arm64");
     umask(Mode::from_bits_truncate(0o022));
-    let (profile, built, out, level) = if args.debug {
-        ("dev", "debug", target_folder()?.join("debug/dist"), 1)
-    } else {
-        ("release", "release", checkout().join("dist"), 9)
-    };
+    let (profile, built) = if args.debug { ("dev", "debug") } else { ("release", "release") };
     // Only the last step links, so the dependencies need no second build.
     cargo(["rustc", "--locked", "--package=schedmon", "--bin=schedmon", "--profile", profile])
         .args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=debuginfo"])
         .run()?;
+    let out = args.folder()?;
     if out.exists() {
         fs::remove_dir_all(&out)?;
     }
+    fill(&out.join("tree"), &target_folder()?.join(built).join("schedmon"))?;
+    package(&out, ARCH, args.compression_level())?;
+    if args.arm64 {
+        add_arm64(args, &arm64::build_binary(profile)?)?;
+    }
+    Ok(())
+}
+
+/// Packages `binary` with the rest of the tree that [`run`] left. The manual pages and the
+/// completions are the same, and only a binary that runs here can write them.
+pub fn add_arm64(args: &Args, binary: &Path) -> Result<()> {
+    let out = args.folder()?.join("arm64");
     let tree = out.join("tree");
-    fill(&tree, &target_folder()?.join(built).join("schedmon"))?;
-    tarball(&out, level)?;
+    copy_tree(&args.folder()?.join("tree"), &tree)?;
+    install(binary, &tree.join("bin/schedmon"), "755")?;
+    fs::write(tree.join(DOCS).join(NOTICE), licenses::notice(arm64::TARGET)?)?;
+    package(&out, "aarch64", args.compression_level())
+}
+
+/// Makes each kind of package of the tree in `out`. `architecture` is as `uname -m` names it.
+fn package(out: &Path, architecture: &str, level: u8) -> Result<()> {
+    let tree = out.join("tree");
+    tarball(out, architecture, level)?;
     if find_program("dpkg-deb").is_some() {
-        deb(&tree, &out, level)?;
+        deb(&tree, out, architecture, level)?;
     } else {
         eprintln!("*** no dpkg-deb here, so no .deb ***");
     }
     if find_program("rpmbuild").is_some() {
-        rpm::build(&tree, &out, std::env::consts::ARCH, level)?;
+        rpm::build(&tree, out, architecture, level)?;
     } else {
         eprintln!("*** no rpmbuild here, so no .rpm ***");
     }
@@ -73,12 +107,12 @@ fn fill(tree: &Path, binary: &Path) -> Result<()> {
     }
     copy_tree(&checkout().join("docs"), &tree.join(DOCS).join("docs"))?;
     copy_tree(&deploy::path("grafana/dashboards"), &tree.join(DOCS).join("examples/dashboards"))?;
-    fs::write(tree.join(DOCS).join("licenses/THIRD-PARTY"), licenses::notice()?)?;
+    fs::write(tree.join(DOCS).join(NOTICE), licenses::notice(licenses::HOST)?)?;
     Command::new(binary).arg("generate").arg(tree.join("share")).run()
 }
 
-fn tarball(out: &Path, level: u8) -> Result<()> {
-    let name = format!("schedmon-{VERSION}-linux-{}", std::env::consts::ARCH);
+fn tarball(out: &Path, architecture: &str, level: u8) -> Result<()> {
+    let name = format!("schedmon-{VERSION}-linux-{architecture}");
     Command::new("tar")
         .args(["--create", "--sort=name", "--owner=root:0", "--group=root:0"])
         .arg(format!("--use-compress-program=gzip -n -{level}"))
@@ -88,7 +122,12 @@ fn tarball(out: &Path, level: u8) -> Result<()> {
         .run()
 }
 
-fn deb(tree: &Path, out: &Path, level: u8) -> Result<()> {
+fn deb(tree: &Path, out: &Path, architecture: &str, level: u8) -> Result<()> {
+    let architecture = match architecture {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => bail!("schedmon runs on x86-64 and arm64, and not on {other}"),
+    };
     let scratch = tempfile::tempdir_in(out)?;
     let root = scratch.path().join("root");
     let usr = root.join("usr");
@@ -108,7 +147,7 @@ fn deb(tree: &Path, out: &Path, level: u8) -> Result<()> {
     let usage = Command::new("du").arg("-sk").arg(&usr).read()?;
     let fields = deploy::read("debian/control")
         .replace("@VERSION@", VERSION)
-        .replace("@ARCHITECTURE@", &Command::new("dpkg").arg("--print-architecture").read()?)
+        .replace("@ARCHITECTURE@", architecture)
         .replace("@KIBIBYTES@", usage.split('\t').next().context("du printed nothing")?);
     fs::write(control.join("control"), fields)?;
     Command::new("dpkg-deb")

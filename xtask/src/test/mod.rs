@@ -10,9 +10,10 @@ mod suite;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use schedmon_tests::vm;
 
 use crate::shell::{Run, as_root, cargo};
-use crate::{deploy, ebpf, tools};
+use crate::{arm64, deploy, dist, ebpf, tools};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +42,7 @@ pub fn set_up() -> Result<()> {
     tools::for_tests()?;
     tools::for_guests()?;
     tools::for_services()?;
+    arm64::install_guest()?;
     deploy::install_test_tools()
 }
 
@@ -53,9 +55,8 @@ pub fn run(args: &Args) -> Result<()> {
         if args.suites.is_empty() && args.filters.is_empty() {
             ebpf::check()?;
         }
-        if args.wants_suite("deploy") || args.wants_suite("cluster") {
-            // This leaves a static binary in the place of the usual one, which the build puts back.
-            deploy::prepare_tests()?;
+        if ["arm64", "cluster", "deploy"].iter().any(|suite| args.wants_suite(suite)) {
+            build_packages(args)?;
         }
     }
     // The suites run the binaries, which `cargo test` alone would not build.
@@ -70,4 +71,21 @@ pub fn run(args: &Args) -> Result<()> {
     let outcome = runner::run(jobs, args);
     println!("{:.0} s with the set-up and the build", start.elapsed().as_secs_f64());
     outcome
+}
+
+/// This leaves a static binary in the place of the usual one, which the next build puts back.
+fn build_packages(args: &Args) -> Result<()> {
+    let debug = dist::Args { debug: true, arm64: false };
+    deploy::install_test_tools()?;
+    dist::run(&debug)?;
+    if !args.wants_suite("arm64") {
+        return Ok(());
+    }
+    // A tool that cannot be had stops only the tests that need it.
+    if let Err(problem) = arm64::install_guest() {
+        eprintln!("*** there is no arm64 guest: {problem:#} ***");
+        return Ok(());
+    }
+    arm64::build_tests()?;
+    dist::add_arm64(&debug, &vm::arm64::programs().join("schedmon"))
 }

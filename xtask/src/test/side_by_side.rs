@@ -91,6 +91,7 @@ const QUICK: &[&str] = &[
 /// Each of these boots one guest, only reads files, or traces programs of its own.
 const SLOW: &[&str] = &[
     "daemon kernels::linux_",
+    "arm64 guest::the_daemon",
     "daemon kernels::sigkill",
     "daemon realtime::",
     "recordings versus_trace_cmd::",
@@ -99,6 +100,7 @@ const SLOW: &[&str] = &[
     "waits debuginfod::",
     "waits hidden_code::",
     "deploy ",
+    "arm64 packages::",
 ];
 
 /// Its place in the order of starting, or `None` for a test that runs alone.
