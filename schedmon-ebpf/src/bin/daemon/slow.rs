@@ -120,7 +120,7 @@ pub fn on_waking(context: &BtfTracePointContext, wakee: Task) {
     let now = kernel::now();
     let wait = slot.present_ledger().open(now);
     if Waking::is_wanted(wait.length, threshold(wait.state))
-        && rate_limit(slot, wait.state, wait.length, now).is_some()
+        && rate_limit(slot, wait.state as u32, wait.length, now).is_some()
     {
         waits::note_waking(context, wakee, now, WakeKind::Unknown as u8);
     }
@@ -132,15 +132,17 @@ fn is_in_d(task: Task) -> bool {
     unlikely!(bits & 1, ==, 0) && State::off_cpu(bits) == Some(State::Blocked)
 }
 
-/// The rate limit of the thread's group, if it lets such a wait pass.
+/// The rate limit of the thread's group, if it lets such a wait pass. Open waits have limits of
+/// their own, or a wait that a poll has sent could use up the room for its own end.
 #[inline]
 fn rate_limit(
     slot: &Slot,
-    state: State,
+    how: u32,
     length: Nanos,
     now: Nanos,
 ) -> Option<&'static mut SlowWaitRateLimit> {
-    let index = (slot.identity.group.0 as u32 ^ state as u32) % LIMITS as u32;
+    let kind = how % State::COUNT as u32 + (how & OPEN) / OPEN * State::COUNT as u32;
+    let index = (slot.identity.group.0 as u32 ^ kind) % LIMITS as u32;
     value(RATE_LIMITS.get_ptr_mut(index))
         .filter(|limit| limit.covers(length, now, read_once(&SLOW.burst)))
 }
@@ -156,7 +158,7 @@ fn kind_of(sleep: &Interval) -> u32 {
 #[inline(never)]
 fn send(task: Task, slot: &Slot, start: Nanos, length: Nanos, how: u32) -> bool {
     let (state, end) = (State::from_index(how as u8), start + length);
-    let Some(limit) = rate_limit(slot, state, length, end) else {
+    let Some(limit) = rate_limit(slot, how, length, end) else {
         losses::count(Loss::SlowWaitLimit);
         return false;
     };

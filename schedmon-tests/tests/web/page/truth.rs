@@ -76,6 +76,9 @@ fn none_dropped_and_off_read_differently_and_percentiles_stay_below_the_longest(
     let _napper = start_in(&calm, "napper", &["sleep", "100000", "33000"]);
     let mut quiet = start_in(&calm, "quiet", &["vfork", "2005000"]);
     let _noisy = start_in(&capped, "noisy", &["spin-threads", "4"]);
+    // A poll that sends the open wait just before its end must leave room in the limit for that end.
+    std::thread::sleep(std::time::Duration::from_millis(1900));
+    daemon.scrape();
     assert_eq!(quiet.read_line().trim(), "done");
     eventually("its wait", || {
         items(&daemon, "waits?process=quiet&state=blocked").pop().filter(|it| it["open"] == false)
