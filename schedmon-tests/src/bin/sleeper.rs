@@ -212,13 +212,15 @@ fn in_the_kernel() {
 
 fn on_disk(path: &str) {
     const TIMES: c_long = 20;
+    // An emulated disk answers its first 20 requests so fast that a slow guest may never sleep.
+    const READS: c_long = 200;
     let open = |flags| -> File {
         OpenOptions::new().read(true).write(true).custom_flags(flags).open(path).unwrap()
     };
     let (direct, cached) = (open(libc::O_DIRECT), open(0));
     let buffer = map(1, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE, -1);
     let reads = move || {
-        for _ in 0..TIMES {
+        for _ in 0..READS {
             call(libc::SYS_read, &[direct.as_raw_fd().into(), buffer, PAGE]);
         }
     };
