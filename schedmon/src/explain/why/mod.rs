@@ -214,7 +214,7 @@ impl Summary {
         let length = duration(evidence.seconds());
         let time = if evidence.gaps.is_empty() { length } else { format!("the {length} recorded") };
         let text = match (findings, workloads) {
-            (0, _) if scope.is_machine() => {
+            (0, 2..) if scope.is_machine() => {
                 format!("All was well: none of {workloads} workloads was held up in {time}.")
             }
             (0, _) => format!("No finding in {time}."),
