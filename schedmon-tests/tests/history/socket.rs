@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::Output;
+use std::process::{Command, Output};
 
 use nix::sys::signal::Signal;
 use schedmon_tests::{Daemon, assert_within, require, schedmon};
@@ -18,6 +18,21 @@ pub fn status(socket: &Path, flags: &[&str]) -> Output {
 
 fn started(socket: &Path) -> Value {
     serde_json::from_slice::<Value>(&status(socket, &["--json"]).stdout).unwrap()["started"].take()
+}
+
+#[test]
+fn the_cost_leaves_out_what_the_process_did_before_it_was_the_daemon() {
+    require!(Root);
+    let spin_for_a_second = r#"until [ "$(cut -d' ' -f1 /proc/$$/schedstat)" -gt 1000000000 ]; do
+               i=0; while [ $((i += 1)) -lt 20000 ]; do :; done
+           done; exec "$0""#;
+    let mut shell = Command::new("sh");
+    let daemon =
+        Daemon::start_with(shell.args(["-c", spin_for_a_second]).arg(schedmon().get_program()));
+    let json: Value = serde_json::from_slice(&status(&daemon.socket, &["--json"]).stdout).unwrap();
+    let whole = daemon.scrape().sum("process_cpu_seconds_total", &[]);
+    let own = number(&json["cost"]["cpu_seconds"]);
+    assert!(own > 0.0 && whole - own > 0.95, "{own} of {whole}");
 }
 
 #[test]

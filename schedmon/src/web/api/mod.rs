@@ -53,6 +53,8 @@ struct Api {
     contributors: Vec<Arc<dyn Contributor>>,
     /// When the first poll began, and a moment by which it had adopted every thread.
     started: Nanos,
+    /// The process's CPU time by then. It includes that of whatever ran before the `exec`.
+    cpu_time_at_start: Nanos,
     attached: Nanos,
     queue: SerialQueue,
     budget: ResponseBudget,
@@ -67,6 +69,7 @@ pub fn routes(
 ) -> Router {
     let api = Api {
         started: monitor.latest().at,
+        cpu_time_at_start: clock::process_cpu_time(),
         attached: clock::monotonic(),
         feed,
         recorder,

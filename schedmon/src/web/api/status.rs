@@ -45,6 +45,7 @@ pub struct Status {
 #[derive(Serialize)]
 struct Cost {
     uptime_seconds: f64,
+    /// Within that time, so without the loading.
     cpu_seconds: f64,
     resident_bytes: u64,
     /// The CPU time of the last poll.
@@ -85,7 +86,7 @@ pub fn answer(api: &Api, query: Query) -> Result<Status, Refusal> {
         losses,
         cost: Cost {
             uptime_seconds: seconds(clock::monotonic() - api.started),
-            cpu_seconds: (own.utime + own.stime) as f64 / procfs::ticks_per_second() as f64,
+            cpu_seconds: seconds(clock::process_cpu_time() - api.cpu_time_at_start),
             resident_bytes: own.rss * procfs::page_size(),
             poll_seconds: api.monitor.poll_cost().as_secs_f64(),
         },
