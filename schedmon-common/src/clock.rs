@@ -22,6 +22,8 @@ const EXACT_READINGS: u64 = 3;
 #[repr(C)]
 pub struct Clock {
     last_seen: Nanos,
+    /// The end of the window, once it has had its exact readings.
+    trusted_until: Nanos,
     window_start: Nanos,
     /// It is the least that was seen in this window, as the scheduler's reading is always the earlier of the two.
     distance: i64,
@@ -35,9 +37,7 @@ impl Clock {
         if unlikely!(run_queue_clock, ==, last_seen) {
             return monotonic();
         }
-        if unlikely!(self.readings, <, EXACT_READINGS)
-            || unlikely!(run_queue_clock.wrapping_sub(self.window_start), >=, WINDOW)
-        {
+        if unlikely!(run_queue_clock, >=, self.trusted_until) {
             let now = monotonic();
             self.learn(now);
             return now;
@@ -53,6 +53,9 @@ impl Clock {
         }
         self.distance = self.distance.min(distance);
         self.readings += 1;
+        if self.readings == EXACT_READINGS {
+            self.trusted_until = self.window_start + WINDOW;
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::exchange::SocketLayout;
 /// The offset of a field that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
 
-/// An instruction that sets a register to this number plus a field's offset asks for that field.
+/// An instruction that computes with this number plus a field's offset asks for that field.
 pub const FIELD_PLACEHOLDER: u32 = 0x1a70_0000;
 
 /// So does a load at this distance plus a field's offset, which is far outside any stack.
@@ -23,6 +23,20 @@ pub const DISTANCE_PLACEHOLDER: i16 = i16::MIN;
 /// The programs call `bpf_rdonly_cast` as the helper with this number, which no kernel has. aya
 /// cannot call a kernel function, so the loader rewrites those calls where the kernel has it.
 pub const CAST_PLACEHOLDER: u32 = 0x0ca5_7ca5;
+
+/// Where a bit field of one bit is.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Bit {
+    pub byte: u32,
+    pub mask: u32,
+}
+
+impl Bit {
+    pub const fn at(bit_offset: u32) -> Self {
+        Self { byte: bit_offset / 8, mask: 1 << (bit_offset % 8) }
+    }
+}
 
 /// Offsets in bytes, unless a field says otherwise.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -64,10 +78,8 @@ pub struct Layout {
     pub task_group_leader: u32,
     pub task_cgroups: u32,
     pub task_cfs_rq: u32,
-    /// In bits.
-    pub task_in_iowait: u32,
-    /// In bits.
-    pub task_frozen: u32,
+    pub task_in_iowait: Bit,
+    pub task_frozen: Bit,
 
     /// 1 when direct reclaim has tracepoints.
     pub traces_reclaim: u32,

@@ -76,6 +76,11 @@ impl Ledger {
     }
 
     #[inline]
+    pub const fn since(&self) -> Nanos {
+        self.since
+    }
+
+    #[inline]
     pub const fn state(&self) -> State {
         State::from_index(self.state as u8)
     }
@@ -83,6 +88,12 @@ impl Ledger {
     #[inline]
     pub const fn reason(&self) -> Reason {
         Reason::from_index((self.state >> 8) as u8)
+    }
+
+    /// The state's index, and the reason's a byte above it.
+    #[inline]
+    pub const fn state_and_reason(&self) -> u64 {
+        self.state & 0x0f07
     }
 
     /// Says why the thread has entered the open sleep.

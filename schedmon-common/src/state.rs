@@ -114,10 +114,10 @@ impl State {
         bits == WAKING
     }
 
-    /// How these raw `__state` bits differ from those of a plain sleep.
+    /// How two readings of the raw `__state` bits differ from those of a plain sleep.
     #[inline]
-    pub const fn beyond_sleep(bits: u32) -> u32 {
-        bits & !FREEZABLE ^ INTERRUPTIBLE
+    pub const fn beyond_sleep([one, other]: [u32; 2]) -> u32 {
+        ((one ^ INTERRUPTIBLE) | (other ^ INTERRUPTIBLE)) & !FREEZABLE
     }
 
     /// The state of a thread that is off its CPU with these raw `__state` bits, or `None` when it
@@ -140,15 +140,24 @@ impl State {
         })
     }
 
+    /// A preempted thread stays queued whatever state it had set. So does one whose sleep a pending
+    /// signal cancelled, which only its `live` state shows; no wakeup follows either.
+    #[inline]
+    pub const fn stays_queued(preempt: bool, live: u32) -> bool {
+        preempt || live == 0
+    }
+
     /// The state that a thread enters at the `sched_switch` tracepoint, or `None` at its last.
     ///
     /// `live` is its `__state` now. `decided` is the tracepoint's `prev_state` argument, what the
     /// scheduler saw; before Linux 5.18 there is none, and `live` stands in for it.
     #[inline]
     pub const fn at_switch(preempt: bool, decided: u32, live: u32) -> Option<Self> {
-        // A preempted thread stays queued whatever state it had set. So does one whose sleep a
-        // pending signal cancelled, which only the live state shows; no wakeup follows either.
-        if preempt || live == 0 { Some(Self::Preempted) } else { Self::off_cpu(decided) }
+        if Self::stays_queued(preempt, live) {
+            Some(Self::Preempted)
+        } else {
+            Self::off_cpu(decided)
+        }
     }
 
     /// The same from a recorded event's `prev_state` field.

@@ -8,7 +8,6 @@ use aya_ebpf::helpers::generated::{
     bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_ktime_get_ns,
 };
 use aya_ebpf::programs::BtfTracePointContext;
-use schedmon_common::hint::end_of_rare_code;
 use schedmon_common::layout::{ABSENT, CAST_PLACEHOLDER, DISTANCE_PLACEHOLDER, FIELD_PLACEHOLDER};
 use schedmon_common::{Comm, Nanos, Pid, State, Tid, unlikely};
 
@@ -19,8 +18,8 @@ pub use schedmon_common::layout::Layout;
 /// A field of the [`Layout`].
 #[macro_export]
 macro_rules! layout {
-    ($field:ident) => {
-        $crate::kernel::layout_at::<{ core::mem::offset_of!($crate::kernel::Layout, $field) }>()
+    ($($field:ident).+) => {
+        $crate::kernel::layout_at::<{ core::mem::offset_of!($crate::kernel::Layout, $($field).+) }>()
     };
 }
 
@@ -39,6 +38,28 @@ pub fn layout_at<const OFFSET: usize>() -> u32 {
     value
 }
 
+/// Applies an operator such as `>>=` to a `u64` and a field of the [`Layout`], in one instruction.
+/// The field is taken for an `i32`.
+#[macro_export]
+macro_rules! apply_layout {
+    ($value:expr, $operator:tt, $($field:ident).+) => {
+        $crate::apply_layout!(@ $value, $operator, core::mem::offset_of!($crate::kernel::Layout, $($field).+))
+    };
+    (@ $value:expr, $operator:tt, $offset:expr) => {{
+        let mut value: u64 = $value;
+        // SAFETY: it only computes in a register.
+        unsafe {
+            core::arch::asm!(
+                concat!("{value} ", stringify!($operator), " {placeholder}"),
+                value = inout(reg) value,
+                placeholder = const schedmon_common::layout::FIELD_PLACEHOLDER + $offset as u32,
+                options(nomem, nostack),
+            );
+        }
+        value
+    }};
+}
+
 /// A field of the [`Layout`] as an [`Offset`] that is written into the load itself. That takes one
 /// instruction where [`layout!`] takes four.
 #[macro_export]
@@ -53,26 +74,27 @@ pub struct Fixed<const OFFSET: usize>;
 
 /// Where a field is in its structure.
 pub trait Offset: Copy {
-    fn bytes(self) -> u32;
-
-    #[inline]
-    fn load<T: Copy>(self, object: Object) -> T {
-        // SAFETY: the verifier refuses a load that is not within a field of this structure.
-        unsafe { object.0.add(self.bytes() as usize).cast::<T>().read_volatile() }
-    }
+    fn add_to(self, address: u64) -> u64;
+    fn load<T: Copy>(self, object: Object) -> T;
 }
 
 impl Offset for u32 {
     #[inline]
-    fn bytes(self) -> u32 {
-        self
+    fn add_to(self, address: u64) -> u64 {
+        address.wrapping_add(self.into())
+    }
+
+    #[inline]
+    fn load<T: Copy>(self, object: Object) -> T {
+        // SAFETY: the verifier refuses a load that is not within a field of this structure.
+        unsafe { object.0.add(self as usize).cast::<T>().read_volatile() }
     }
 }
 
 impl<const OFFSET: usize> Offset for Fixed<OFFSET> {
     #[inline]
-    fn bytes(self) -> u32 {
-        layout_at::<OFFSET>()
+    fn add_to(self, address: u64) -> u64 {
+        apply_layout!(@ address, +=, OFFSET)
     }
 
     #[inline]
@@ -80,7 +102,7 @@ impl<const OFFSET: usize> Offset for Fixed<OFFSET> {
     fn load<T: Copy>(self, object: Object) -> T {
         let word: u64;
         // SAFETY: the verifier checks the load as above, and on a little-endian machine a narrower
-        // `T` starts the word.
+        // `T` starts the word. The load clears the rest.
         unsafe {
             core::arch::asm!(
                 "{word} = *(u{bits} *)({object} - {distance})",
@@ -90,6 +112,7 @@ impl<const OFFSET: usize> Offset for Fixed<OFFSET> {
                 distance = const -(DISTANCE_PLACEHOLDER as i32) - OFFSET as i32,
                 options(nomem, nostack),
             );
+            core::hint::assert_unchecked(word <= u64::MAX >> (64 - 8 * size_of::<T>()));
             core::mem::transmute_copy(&word)
         }
     }
@@ -152,7 +175,7 @@ impl Address {
     /// `T` is an integer or an [`Address`].
     #[inline]
     pub fn field<T: Copy>(self, offset: impl Offset) -> T {
-        let word = read_word(self.0.wrapping_add(offset.bytes().into()));
+        let word = read_word(offset.add_to(self.0));
         // SAFETY: any bits are such a `T`, and on a little-endian machine it starts the word.
         unsafe { core::mem::transmute_copy(&word) }
     }
@@ -205,8 +228,13 @@ impl Task {
     }
 
     #[inline]
-    fn bit(self, bit_offset: u32) -> bool {
-        unlikely!(self.field::<u8>(bit_offset / 8) >> (bit_offset % 8) & 1, !=, 0)
+    fn frozen_bit(self) -> u64 {
+        apply_layout!(self.field::<u8>(offset!(task_frozen.byte)).into(), &=, task_frozen.mask)
+    }
+
+    #[inline]
+    fn is_in_iowait(self) -> bool {
+        self.field::<u8>(offset!(task_in_iowait.byte)) & layout!(task_in_iowait.mask) as u8 != 0
     }
 
     /// In schedmon's pid namespace. It is 0 for a thread outside that, and for an idle task.
@@ -272,17 +300,10 @@ impl Task {
         self.field::<u32>(offset!(task_flags)) & PF_KTHREAD != 0
     }
 
-    /// A CPU's idle task. A thread that injects idle time has the flag too, but also a tid.
+    /// A CPU's idle task. A thread that injects idle time has its flag too, but also a tid.
     #[inline]
     pub fn is_idle(self) -> bool {
-        const PF_IDLE: u32 = 0x2;
-        if unlikely!(self.field::<u32>(offset!(task_flags)) & PF_IDLE, !=, 0) {
-            if self.host_tid() == 0 {
-                return true;
-            }
-            end_of_rare_code();
-        }
-        false
+        self.host_tid() == 0
     }
 
     /// Real-time and deadline tasks are not subject to CPU quotas.
@@ -349,9 +370,9 @@ impl Task {
     #[inline]
     fn refine(self, state: State) -> State {
         match state {
-            State::Blocked if self.bit(layout!(task_in_iowait)) => State::IoWait,
+            State::Blocked if self.is_in_iowait() => State::IoWait,
             // The freezer of cgroup v2 parks a thread in an ordinary sleep.
-            State::Sleeping if self.bit(layout!(task_frozen)) => State::Other,
+            State::Sleeping if self.frozen_bit() != 0 => State::Other,
             state => state,
         }
     }
@@ -378,8 +399,14 @@ impl Switch<'_> {
         let task = self.outgoing();
         let live = task.state_bits();
         let decided = if layout!(switch_has_prev_state) == 0 { live } else { self.0.arg(3) };
-        let odd = State::beyond_sleep(live) | State::beyond_sleep(decided);
-        !unlikely!(odd | u32::from(self.0.arg::<u8>(0)), !=, 0) && !task.bit(layout!(task_frozen))
+        let odd = State::beyond_sleep([live, decided]);
+        !unlikely!(u64::from(odd) | self.0.arg::<u64>(0) | task.frozen_bit(), !=, 0)
+    }
+
+    /// Whether it stays on its run queue.
+    #[inline]
+    pub fn is_preemption(&self) -> bool {
+        State::stays_queued(self.0.arg::<u8>(0) != 0, self.outgoing().state_bits())
     }
 
     /// The state that the outgoing thread enters, or `None` at its last switch.

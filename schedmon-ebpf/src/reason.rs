@@ -19,7 +19,7 @@ use schedmon_common::ledger::Ledger;
 use schedmon_common::{Nanos, Reason, State, unlikely};
 
 use crate::kernel::{Address, Layout, Task, current, layout_at, read_once};
-use crate::{layout, offset};
+use crate::{apply_layout, layout, offset};
 
 /// A field of the [`CallLayout`](schedmon_common::calls::CallLayout).
 macro_rules! calls {
@@ -90,24 +90,25 @@ pub fn note(task: Task, ledger: &mut Ledger, known: &mut KnownDescriptor, now: N
 /// The number of the thread's system call. It is past the tables for a 32-bit call, and for none.
 #[inline(always)]
 pub fn native_call(task: Task) -> u32 {
-    let unusual = task.field::<u32>(offset!(task_flags)) & MAKES_NO_CALLS
-        | task.field::<u32>(offset!(calls.task_compat)) & calls!(compat_mask);
+    let compat = task.field::<u32>(offset!(calls.task_compat));
+    let unusual = u64::from(task.field::<u32>(offset!(task_flags)) & MAKES_NO_CALLS)
+        | apply_layout!(compat.into(), &=, calls.compat_mask);
     if unlikely!(unusual, !=, 0) || calls!(regs_number) == ABSENT {
         return u32::MAX;
     }
-    registers(task.stack()).field(calls!(regs_number))
+    registers(task.stack()).field(offset!(calls.regs_number))
 }
 
 /// The low half of a native call's first argument.
 #[inline(always)]
 pub fn first_argument(task: Task) -> u32 {
-    registers(task.stack()).field(calls!(regs_argument))
+    registers(task.stack()).field(offset!(calls.regs_argument))
 }
 
 /// The address of its open files, as a number that a global function can take.
 #[inline(always)]
 pub fn files(task: Task) -> u64 {
-    Address(task.as_ptr() as u64).field(calls!(task_files))
+    Address(task.as_ptr() as u64).field(offset!(calls.task_files))
 }
 
 /// Before a wakeup ends the ledger's sleep.

@@ -1,91 +1,11 @@
-//! The log: a ring of records for each CPU, which only that CPU writes and user space maps.
-//!
-//! A record stands on its own. It carries the lengths that the kernel has worked out and the
-//! groups that they belong to, so histograms need no order between CPUs and no table of threads.
-//!
-//! # Publishing a record
-//!
-//! arm64 may show a CPU's stores to another in any order, and eBPF has no plain fence before Linux
-//! 6.15. So no index says that a record is ready. Instead, the top bit of each of its eight words
-//! says on which lap of the ring it was written: set on the first, clear on the second, and so on.
-//!
-//! - An aligned 64-bit store is seen whole or not at all, and the writer stores all eight words.
-//! - The reader has seen each word's value from the lap before, so it never sees an older one.
-//! - The writer stays less than a lap ahead of the reader, so there is no newer one either.
-//!
-//! A word therefore holds this lap's value or the last one's, and its bit tells which. The reader
-//! copies the eight words and takes the copy only when all carry this lap's bit, whatever the order
-//! in which they arrived. In the other direction, it stores its position with release order, after
-//! its loads. The writer's stores depend on a branch on that position, and no CPU makes a store
-//! visible before the branch that leads to it is decided.
+//! The record of one switch.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::clock::Clock;
-use crate::lost::CpuMarks;
+use super::Length;
+use crate::ledger::Ledger;
 use crate::wakeup::{WakeKind, Wakeup};
 use crate::{GroupHash, Nanos, Reason, State, ThreadId};
-
-/// A length of time in 31 bits. It is exact up to 268 ms. Beyond that, three bits count how often
-/// it was divided by 16, which keeps seven digits and the order, for up to two years.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Length(u32);
-
-impl Length {
-    const EXACT_BITS: u32 = 28;
-
-    #[inline]
-    pub fn new(nanos: Nanos) -> Self {
-        if nanos >> Self::EXACT_BITS == 0 { Self(nanos as u32) } else { Self::rounded(nanos) }
-    }
-
-    /// They are in the order of the lengths.
-    #[inline]
-    pub const fn bits(self) -> u32 {
-        self.0
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn rounded(nanos: Nanos) -> Self {
-        let nanos = nanos.min((1 << 56) - 1);
-        let exponent = ((nanos >> Self::EXACT_BITS) | 1).ilog2() / 4 + 1;
-        Self(exponent << Self::EXACT_BITS | (nanos >> (4 * exponent)) as u32)
-    }
-
-    #[inline]
-    pub const fn nanos(self) -> Nanos {
-        (self.0 as Nanos & ((1 << Self::EXACT_BITS) - 1)) << (4 * (self.0 >> Self::EXACT_BITS & 7))
-    }
-}
-
-/// What one CPU's programs keep. They run with interrupts off, and only `read` has another writer.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Cpu {
-    /// How many records this CPU has written.
-    pub written: u64,
-    /// How many of them user space has read.
-    pub read: u64,
-    /// It is 1 while the last switch is missing from the log.
-    pub has_gap: u64,
-    /// Where its log starts among all records, and its length as a power of two. User space sets
-    /// both before anything is attached.
-    pub start: u32,
-    pub capacity_log2: u32,
-    /// The stack of a thread that this CPU is waking onto itself, until `sched_wakeup`.
-    pub local_wakee: u64,
-    /// The run-queue lock guards this, as wakeups from other CPUs use it too.
-    pub clock: Clock,
-    pub lost: CpuMarks,
-    /// The draft gets a cache line of its own, and the next CPU's entry a pair of its own.
-    padding: [u64; 4],
-    /// The record that it is filling in. On the stack, the verifier would follow every value that
-    /// each word can have, and it gives up at a million instructions.
-    pub draft: Record,
-    more_padding: [u64; 8],
-}
 
 /// A place in a [`Record`].
 #[derive(Clone, Copy)]
@@ -108,19 +28,20 @@ const WAKER: Field = field(4, 0, ThreadId::BITS);
 const OTHER_CPU: Field = field(4, ThreadId::BITS, 12);
 const RUN: Field = field(5, 0, 31);
 const WAIT: Field = field(5, 32, 31);
-const SLEEP: Field = field(6, 0, 31);
-const THROTTLED: Field = field(6, 32, 31);
 /// From the waking to the start of the wait.
-const WAKING_DELAY: Field = field(7, 0, 31);
+const WAKING_DELAY: Field = field(6, 0, 31);
+const THROTTLED: Field = field(6, 32, 31);
+const SLEEP: Field = field(7, 0, 31);
 // A state's field has the state's index and the bit `PRESENT`, or is zero.
 const RUN_STATE: Field = field(7, 32, 4);
 const WAIT_STATE: Field = field(7, 36, 4);
 const SLEEP_STATE: Field = field(7, 40, 4);
 const OUTGOING_STATE: Field = field(7, 44, 4);
-const WAKE_KIND: Field = field(7, 48, 3);
-const FLAGS: Field = field(7, 51, 4);
-const OUTGOING_REASON: Field = field(7, 55, 4);
-const SLEEP_REASON: Field = field(7, 59, 4);
+// A reason is one byte above its state, as in a ledger.
+const SLEEP_REASON: Field = field(7, 48, 4);
+const OUTGOING_REASON: Field = field(7, 52, 4);
+const WAKE_KIND: Field = field(7, 56, 3);
+const FLAGS: Field = field(7, 59, 4);
 const PRESENT: u64 = State::COUNT as u64;
 const LAP: u64 = 1 << 63;
 
@@ -134,6 +55,79 @@ pub enum Flag {
     Slow = 4,
     /// The switch before this one is missing.
     AfterGap = 8,
+}
+
+/// What a wakeup adds to the record of the switch-in that follows it. It is two of that record's
+/// words, so the switch only copies them.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Woken {
+    waker: u64,
+    sleep: u64,
+}
+
+const _: () = {
+    let word = SLEEP.word;
+    assert!(SLEEP_STATE.word == word && SLEEP_REASON.word == word && WAKE_KIND.word == word);
+};
+
+impl Woken {
+    pub const NONE: Self = Self { waker: 0, sleep: 0 };
+    /// It is no waker that [`Record::pack_waker`] gives.
+    const POSTED: u64 = u64::MAX;
+
+    #[inline]
+    pub fn after(state: State, reason: Reason, length: Length) -> Self {
+        let mut record = Record::zeroed();
+        record.set_sleep(state, length);
+        record.set_sleep_reason(reason);
+        Self { waker: 0, sleep: record.0[SLEEP.word] }
+    }
+
+    /// For a waking that was at the very start of the wait.
+    #[inline]
+    pub const fn set_waker(&mut self, packed: u64, kind: WakeKind) {
+        self.waker = packed;
+        self.sleep |= (kind as u64) << WAKE_KIND.shift;
+    }
+
+    /// Says that the waker ran on another CPU, and has left a note elsewhere.
+    #[inline]
+    pub const fn set_posted(&mut self) {
+        self.waker = Self::POSTED;
+    }
+
+    /// Whether that was said. It must be asked before this goes into a record.
+    #[inline]
+    pub fn take_posted(&mut self) -> bool {
+        let is_posted = self.waker == Self::POSTED;
+        if is_posted {
+            self.waker = 0;
+        }
+        is_posted
+    }
+}
+
+/// A [`Wakeup`] in two words, as a waker on another CPU leaves it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct WakerNote {
+    waker: u64,
+    time_and_kind: u64,
+}
+
+impl WakerNote {
+    #[inline]
+    pub const fn new(wakeup: &Wakeup) -> Self {
+        let waker = Record::pack_waker(wakeup.waker, wakeup.cpu);
+        Self { waker, time_and_kind: wakeup.time << 3 | wakeup.kind as u64 }
+    }
+
+    #[inline]
+    pub fn copy_to(self, record: &mut Record, woken_at: Nanos) {
+        let delay = Length::new(crate::elapsed(self.time_and_kind >> 3, woken_at));
+        record.set_waker(self.waker, self.time_and_kind as u8 & 7, delay);
+    }
 }
 
 /// One switch, in one cache line. Each field is set at most once.
@@ -260,6 +254,13 @@ impl Record {
         self.set(OUTGOING_REASON, reason as u64);
     }
 
+    /// Both the state that the outgoing thread enters and its reason.
+    #[inline]
+    pub fn set_outgoing_ledger(&mut self, ledger: &Ledger) {
+        const { assert!(OUTGOING_REASON.shift == OUTGOING_STATE.shift + 8) };
+        self.set(OUTGOING_STATE, PRESENT | ledger.state_and_reason());
+    }
+
     #[inline]
     pub fn set_sleep_reason(&mut self, reason: Reason) {
         self.set(SLEEP_REASON, reason as u64);
@@ -304,6 +305,12 @@ impl Record {
         self.set(WAKER, packed);
         self.set(WAKE_KIND, kind.into());
         self.set(WAKING_DELAY, delay.0.into());
+    }
+
+    #[inline]
+    pub const fn set_woken(&mut self, woken: Woken) {
+        self.0[WAKER.word] |= woken.waker;
+        self.0[SLEEP.word] |= woken.sleep;
     }
 
     #[inline]
@@ -414,15 +421,6 @@ mod tests {
     proptest! {
         #![proptest_config(seeded())]
 
-        #[test]
-        fn a_length_keeps_seven_digits_and_its_order(bits: [u64; 2], shifts in [8..64, 8..64]) {
-            let [one, other] = [bits[0] >> shifts[0], bits[1] >> shifts[1]];
-            let length = Length::new(one);
-            prop_assert!(one - length.nanos() <= one >> 24 && length.0 >> 31 == 0);
-            prop_assert!(one >= 1 << 28 || length.nanos() == one);
-            prop_assert!(one > other || length <= Length::new(other));
-        }
-
         /// The reader may see any subset of a record's stores.
         #[test]
         fn a_record_is_taken_only_when_all_of_its_words_have_arrived(
@@ -440,8 +438,7 @@ mod tests {
     }
 
     #[test]
-    fn an_empty_ring_has_no_record_and_the_longest_length_is_cut() {
+    fn an_empty_ring_has_no_record() {
         assert!(!Record::zeroed().is_of_lap(Record::lap(0, 4)));
-        assert_eq!(Length::new(Nanos::MAX).0, u32::MAX >> 1);
     }
 }

@@ -22,7 +22,7 @@ pub(super) fn advance(
         let mut left = grown[state as usize];
         for (_, place) in Pair::of(state) {
             let unfinished = if open_place == Some(place) { open.length } else { 0 };
-            let reported = report.totals.reasons[place].saturating_add(unfinished);
+            let reported = report.totals.reason(place).saturating_add(unfinished);
             growth[place] = reported.saturating_sub(counted[place]).min(left);
             counted[place] += growth[place];
             left -= growth[place];
@@ -55,7 +55,7 @@ impl Counters {
 mod tests {
     use bytemuck::Zeroable;
     use proptest::prelude::*;
-    use schedmon_common::ledger::Ledger;
+    use schedmon_common::ledger::{Interval, Ledger};
 
     use super::*;
     use crate::groups::threads::Threads;
@@ -95,7 +95,8 @@ mod tests {
     #[test]
     fn a_reason_that_is_ahead_of_its_state_waits_for_it() {
         let (mut counted, mut report, mut grown) = ([0; _], Report::zeroed(), [0; State::COUNT]);
-        report.totals.reasons[0] = 100;
+        let sleep = Ledger::new(State::Sleeping, 0).open(100);
+        report.totals.book_reason(&Interval { reason: Reason::Futex, ..sleep });
         let growth = [30, 90].map(|time| {
             grown[State::Sleeping as usize] = time;
             advance(&mut counted, &report, &grown)[0]

@@ -6,7 +6,8 @@
 //! totals only as far as no absent thread could account for it.
 
 use rustc_hash::FxHashMap;
-use schedmon_common::slot::{Report, Totals};
+use schedmon_common::reason::PerPair;
+use schedmon_common::slot::{self, Report};
 use schedmon_common::{Nanos, PerState, Reason, State, ThreadId, ThreadIdentity};
 
 use super::counters::Delta;
@@ -35,7 +36,7 @@ pub struct Thread {
     seen: bool,
     /// Whether any poll has. A change of group makes a thread known before that.
     was_listed: bool,
-    totals: Totals,
+    highest: Highest,
     /// What has been counted, with open intervals.
     time: PerState<Nanos>,
     counts: PerState<u64>,
@@ -47,6 +48,16 @@ pub struct Finished {
     pub count: u64,
     pub longest: Nanos,
     pub longest_start: Nanos,
+}
+
+/// The most that a thread's reports have shown.
+#[derive(Default)]
+struct Highest {
+    migrations: u64,
+    unlogged_wait: Nanos,
+    states: PerState<slot::Finished>,
+    longest_starts: PerState<Nanos>,
+    reasons: PerPair<Nanos>,
 }
 
 impl Thread {
@@ -61,7 +72,7 @@ impl Thread {
             missing_since: None,
             seen: false,
             was_listed: false,
-            totals: Totals::default(),
+            highest: Highest::default(),
             time: [0; _],
             counts: [0; _],
             lost: Counted::default(),
@@ -73,7 +84,7 @@ impl Thread {
         for part in interval.split_throttled(report.open_throttled).into_iter().flatten() {
             open[part.state as usize] = part.length;
         }
-        let (before, totals) = (&mut self.totals, &report.totals);
+        let (before, totals) = (&mut self.highest, &report.totals);
         let mut delta = Delta {
             time: [0; _],
             reasons: [0; _],
@@ -111,8 +122,8 @@ impl Thread {
     pub fn finished(&self, state: State) -> Finished {
         Finished {
             count: self.counts[state as usize],
-            longest: self.totals.states[state as usize].longest.nanos(),
-            longest_start: self.totals.longest_starts[state as usize],
+            longest: self.highest.states[state as usize].longest.nanos(),
+            longest_start: self.highest.longest_starts[state as usize],
         }
     }
 }

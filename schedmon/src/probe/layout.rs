@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use anyhow::{Context, Result, anyhow};
 use bytemuck::Zeroable;
-use schedmon_common::layout::{ABSENT, Layout};
+use schedmon_common::layout::{ABSENT, Bit, Layout};
 
 use super::btf::{Btf, Member, Type};
 use crate::os::namespace;
@@ -103,8 +103,8 @@ pub fn read(btf: &Btf) -> Result<Layout> {
         task_group_leader: task.offset("group_leader")?,
         task_cgroups: task.offset("cgroups")?,
         task_cfs_rq: task.optional("se.cfs_rq"),
-        task_in_iowait: task.required(&["in_iowait"])?.bit_offset,
-        task_frozen: task.required(&["frozen"])?.bit_offset,
+        task_in_iowait: Bit::at(task.required(&["in_iowait"])?.bit_offset),
+        task_frozen: Bit::at(task.required(&["frozen"])?.bit_offset),
 
         traces_reclaim: btf.tracepoint_arguments("mm_vmscan_direct_reclaim_begin").is_some().into(),
         task_reclaim_state: task.offset("reclaim_state")?,

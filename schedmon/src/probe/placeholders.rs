@@ -5,7 +5,8 @@ use schedmon_common::layout::{
 };
 
 // An instruction is one word: its opcode, two registers, an offset, and a constant on top.
-const SET_REGISTER: u32 = 0xb4;
+/// Those that set a register to a constant, and that add, multiply, mask and shift by one.
+const WITH_CONSTANT: [u32; 5] = [0xb4, 0x07, 0x27, 0x57, 0x77];
 const DESTINATION_REGISTER: u32 = 0xf << 8;
 /// A load from memory, of any size.
 const LOAD: u32 = 0x61;
@@ -22,7 +23,7 @@ pub fn fill_in(object: &[u8], layout: &Layout) -> Vec<u64> {
     let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(object);
     for [operation, constant] in bytemuck::cast_slice_mut::<u64, [u32; 2]>(&mut words) {
         let distance = (*operation >> 16) as u16;
-        if *operation & !DESTINATION_REGISTER == SET_REGISTER
+        if WITH_CONSTANT.contains(&(*operation & !DESTINATION_REGISTER))
             && let Some(value) = field_at(constant.wrapping_sub(FIELD_PLACEHOLDER))
         {
             *constant = value;

@@ -15,7 +15,7 @@ use schedmon_common::{Comm, GroupHash, GroupHasher, Nanos, State, ThreadIdentity
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::kernel::{self, Task, read_once};
 use schedmon_ebpf::sync::{atomic_add, barrier};
-use schedmon_ebpf::throttle;
+use schedmon_ebpf::{pids, throttle};
 
 use crate::{report, slots};
 
@@ -31,8 +31,8 @@ static mut GENERATION: u64 = 0;
 
 #[inline]
 pub fn generation() -> u32 {
-    // SAFETY: it is an aligned word that is only ever added to.
-    unsafe { (&raw const GENERATION).read_volatile() as u32 }
+    // SAFETY: it is the low half of an aligned word that is only ever added to.
+    unsafe { (&raw const GENERATION).cast::<u32>().read_volatile() }
 }
 
 #[btf_tracepoint(function = "task_rename")]
@@ -157,9 +157,21 @@ fn settle(task: Task, slot: &mut Slot, at: Nanos) {
         slot.epoch = slot.epoch.wrapping_add(1);
         slot.former =
             FormerGroup { group: slot.identity.group, from: slot.former.until, until: at };
-        slot.regrouped = 1;
+        slot.marks.regrouped = 1;
         // A poll that sees the new identity must see the new epoch too.
         barrier();
+    }
+}
+
+/// For a task that is not idle.
+#[inline(always)]
+pub fn group_without_slot(task: Task) -> GroupHash {
+    if !pids::are_namespaced() {
+        GroupHash::UNKNOWN
+    } else if task.is_kernel_thread() {
+        GroupHash::KERNEL_OUTSIDE
+    } else {
+        GroupHash::OUTSIDE
     }
 }
 

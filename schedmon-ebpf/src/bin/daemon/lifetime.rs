@@ -6,7 +6,6 @@ use aya_log_ebpf::debug;
 use schedmon_common::ledger::Ledger;
 use schedmon_common::loss::Loss;
 use schedmon_common::slot::{Slot, StateAndReason};
-use schedmon_common::wakeup::WakeKind;
 use schedmon_common::{Nanos, Reason, State, ThreadId};
 use schedmon_ebpf::cgroup::Cgroup;
 use schedmon_ebpf::kernel::{self, Task, read_once};
@@ -37,11 +36,10 @@ fn task_newtask(context: BtfTracePointContext) {
 fn sched_wakeup_new(context: BtfTracePointContext) {
     let task = Task::argument(&context, 0);
     let Some(slot) = slots::find(task) else { return };
-    let now =
-        log::cpu(task.cpu()).map_or_else(kernel::now, |cpu| crate::now_on(cpu, task.run_queue()));
+    let now = log::cpu(task.cpu()).map_or_else(kernel::now, |cpu| log::now(cpu, task.run_queue()));
     (slot.born, slot.ledger) = (now, Ledger::new(State::Woken, now));
     throttle::begin_wait(task, &mut slot.throttle, now);
-    slot.waker = wakers::describe(kernel::current(), WakeKind::Fork, now);
+    wakers::on_fork(slot);
 }
 
 /// The thread can still run and sleep after this, but its leader and its cgroup may be gone by
@@ -61,7 +59,8 @@ fn sched_process_exit(context: BtfTracePointContext) {
 fn begin(task: Task, slot: &mut Slot, state: State, now: Nanos) {
     reason::prepare();
     (slot.born, slot.ledger) = (now, Ledger::new(state, now));
-    (slot.identity.id, slot.generation) = (ThreadId::new(task.tid(), now), identity::generation());
+    (slot.identity.id, slot.marks.generation) =
+        (ThreadId::new(task.tid(), now), identity::generation());
     throttle::begin_wait(task, &mut slot.throttle, now);
     identity::update(task, slot, Cgroup::of(task).publish(), now);
     entitlement::note_priority(task, slot);
@@ -81,7 +80,7 @@ pub fn adopt(task: Task) -> Option<&'static mut Slot> {
     // Its first event takes the state that was found into the ledger. A poll never writes there.
     (slot.adopted, slot.awaits_first_event) = (1, 1);
     slot.found_in = StateAndReason::new(state, Reason::Other);
-    slot.generation = slot.generation.wrapping_sub(1);
+    slot.marks.generation = slot.marks.generation.wrapping_sub(1);
     slots::publish(slot, stack);
     look_again(task, slot);
     Some(slot)
@@ -112,7 +111,7 @@ fn look_again(task: Task, slot: &mut Slot) {
 #[cold]
 #[inline(never)]
 pub fn catch_up(task: Task, slot: &mut Slot, now: Nanos) {
-    slot.generation = identity::generation();
+    slot.marks.generation = identity::generation();
     if slot.awaits_first_event != 0 {
         slot.ledger = slot.present_ledger();
         barrier();

@@ -42,6 +42,8 @@ pub fn fill(task: Task, slot: &Slot, at: Nanos, report: &mut Report) {
     }
     barrier();
     waits::copy(&mut report.totals, &raw const slot.totals);
+    // Reasons are booked before their states, so they must be read after them.
+    waits::copy(&mut report.totals.reversed_reasons, &raw const slot.totals.reversed_reasons);
 }
 
 #[inline]

@@ -11,8 +11,8 @@ use aya_ebpf::macros::btf_map;
 use schedmon_common::hint::end_of_rare_code;
 use schedmon_common::slot::Slot;
 use schedmon_common::unlikely;
+use schedmon_ebpf::apply_layout;
 use schedmon_ebpf::kernel::{Task, read_once};
-use schedmon_ebpf::layout;
 use schedmon_ebpf::storage::TaskStorage;
 use schedmon_ebpf::sync::{atomic_add, barrier, write_once};
 use schedmon_ebpf::waits::{copy, value};
@@ -27,9 +27,9 @@ static COLLIDED: TaskStorage<Slot> = TaskStorage::new();
 /// The stack's number modulo the table's size, by two multiplications in place of a division.
 #[inline]
 pub fn index(stack: u64) -> u32 {
-    let number = (stack >> layout!(stack_spacing_log2)) as u32;
-    let fraction = number.wrapping_mul(layout!(slot_count_inverse));
-    ((u64::from(fraction) * u64::from(layout!(slot_count))) >> 32) as u32
+    let number = apply_layout!(stack, >>=, stack_spacing_log2);
+    let fraction = apply_layout!(number, *=, slot_count_inverse) as u32;
+    (apply_layout!(fraction.into(), *=, slot_count) >> 32) as u32
 }
 
 #[inline]
@@ -40,9 +40,12 @@ fn place(stack: u64) -> Option<&'static mut Slot> {
 #[inline]
 pub fn find(task: Task) -> Option<&'static mut Slot> {
     // Nothing ever gives an idle task a slot.
-    if task.is_idle() {
-        return None;
-    }
+    if task.is_idle() { None } else { find_thread(task) }
+}
+
+/// The same for a task that is known not to be idle.
+#[inline]
+pub fn find_thread(task: Task) -> Option<&'static mut Slot> {
     let stack = task.stack();
     let slot = place(stack)?;
     if unlikely!(slot.stack, !=, stack) {
@@ -59,7 +62,7 @@ pub fn find(task: Task) -> Option<&'static mut Slot> {
 pub fn prefetch(task: Task) {
     if let Some(slot) = place(task.stack()) {
         write_once(&mut slot.touched, 0);
-        write_once(&mut slot.also_touched, 0);
+        write_once(&mut slot.totals.touched, 0);
     }
 }
 

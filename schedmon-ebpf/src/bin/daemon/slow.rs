@@ -5,7 +5,6 @@ use aya_ebpf::btf_maps::{Array, RingBuf};
 use aya_ebpf::helpers::generated::bpf_ringbuf_query;
 use aya_ebpf::macros::btf_map;
 use aya_ebpf::programs::BtfTracePointContext;
-use schedmon_common::hint::end_of_rare_code;
 use schedmon_common::ledger::Interval;
 use schedmon_common::log::{Flag, Length, Record};
 use schedmon_common::loss::Loss;
@@ -50,26 +49,38 @@ fn threshold(state: State) -> Nanos {
     read_once(&SLOW.thresholds[state as usize])
 }
 
-/// For each sleep that ends.
+#[inline(always)]
+pub fn is_slow(interval: &Interval) -> bool {
+    unlikely!(interval.length, >=, threshold(interval.state))
+}
+
+/// Whether a slow wait is one too many for its group, which it then counts. On an overloaded machine
+/// most are, and they stay on the usual path.
+#[inline(always)]
+pub fn is_past_limit(slot: &Slot, wait: &Interval) -> bool {
+    let is_past = rate_limit(slot, wait.state, false, wait.length, wait.end()).is_none();
+    if is_past {
+        losses::count(Loss::SlowWaitLimit);
+    }
+    is_past
+}
+
 #[inline]
 pub fn on_wakeup(task: Task, slot: &Slot, sleep: &Interval) {
-    if unlikely!(sleep.length, >=, threshold(sleep.state)) {
+    if is_slow(sleep) {
         // It is rounded as the slot's longest is, so that the two can be matched.
         send(task, slot, sleep.start, Length::new(sleep.length).nanos(), kind_of(sleep));
     }
 }
 
-/// For each run-queue wait that ends. `record` has its parts.
+/// `record` has the wait's parts.
 #[inline(always)]
 pub fn on_switch_in(task: Task, slot: &Slot, wait: &Interval, record: &mut Record) {
-    let length = wait.length;
-    let may_be_slow = unlikely!(length, >=, threshold(State::Woken))
-        || unlikely!(length, >=, threshold(State::Throttled));
-    if may_be_slow {
-        if !wait.missed_event && send_parts(task, slot, record.time() - length, record) {
-            record.mark(Flag::Slow);
-        }
-        end_of_rare_code();
+    if wait.length >= threshold(State::Woken).min(threshold(State::Throttled))
+        && !wait.missed_event
+        && send_parts(task, slot, record.time() - wait.length, record)
+    {
+        record.mark(Flag::Slow);
     }
 }
 
@@ -120,7 +131,7 @@ pub fn on_waking(context: &BtfTracePointContext, wakee: Task) {
     let now = kernel::now();
     let wait = slot.present_ledger().open(now);
     if Waking::is_wanted(wait.length, threshold(wait.state))
-        && rate_limit(slot, wait.state as u32, wait.length, now).is_some()
+        && rate_limit(slot, wait.state, false, wait.length, now).is_some()
     {
         waits::note_waking(context, wakee, now, WakeKind::Unknown as u8);
     }
@@ -134,14 +145,15 @@ fn is_in_d(task: Task) -> bool {
 
 /// The rate limit of the thread's group, if it lets such a wait pass. Open waits have limits of
 /// their own, or a wait that a poll has sent could use up the room for its own end.
-#[inline]
+#[inline(always)]
 fn rate_limit(
     slot: &Slot,
-    how: u32,
+    state: State,
+    is_open: bool,
     length: Nanos,
     now: Nanos,
 ) -> Option<&'static mut SlowWaitRateLimit> {
-    let kind = how % State::COUNT as u32 + (how & OPEN) / OPEN * State::COUNT as u32;
+    let kind = state as u32 + u32::from(is_open) * State::COUNT as u32;
     let index = (slot.identity.group.0 as u32 ^ kind) % LIMITS as u32;
     value(RATE_LIMITS.get_ptr_mut(index))
         .filter(|limit| limit.covers(length, now, read_once(&SLOW.burst)))
@@ -158,7 +170,7 @@ fn kind_of(sleep: &Interval) -> u32 {
 #[inline(never)]
 fn send(task: Task, slot: &Slot, start: Nanos, length: Nanos, how: u32) -> bool {
     let (state, end) = (State::from_index(how as u8), start + length);
-    let Some(limit) = rate_limit(slot, how, length, end) else {
+    let Some(limit) = rate_limit(slot, state, how & OPEN != 0, length, end) else {
         losses::count(Loss::SlowWaitLimit);
         return false;
     };

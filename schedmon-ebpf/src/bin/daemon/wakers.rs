@@ -9,8 +9,8 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
 use schedmon_common::exchange::SHORTEST_WAIT;
-use schedmon_common::log::Cpu;
-use schedmon_common::slot::{Slot, WakerNote};
+use schedmon_common::log::{Cpu, Record, WakerNote};
+use schedmon_common::slot::Slot;
 use schedmon_common::wakeup::{WakeKind, Wakeup};
 use schedmon_common::{Nanos, ThreadId};
 use schedmon_ebpf::kernel::{self, Task};
@@ -57,9 +57,15 @@ pub fn on_migration(wakee: Task) {
     }
 }
 
+/// For a wakeup that ends no known sleep.
+#[inline(always)]
+pub fn forget(wakee: Task, cpu: &mut Cpu) {
+    is_local(wakee, cpu);
+}
+
 /// Whether `cpu` has begun to wake this thread itself. It says so only once.
 #[inline(always)]
-pub fn is_local(wakee: Task, cpu: &mut Cpu) -> bool {
+fn is_local(wakee: Task, cpu: &mut Cpu) -> bool {
     let is_local = cpu.local_wakee == wakee.stack();
     if is_local {
         cpu.local_wakee = 0;
@@ -70,18 +76,22 @@ pub fn is_local(wakee: Task, cpu: &mut Cpu) -> bool {
 #[inline(always)]
 fn post(wakee: Task) {
     if let Some(posted) = posted(wakee) {
-        posted.note = describe_waking(wakee, true, kernel::now());
+        let (time, current) = (kernel::now(), kernel::current());
+        let (kind, waker) = (kind(current, wakee, true), id_of(current));
+        posted.note = WakerNote::new(&Wakeup { waker, cpu: kernel::this_cpu(), kind, time });
         posted.wakee = wakee.stack();
     }
 }
 
+/// After the slot has booked a sleep of this length. `cpu` is the one that the thread joins.
 #[inline(always)]
-pub fn on_wakeup(task: Task, slot: &mut Slot, is_local: bool, now: Nanos) {
-    if is_local {
-        let is_long = slot.ledger.open(now).length >= SHORTEST_WAIT;
-        slot.waker = describe_waking(task, is_long, now);
+pub fn on_wakeup(task: Task, slot: &mut Slot, cpu: &mut Cpu, slept: Nanos) {
+    if is_local(task, cpu) {
+        let current = kernel::current();
+        let kind = kind(current, task, slept >= SHORTEST_WAIT);
+        slot.woken.set_waker(Record::pack_waker(id_of(current), task.cpu()), kind);
     } else {
-        slot.waker = WakerNote::POSTED;
+        slot.woken.set_posted();
         // This starts to fetch the note, which the switch-in reads.
         if let Some(posted) = posted(task) {
             write_once(&mut posted.touched, 0);
@@ -89,30 +99,32 @@ pub fn on_wakeup(task: Task, slot: &mut Slot, is_local: bool, now: Nanos) {
     }
 }
 
+#[inline]
+pub fn on_fork(slot: &mut Slot) {
+    let parent = Record::pack_waker(id_of(kernel::current()), kernel::this_cpu());
+    slot.woken.set_waker(parent, WakeKind::Fork);
+}
+
 /// The wakeup's locks order the note's stores before this, on any CPU.
 #[inline(always)]
-pub fn on_switch_in(task: Task, slot: &mut Slot) {
-    if slot.waker.is_posted() {
-        match posted(task).filter(|posted| posted.wakee == task.stack()) {
-            Some(posted) => slot.waker = posted.note,
-            None => slot.waker = WakerNote::NONE,
-        }
+pub fn on_switch_in(task: Task, slot: &mut Slot, record: &mut Record) {
+    if slot.woken.take_posted()
+        && let Some(posted) = posted(task).filter(|posted| posted.wakee == task.stack())
+    {
+        posted.note.copy_to(record, slot.ledger.since());
     }
 }
 
 /// Only a sleep that is `worth_following` needs its direction.
 #[inline(always)]
-fn describe_waking(wakee: Task, worth_following: bool, time: Nanos) -> WakerNote {
-    let current = kernel::current();
-    let kind = match wakeup::kind(current) {
+fn kind(current: Task, wakee: Task, worth_following: bool) -> WakeKind {
+    match wakeup::kind(current) {
         WakeKind::Task if worth_following => direction::of_waker(current, wakee),
         kind => kind,
-    };
-    describe(current, kind, time)
+    }
 }
 
 #[inline(always)]
-pub fn describe(current: Task, kind: WakeKind, time: Nanos) -> WakerNote {
-    let waker = slots::find(current).map_or(ThreadId::NONE, |slot| slot.identity.id);
-    WakerNote::new(&Wakeup { waker, cpu: kernel::this_cpu(), kind, time })
+fn id_of(task: Task) -> ThreadId {
+    slots::find(task).map_or(ThreadId::NONE, |slot| slot.identity.id)
 }
