@@ -116,7 +116,7 @@ fn behind(root: &Root, subject: &Subject, window: &Window) -> Option<Loss> {
 
 /// The root's own loss of one of these kinds, if that would be a finding.
 fn own_loss(root: &Subject, window: &Window, kinds: &[Kind]) -> Option<Loss> {
-    let losses = Losses::detect(root, window, &DETECTORS[..DETECTORS.len() - 2]);
+    let losses = Losses::detect(root, window, DETECTORS);
     let least = if losses.is_harmed() { NOTABLE / 2.0 * losses.awake } else { f64::INFINITY };
     let of_kind = losses.all.into_iter().filter(|loss| kinds.contains(&loss.kind));
     of_kind.filter(|loss| loss.harm >= least).max_by(|a, b| a.harm.total_cmp(&b.harm))

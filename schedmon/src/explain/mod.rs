@@ -53,14 +53,15 @@ const DETECTORS: &[Detector] = &[
     disk::detect,
     uninterruptible::detect_io,
     chains::detect_queue,
-    // These two stay last, as the first runs all that come before it on the root.
-    chains::detect_root,
-    uninterruptible::detect_blocked,
 ];
+
+/// These come after. The first runs the others on the root of a chain.
+const LAST_DETECTORS: &[Detector] = &[chains::detect_root, uninterruptible::detect_blocked];
 
 /// Each subject's finding, in the order of the subjects.
 pub fn findings(window: &Window) -> Vec<Finding> {
-    let detect = |subject| Losses::detect(subject, window, DETECTORS);
+    let detectors = [DETECTORS, LAST_DETECTORS].concat();
+    let detect = |subject| Losses::detect(subject, window, &detectors);
     let mut losses: Vec<_> = window.subjects.iter().map(detect).collect();
     losses.iter_mut().for_each(chains::note_own_roots);
     let victims = blame::settle(&mut losses);
