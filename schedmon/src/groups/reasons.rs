@@ -82,7 +82,8 @@ mod tests {
                 }
                 let mut ledger = Ledger::new(state, 0);
                 ledger.set_reason(reason);
-                report.totals.book_sleep(&ledger.open(length));
+                report.totals.book_reason(&ledger.open(length));
+                report.totals.book(&ledger.open(length));
                 let named = Pair::index(state, reason).map_or(Reason::Other, |_| reason);
                 expected[state as usize][named as usize] += u128::from(length);
             }

@@ -107,6 +107,7 @@ fn with_crowd(threads: usize, groups: usize) -> Result<()> {
     );
     let last = daemon.scrape();
     println!("  {} series in {} groups", last.samples.len(), last.sum("schedmon_groups", &[]));
+    println!("  {} threads collide", last.sum("schedmon_colliding_threads", &[]));
     print_kernel_memory(&daemon, records, last.sum("schedmon_threads", &[]))
 }
 

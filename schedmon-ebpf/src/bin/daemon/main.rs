@@ -1,8 +1,8 @@
 //! The always-on programs. They keep a slot for each thread, and log each switch.
 //!
-//! This file is the path that nearly every sleep and switch takes. It does bounded work, in a straight
-//! line. Each of its three steps first checks that all is as usual, and otherwise leaves the event
-//! untouched to [`general`].
+//! This file is the path that nearly every sleep and switch takes. It does bounded work, in a
+//! straight line. Each of its three steps checks that all is as usual, and otherwise gives false and
+//! leaves the event to [`general`].
 
 #![no_std]
 #![no_main]

@@ -1,5 +1,7 @@
 //! Who held one CPU, and when.
 
+#![expect(clippy::inline_always, reason = "a call would hide what is known of a usual record")]
+
 use schedmon_common::log::{Flag, Record};
 use schedmon_common::{GroupHash, Nanos};
 
@@ -42,17 +44,22 @@ impl Default for Holders {
 }
 
 impl Holders {
-    #[inline]
+    #[inline(always)]
     pub fn switch(&mut self, record: &Record) {
         let (now, outgoing) = (record.time(), record.outgoing_group());
-        // The record says how long the outgoing group ran. Any time before that needs a holder too.
         if record.has(Flag::AfterGap) {
-            self.push(now.saturating_sub(record.held()), GroupHash::UNKNOWN);
+            self.fill_in(now, record.held(), GroupHash::UNKNOWN);
         } else if outgoing != self.current && outgoing != GroupHash::IDLE {
-            self.push(now.saturating_sub(record.held()), self.current);
+            self.fill_in(now, record.held(), self.current);
         }
         self.push(now, outgoing);
         self.current = record.incoming_group();
+    }
+
+    /// A record says how long the outgoing group ran. Any time before that needs a holder too.
+    #[cold]
+    fn fill_in(&mut self, now: Nanos, held: Nanos, group: GroupHash) {
+        self.push(now.saturating_sub(held), group);
     }
 
     /// Who has the CPU, and since when.
@@ -70,7 +77,7 @@ impl Holders {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, end: Nanos, group: GroupHash) {
         let last = self.runs.last_mut().expect("the first run is never removed");
         if end <= last.end {
@@ -94,7 +101,8 @@ impl Holders {
         while next < old {
             let start = self.runs[kept - 1].end;
             let latest = start + (now - start) / RESOLUTION;
-            let merged = self.runs[next + 1..old].partition_point(|run| run.end <= latest) + 1;
+            let merged =
+                self.runs[next + 1..old].iter().take_while(|run| run.end <= latest).count() + 1;
             let end = self.runs[next + merged - 1].end;
             let instant = self.instant_in(start, end);
             let holder = self.runs[next..next + merged].partition_point(|run| run.end < instant);
@@ -114,7 +122,7 @@ impl Holders {
     ///
     /// Unless it is to be `whole`, the walk ends when the CPU's steps run out. The rest then goes
     /// to the holder of a random instant, which is right on average.
-    #[inline]
+    #[inline(always)]
     pub fn share(
         &mut self,
         (from, to): (Nanos, Nanos),
@@ -129,6 +137,7 @@ impl Holders {
         }
     }
 
+    #[inline(never)]
     fn walk(
         &mut self,
         from: Nanos,

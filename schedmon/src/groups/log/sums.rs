@@ -45,7 +45,8 @@ impl GroupSums {
         self.counters.histograms.get_mut(state as usize).is_some_and(|it| it.record(length))
     }
 
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "every wait comes here")]
     pub fn blame(&mut self, holder: GroupHash, wait: Nanos) {
         let cause = holder.cause_for(self.group);
         self.counters.causes[cause as usize] += u128::from(wait);
