@@ -388,6 +388,12 @@ impl Record {
         Some((self.state(WAIT_STATE)?, self.length(WAIT)))
     }
 
+    /// Whether a sleep therefore stands in the place of the incoming thread's wait.
+    #[inline]
+    pub fn has_missed_wakeup(&self) -> bool {
+        self.wait().is_some_and(|(state, _)| !state.is_runqueue())
+    }
+
     #[inline]
     pub fn intervals(&self) -> [Option<(State, Nanos)>; 4] {
         [self.run(), self.sleep(), self.throttled(), self.wait()]

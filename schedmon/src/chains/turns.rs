@@ -90,11 +90,6 @@ impl Turn {
     pub fn fork(&self) -> Option<Wakeup> {
         self.record.wakeup().filter(|wakeup| wakeup.kind == WakeKind::Fork)
     }
-
-    /// Whether its wakeup is missing, so that a sleep stands in the place of its wait.
-    pub fn is_in_doubt(&self) -> bool {
-        self.record.wait().is_some_and(|(state, _)| !state.is_runqueue())
-    }
 }
 
 pub struct Turns<'a> {

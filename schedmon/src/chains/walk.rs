@@ -156,7 +156,7 @@ impl Walk<'_, '_> {
         let (mut followed, mut last_waker) = (0, None);
         while to > from {
             let [run, waits @ ..] = turn.awake(to);
-            if turn.is_in_doubt() {
+            if turn.record.has_missed_wakeup() {
                 return self.leaf(
                     Span { start: from, end: to, ..waits[0] },
                     from,

@@ -110,6 +110,7 @@ impl Folder {
             | sums.record(record.wait());
         if let Some(chain) = sums.chain
             && record.delay() >= SHORTEST_METERED_WAIT
+            && !record.has_missed_wakeup()
         {
             let (end, throttled) = (record.time(), record.throttled().map_or(0, |(_, it)| it));
             self.meter.waited(chain, cpu, end.saturating_sub(record.delay()), end, throttled);
@@ -230,9 +231,37 @@ fn runqueue_wait(record: &Record) -> Option<(Nanos, Nanos)> {
 #[cfg(test)]
 mod tests {
     use schedmon_common::State;
+    use schedmon_common::cgroup::CgroupId;
     use schedmon_common::log::Length;
 
     use super::*;
+    use crate::groups::quota::Plan;
+
+    #[test]
+    fn a_sleep_whose_wakeup_was_missed_is_no_worst_wait_and_no_demand_on_a_quota() {
+        let (group, second) = (GroupHash(1 << 50), 1_000_000_000);
+        let plan = || Plan {
+            quotas: vec![(CgroupId(1), second / 10)],
+            chains: vec![vec![0]],
+            by_hash: [(group, Some(0))].into_iter().collect(),
+            ..Plan::default()
+        };
+        // The group is throttled, and then spends two seconds in `state`.
+        let worst_waits_and_idle_spells = |state| {
+            let mut folder = Folder::new(1, Sums::new(10));
+            folder.meter.follow(plan(), 0, false);
+            folder.meter.waited(0, 0, 0, second, second);
+            let mut record = Record::at(3 * second);
+            record.set_incoming(ThreadId(1), group);
+            record.set_wait(state, Length::new(2 * second));
+            folder.fold(0, &record);
+            folder.finish_pass();
+            folder.worst.end_poll();
+            (folder.worst.take().len(), folder.meter.follow(plan(), 3 * second, false)[0].caught_up)
+        };
+        assert_eq!(worst_waits_and_idle_spells(State::Woken), (1, 0));
+        assert_eq!(worst_waits_and_idle_spells(State::Sleeping), (0, 1));
+    }
 
     #[test]
     fn a_wait_that_migrated_is_divided_among_the_holders_of_each_cpu() {

@@ -29,6 +29,9 @@ pub struct WorstWaits {
 impl WorstWaits {
     /// Keeps those of the record's waits that are the longest so far. A sleep by choice is no wait.
     pub fn offer(&mut self, record: &Record) {
+        if record.has_missed_wakeup() {
+            return;
+        }
         let (end, woken) = (record.time(), record.time().saturating_sub(record.delay()));
         let sleep = record.sleep().filter(|(state, _)| state.is_uninterruptible());
         let waits = [
