@@ -72,9 +72,8 @@ impl Path {
         // workers queue for their turn to accept. Only the root tells those from waits for a lock.
         let is_trouble =
             main.end == ChainEnd::Root && !matches!(last.state, State::Running | State::Sleeping);
-        let is_lock = tree.is_queued
-            || tree.wait.state == State::Blocked
-            || tree.wait.reason == Reason::Lock && main.end != ChainEnd::Idle;
+        let is_lock = tree.wait.state == State::Blocked
+            || (tree.is_queued || tree.wait.reason == Reason::Lock) && main.end != ChainEnd::Idle;
         let may_be_idle =
             main.is_doubtful || direction::is_contention(&tree.wait) && !is_lock && !is_trouble;
         Some(Self { spans, may_be_idle, end: main.end, length, holders })

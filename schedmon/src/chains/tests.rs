@@ -140,6 +140,21 @@ fn an_idle_wait_ends_a_chain_unless_it_came_through_a_lock() {
 }
 
 #[test]
+fn a_background_writer_that_an_idle_back_end_signals_may_have_been_idle_too() {
+    let mut schedule = Schedule::default();
+    schedule.turn(3, 1);
+    schedule.turn(2, 1);
+    schedule.slept(2, Reason::Poll, [90, 101], (Request, 4));
+    schedule.slept(2, Reason::Poll, [102, 104], (Signal, 3));
+    schedule.slept(2, Reason::Poll, [105, 199], (Request, 4));
+    (1..7).for_each(|at| schedule.slept(1, Reason::Poll, [at * 2, at * 2 + 1], (Signal, 2)));
+    schedule.slept(1, Reason::Poll, [100, 200], (Signal, 2));
+    schedule.slept(4, Reason::Poll, [2, 198], (Request, 5));
+    let chain = schedule.of(1).0.unwrap();
+    assert_eq!((chain.end, chain.may_be_idle), (ChainEnd::Idle, true));
+}
+
+#[test]
 fn a_futex_is_a_lock_only_to_a_thread_that_rests_in_another_way() {
     for (rest, is_pool) in [((WakeKind::Task, 2), true), ((Interrupt, 0), false)] {
         let mut schedule = Schedule::with_throttled(2);
