@@ -85,9 +85,8 @@ pub fn explain(log: &dyn Log, picker: Picker, budget: Budget) -> Explained {
             trees.push(worst.walk(&mut walker, pick, reads));
         }
         sample.picks.iter().for_each(|pick| credits.cover(pick));
-        let least = sample.picks.get(trees.len()).map_or(0, |next| next.priority);
-        for (pick, tree) in sample.picks.iter().zip(trees) {
-            tree.inspect(|tree| credits.add(tree, pick.weight.max(least)));
+        for (weight, tree) in sample.weights(trees.len()).zip(trees) {
+            tree.inspect(|tree| credits.add(tree, weight));
         }
     }
     let (paths, credits) = (worst.0.into_values().collect(), credits.finish());

@@ -1,8 +1,7 @@
 //! Chooses the waits to walk: each group's longest, and a sample in proportion to length.
 //!
-//! A wait's priority is its length divided by a random fraction. The waits with the highest
-//! priorities, each counted as at least as long as the next priority, add up to the whole on
-//! average. That holds for any number of them, so a walk can stop when its budget is spent.
+//! A wait's priority is its length divided by a random fraction, and those with the highest are
+//! walked. Any number of them is a fair sample, so a walk can stop when its budget is spent.
 
 use rustc_hash::FxHashMap;
 use schedmon_common::exchange::{Exchange, SHORTEST_WAIT};
@@ -65,11 +64,24 @@ pub(super) struct Sample {
     pub longest: Pick,
     /// The highest priority first. The last one of a full sample only marks where it ends.
     pub picks: Vec<Pick>,
+    /// The weight of all that was offered.
+    total: Nanos,
 }
 
 impl Sample {
     pub fn walkable(&self) -> &[Pick] {
         &self.picks[..self.picks.len().min(SAMPLE)]
+    }
+
+    /// What each of the first `count` picks stands for. One that outweighs the next priority was
+    /// sure to be picked, and stands for itself. The others share all the rest evenly.
+    pub fn weights(&self, count: usize) -> impl Iterator<Item = Nanos> {
+        let least = self.picks.get(count).map_or(0, |next| next.priority);
+        let weights = self.picks[..count].iter().map(|pick| pick.weight);
+        let sure: Nanos = weights.clone().filter(|&weight| weight >= least).sum();
+        let others = weights.clone().filter(|&weight| weight < least).count() as Nanos;
+        let share = self.total.saturating_sub(sure) / others.max(1);
+        weights.map(move |weight| if weight >= least { weight } else { share })
     }
 }
 
@@ -127,8 +139,9 @@ impl Picker {
             self.random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(0x1405_7b7e_f767_814f);
         let fraction = ((self.random >> 40) + 1) as f32 / (1 << 24) as f32;
         let pick = Pick { wait, length, weight, priority: (weight as f32 / fraction) as Nanos };
-        let sample =
-            self.samples.entry(key).or_insert_with(|| Sample { longest: pick, picks: Vec::new() });
+        let first = || Sample { longest: pick, picks: Vec::new(), total: 0 };
+        let sample = self.samples.entry(key).or_insert_with(first);
+        sample.total = sample.total.saturating_add(weight);
         if length > sample.longest.length {
             sample.longest = pick;
         }

@@ -155,6 +155,20 @@ fn a_background_writer_that_an_idle_back_end_signals_may_have_been_idle_too() {
 }
 
 #[test]
+fn a_few_walks_of_many_like_waits_give_their_exact_sum() {
+    let mut schedule = Schedule::default();
+    schedule.turn(2, 1);
+    for at in (10..10_000).step_by(10) {
+        schedule.throttled(2, at + 1, at + 5);
+        schedule.slept(1, Reason::Socket, [at, at + 6], (Reply, 2));
+    }
+    for budget in [300, 1000, u64::MAX] {
+        let waited = schedule.explain(budget).credits[0].waited;
+        assert!(waited.abs_diff(999 * 4 * MILLI) < MILLI, "{waited} with {budget}");
+    }
+}
+
+#[test]
 fn a_futex_is_a_lock_only_to_a_thread_that_rests_in_another_way() {
     for (rest, is_pool) in [((WakeKind::Task, 2), true), ((Interrupt, 0), false)] {
         let mut schedule = Schedule::with_throttled(2);
