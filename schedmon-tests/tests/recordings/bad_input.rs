@@ -117,6 +117,23 @@ fn flags_that_cannot_work_are_refused() {
 }
 
 #[test]
+fn a_selection_that_matches_no_task_is_pointed_out() {
+    let file = trace(
+        "0    0 switch idle:0 R redis:7
+         1000 0 switch redis:7 S idle:0",
+    );
+    for command in ["timehist", "timehist -s", "analyze", "analyze --json"] {
+        let is_pointed_out = |selection| {
+            let outcome = run(&format!("{command} {selection}"), file.path());
+            assert_eq!(outcome.code, Some(0), "{}", outcome.stderr);
+            outcome.stderr.contains("no task matches")
+        };
+        let selections = ["--filter redis", "-t 7", "--filter reddis", "-t 8"];
+        assert_eq!(selections.map(is_pointed_out), [false, false, true, true], "{command}");
+    }
+}
+
+#[test]
 fn the_recording_in_the_current_folder_is_the_default_whatever_its_name_says() {
     let (folder, recording) = (TempDir::new().unwrap(), trace(&busy_script()));
     fs::copy(&recording, folder.path().join("perf.data")).unwrap();

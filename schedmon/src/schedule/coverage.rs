@@ -18,6 +18,7 @@ pub struct Coverage {
     pub has_all_tasks: bool,
     pub has_only_some_tasks: bool,
     pub(super) has_losses: bool,
+    pub(super) has_selected: bool,
     /// Why the source ended early.
     pub(super) failure: Option<anyhow::Error>,
 }
@@ -48,6 +49,13 @@ impl Coverage {
                 causes.join(" and ")
             )
         })
+    }
+
+    /// An empty report would otherwise read as if nothing had waited.
+    pub fn warn_if_none_selected(&self) {
+        if !self.has_selected {
+            tracing::warn!("no task matches the selection; leave it out to see which tasks ran");
+        }
     }
 
     /// Warns of missing switches, and passes the source's error on. Call it after the report.

@@ -101,7 +101,7 @@ pub fn follow(
         tracing::warn!("the recording has no pids, so -p finds only main threads; use -t");
     }
     schedule.finish()?;
-    Ok(Coverage { failure, ..schedule.coverage })
+    Ok(Coverage { failure, has_selected: schedule.tasks.has_selected, ..schedule.coverage })
 }
 
 impl<'a, O: Observer> Schedule<'a, O> {

@@ -128,6 +128,8 @@ pub struct TaskTracker<TaskData> {
     /// The recorder was in a pid namespace. Tracepoints have the host's ids even so, but its
     /// records of names, forks and exits do not.
     pub in_namespace: bool,
+    /// Whether any task has been selected so far.
+    pub has_selected: bool,
 }
 
 impl<TaskData: Default> TaskTracker<TaskData> {
@@ -140,6 +142,7 @@ impl<TaskData: Default> TaskTracker<TaskData> {
             rechecks,
             serials: 0,
             in_namespace: false,
+            has_selected: false,
         }
     }
 
@@ -332,6 +335,7 @@ impl<TaskData: Default> TaskTracker<TaskData> {
         let process = self.process_name(tid, &task.name, facts).map(String::from);
         let selected =
             self.scope.is_everybody() || tid != 0 && self.selects(tid, &task.name, facts);
+        self.has_selected |= selected;
         let workload = facts.workload.clone();
         Rc::new(TaskIdentity { serial, label: task.label(), task, process, workload, selected })
     }

@@ -92,6 +92,7 @@ pub fn report(recording: Recording, options: &Options, mut out: impl Write) -> R
         text::print(&analysis, options, &mut out)?;
     }
     out.flush()?;
+    coverage.warn_if_none_selected();
     coverage.warn_of_gaps("the intervals around them are discarded")
 }
 

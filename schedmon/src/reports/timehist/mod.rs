@@ -124,6 +124,7 @@ pub fn report(recording: Recording, options: &Options, out: impl Write) -> Resul
     timehist.know_cpus(cpu_count as usize);
     let coverage = schedule::follow(source.as_mut(), scope, &mut timehist)?;
     timehist.finish(shows_idle, &coverage)?;
+    coverage.warn_if_none_selected();
     if let Some(note) = coverage.note() {
         tracing::warn!("{note}");
     }
