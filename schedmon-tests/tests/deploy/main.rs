@@ -1,6 +1,8 @@
-//! What `deploy/` and the packages hold, and the names that workloads get, without a cluster.
+//! What `deploy/`, the packages and the manual hold, and the names that workloads get, without a
+//! cluster.
 
 mod chart;
+mod manual;
 mod names;
 mod package;
 mod rules;
