@@ -66,6 +66,29 @@ fn a_cpu_that_is_only_quiet_hides_nothing() {
 }
 
 #[test]
+fn a_cpu_that_starts_late_hides_nothing_when_a_header_says_that_no_event_is_missing() {
+    let script = "
+        0    1 switch idle:0 R a:1
+        100  1 waking a:1 b:2
+        300  1 switch a:1 S b:2
+        900  1 switch b:2 S idle:0
+        2000 0 switch idle:0 R c:3";
+    // The task last ran on CPU 0, which has had no event yet.
+    let print = |layout: Layout| layout.print(script).replace("target_cpu=001", "target_cpu=000");
+    let delay = |text: &str| {
+        let rows = run("timehist --json -t 2", file_of(text.as_bytes()).path()).json("switch");
+        rows[0]["delay_ns"].as_u64()
+    };
+    let (report, tracefs) = (print(Layout::Raw), print(Layout::Tracefs));
+    assert_eq!(delay(&report), Some(200_000));
+    let whole = format!("# entries-in-buffer/entries-written: 5/5\n{tracefs}");
+    assert_eq!(delay(&whole), Some(200_000));
+    for doubtful in [whole.replace("5/5", "5/9"), report.replace("cpus=2\n", ""), tracefs] {
+        assert_eq!(delay(&doubtful), None, "{doubtful}");
+    }
+}
+
+#[test]
 fn a_buffer_that_wrapped_later_than_another_hides_its_cpu_until_then() {
     // `a` is pulled to CPU 1, whose events from then have been overwritten.
     let script = "

@@ -71,6 +71,8 @@ struct Parser {
     queue: Queue,
     fields: FieldParser,
     cpus: Vec<Cpu>,
+    /// The text has its header, so it says when a CPU's first events are missing.
+    has_header: bool,
     /// The kernel overwrote old events, so each CPU's begin at another time.
     has_wrapped: bool,
     has_pids: bool,
@@ -162,6 +164,7 @@ impl Trace {
             }
         }
         self.machine.cpus = self.parser.cpus.len() as u32;
+        self.machine.extent.cpus = self.parser.watched_cpus();
         if self.has_ended || self.tick_owed {
             self.parser.queue.release_all();
         } else {
@@ -210,6 +213,12 @@ impl Parser {
             self.cpus.resize(cpu as usize + 1, Cpu::default());
         }
         &mut self.cpus[cpu as usize]
+    }
+
+    /// Those that are known to have been recorded from the start, however late their first event.
+    fn watched_cpus(&self) -> Vec<u32> {
+        let is_watched = |cpu: &Cpu| self.has_header && cpu.last_event.is_some();
+        (0..).zip(&self.cpus).filter(|(_, cpu)| is_watched(cpu)).map(|(number, _)| number).collect()
     }
 
     #[inline]
@@ -276,12 +285,15 @@ impl Parser {
             let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
             Some((number(&rest[..digits])?, &rest[digits..]))
         };
-        let count = after("#P:").or_else(|| after("cpus=").filter(|_| text.starts_with(b"cpus=")));
+        let is_report_header = text.starts_with(b"cpus=");
+        self.has_header |= is_report_header;
+        let count = after("#P:").or_else(|| after("cpus=").filter(|_| is_report_header));
         if let Some((count @ 1.., _)) = count.filter(|&(count, _)| count <= MAX_CPUS.into()) {
             self.cpu(count as u32 - 1);
         }
         if let Some((kept, rest)) = after("entries-in-buffer/entries-written:") {
             let written = rest.split(|&byte| byte == b' ').next().and_then(last_number);
+            self.has_header = true;
             self.has_wrapped |= written.is_some_and(|(_, written)| kept < written);
         }
         // These are `CPU:1 [LOST 5 EVENTS]` and `CPU:1 [5 EVENTS DROPPED]`, where the count may
