@@ -11,8 +11,11 @@ use crate::groups::Named;
 use crate::model::seconds;
 
 /// A thread that sends packets runs their softirqs itself, and a healthy server spends a third of
-/// its time so. Interrupts are harm only where they exceed its own time in the kernel this much.
-const OWN_PER_SYSTEM: f64 = 1.5;
+/// its time so. In a guest that steers them to another CPU, they can take half as long again as
+/// the rest of its calls. So they are harm only past this multiple of its own time in the kernel.
+const OWN_PER_SYSTEM: f64 = 2.0;
+/// The usual time between two samples, in seconds.
+const TICK: f64 = 0.004;
 /// Interrupt time is sampled. Fewer seconds than this are too few ticks to judge by.
 const LEAST_SAMPLED: f64 = 0.1;
 /// A host is late to wake an idle guest, which costs a light workload a large share and no time.
@@ -28,14 +31,18 @@ const REMEDY: &str = "Find their kind and CPU in /proc/softirqs and /proc/interr
 /// Kernel threads get none: `ksoftirqd` does nothing else.
 pub fn detect_interrupts(subject: &Subject, _: &Window, unclaimed: &mut Unclaimed) -> Option<Loss> {
     let lost = take(subject, LostTo::Interrupt, unclaimed).filter(|_| !subject.is_kernel)?;
-    let own = OWN_PER_SYSTEM * seconds(subject.usage.counters.lost.system());
-    let is_harm = lost >= LEAST_SAMPLED && lost > own;
+    let is_harm = exceeds_own_softirqs(lost, seconds(subject.usage.counters.lost.system()));
     Some(Loss {
         harm: if is_harm { lost } else { 0.0 },
         floor: 0.05,
         notes: vec![FLOOD.into()],
         ..Loss::new(Kind::Interrupts, "Lost its CPU to interrupts", lost, REMEDY)
     })
+}
+
+/// The time in the kernel is sampled too, so it may be three standard deviations longer than it seems.
+fn exceeds_own_softirqs(lost: f64, system: f64) -> bool {
+    lost >= LEAST_SAMPLED && lost > OWN_PER_SYSTEM * (system + 3.0 * (system * TICK).sqrt())
 }
 
 pub fn detect_steal(subject: &Subject, _: &Window, unclaimed: &mut Unclaimed) -> Option<Loss> {
@@ -101,6 +108,14 @@ mod tests {
     fn the_softirqs_of_a_server_s_own_calls_are_no_finding() {
         assert_eq!(kind(60.0, [20.0, 0.0, 0.0, 25.0]), Kind::Fine);
         assert_eq!(kind(60.0, [20.0, 0.0, 0.0, 1.0]), Kind::Interrupts);
+    }
+
+    #[test]
+    fn a_sender_is_not_flooded_however_its_few_ticks_fall() {
+        for (lost, system) in [(0.31, 0.16), (0.22, 0.08), (17.0, 10.0)] {
+            assert!(!exceeds_own_softirqs(lost, system), "{lost} {system}");
+        }
+        assert!(exceeds_own_softirqs(0.2, 0.02) && exceeds_own_softirqs(22.0, 10.0));
     }
 
     #[test]
