@@ -89,6 +89,24 @@ fn a_cpu_that_starts_late_hides_nothing_when_a_header_says_that_no_event_is_miss
 }
 
 #[test]
+fn a_loss_in_text_ends_at_the_next_event_of_any_kind() {
+    let script = "
+        0    0 switch idle:0 R a:1
+        100  1 lost 5
+        100  1 iowait b:2 c:3
+        200  0 switch a:1 S idle:0
+        500  1 switch b:2 S idle:0
+        600  0 waking idle:0 a:1
+        700  0 switch idle:0 R a:1
+        900  0 switch a:1 S idle:0";
+    let text = Layout::Raw.print(script).replace("sched_stat_iowait", "sched_stat_runtime");
+    for file in [trace(script), file_of(text.as_bytes())] {
+        let rows = run("timehist --json -t 1", file.path()).json("switch");
+        assert_eq!(rows[1]["wait_ns"], 500_000);
+    }
+}
+
+#[test]
 fn a_buffer_that_wrapped_later_than_another_hides_its_cpu_until_then() {
     // `a` is pulled to CPU 1, whose events from then have been overwritten.
     let script = "

@@ -225,7 +225,7 @@ impl Parser {
     fn event(&mut self, line: &Line) {
         let Some(index) = DEFINITIONS.iter().position(|it| it.name.as_bytes() == line.event) else {
             self.other_events += 1;
-            return;
+            return self.pass_time(line);
         };
         // The same switch from two instances would be counted twice.
         if *self.instances[index].get_or_insert_with(|| line.instance.into()) != line.instance {
@@ -235,12 +235,7 @@ impl Parser {
         let Some(values) = self.fields.parse(line) else {
             return self.count_malformed();
         };
-        let cpu = Cpu { last_event: Some(line.time), lost: None };
-        let Cpu { last_event, lost } = std::mem::replace(self.cpu(line.cpu), cpu);
-        let begins_late = self.has_wrapped && last_event.is_none() && self.events > 0;
-        if let Some(count) = lost.or(begins_late.then_some(0)) {
-            self.queue_loss(line.cpu, last_event.unwrap_or(0)..line.time, count);
-        }
+        self.pass_time(line);
         self.events += 1;
         self.has_pids |= line.pid.is_some();
         self.is_in_ticks |= line.is_in_ticks;
@@ -255,6 +250,17 @@ impl Parser {
         self.record.resize(IDS_SIZE + NAME_SIZE, 0);
         self.record.extend_from_slice(&self.payload);
         self.queue.push(line.time, index as u16, &self.record);
+    }
+
+    /// An event of any kind bounds a gap on its CPU.
+    #[inline]
+    fn pass_time(&mut self, line: &Line) {
+        let cpu = Cpu { last_event: Some(line.time), lost: None };
+        let Cpu { last_event, lost } = std::mem::replace(self.cpu(line.cpu), cpu);
+        let begins_late = self.has_wrapped && last_event.is_none() && self.events > 0;
+        if let Some(count) = lost.or(begins_late.then_some(0)) {
+            self.queue_loss(line.cpu, last_event.unwrap_or(0)..line.time, count);
+        }
     }
 
     #[inline]
